@@ -1,0 +1,281 @@
+//! Splits text that arrives in pieces into records, counting lines as it goes.
+//!
+//! The caller keeps what was not consumed and offers it again with more text behind it. That is at
+//! most one record, and a record over the limit is consumed as it passes, so memory stays bounded.
+
+use std::ops::Range;
+
+use super::layout::{self, Layout};
+use super::lines::Lines;
+use super::scan::{Extent, Scan, Within};
+use super::{BYTE_ORDER_MARK, is_opener, starts_value};
+use crate::validate;
+
+/// How far past the size limit we look for a record's end before letting go of its bytes.
+const SLACK: usize = 4096;
+
+/// What comes after a piece of text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// More text.
+    More,
+    /// Nothing yet, but the input may grow: a record that is cut off is left for a later run.
+    Later,
+    /// Nothing, ever: a record that is cut off is passed on as it is.
+    Nothing,
+}
+
+/// What one piece of text held.
+#[derive(Debug, Default)]
+pub struct Framed {
+    /// Where each record is.
+    pub spans: Vec<Range<u32>>,
+    /// The line on which each record starts.
+    pub lines: Vec<u64>,
+    /// What could not be made a record.
+    pub refused: Vec<Refused>,
+    /// One for each record and each refusal, in the order of the text.
+    pub stops: Vec<Stop>,
+    /// How many bytes need not be offered again.
+    pub consumed: usize,
+    /// What was cut off at the end of the input.
+    pub unfinished: Option<Unfinished>,
+}
+
+/// The end of a record, from which framing can resume.
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    /// The line on which the record starts.
+    pub first_line: u64,
+    /// The line on which it ends.
+    pub last_line: u64,
+    /// Where it ends in the piece of text.
+    pub end: u32,
+    /// What surrounds the next record.
+    pub layout: Layout,
+    /// Only the end of the input ended it: more text on its line would make it another record.
+    pub open_ended: bool,
+}
+
+/// Part of the input that could not be made a record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refused {
+    /// The line on which it starts.
+    pub line: u64,
+    /// Its text.
+    pub bytes: Vec<u8>,
+    /// Whether it is oversized, so that `bytes` is only its start.
+    pub is_truncated: bool,
+    /// The cause and the remedy.
+    pub reason: String,
+}
+
+impl Refused {
+    /// A record of more than `limit` bytes, of which `text` is the start.
+    pub fn oversized(line: u64, text: &[u8], limit: usize) -> Self {
+        let mut kept = &text[..text.len().min(limit).min(1024)];
+        if let Err(error) = str::from_utf8(kept)
+            && error.error_len().is_none()
+        {
+            kept = &kept[..error.valid_up_to()];
+        }
+        let reason = format!(
+            "the record is larger than the limit of {limit} bytes, and only its start is kept; \
+             split it, or raise pipes.max_record_bytes"
+        );
+        Self { line, bytes: kept.to_vec(), is_truncated: true, reason }
+    }
+}
+
+/// The end of an input that stops in the middle of a record or of its top-level array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unfinished {
+    /// The line on which the cut-off part starts.
+    pub line: u64,
+    /// How much was left unread: 0 when only the array's closing bracket is missing.
+    pub bytes: u64,
+}
+
+/// Splits one input.
+pub struct Framer {
+    layout: Layout,
+    line: u64,
+    max_record_bytes: usize,
+    /// The blanks since the line began; `None` while still on the line of the previous record.
+    indent: Option<usize>,
+    after_return: bool,
+    pending: Option<Pending>,
+}
+
+/// A record whose end has not been found yet.
+struct Pending {
+    scan: Scan,
+    /// How many of its bytes were consumed because it is oversized.
+    dropped: usize,
+    refusal: Option<Refused>,
+}
+
+impl Framer {
+    /// Starts at line 1 of [`Layout::Unknown`], or resumes from a [`Stop`].
+    pub fn new(layout: Layout, line: u64, max_record_bytes: usize) -> Self {
+        let indent = (layout == Layout::Unknown).then_some(0);
+        Self { layout, line, max_record_bytes, indent, after_return: false, pending: None }
+    }
+
+    /// Finds the whole records of `text`, which starts with what the last call did not consume.
+    pub fn split(&mut self, text: &[u8], rest: Rest) -> Framed {
+        let mut framed = Framed::default();
+        let mut lines = Lines::new(text);
+        loop {
+            if self.pending.is_none() && !self.seek_record(text, rest, &mut framed.consumed) {
+                break;
+            }
+            let start = framed.consumed;
+            if self.pending.is_none()
+                && self.layout != Layout::InArray
+                && let Some(end) = lines.object_at(start)
+            {
+                self.accept(text, Extent { bytes: end - start, line_breaks: 0 }, None, &mut framed);
+            } else if !self.follow_record(text, rest, &mut framed) {
+                return framed;
+            }
+        }
+        if rest != Rest::More && self.layout == Layout::InArray {
+            framed.unfinished = Some(Unfinished { line: self.line, bytes: 0 });
+        }
+        framed
+    }
+
+    /// Moves `at` to the start of the next record. False if `text` does not show where that is.
+    fn seek_record(&mut self, text: &[u8], rest: Rest, at: &mut usize) -> bool {
+        while let Some(&byte) = text.get(*at) {
+            match (byte, self.layout) {
+                (b'\n' | b'\r', _) => {
+                    self.line += u64::from(byte == b'\r' || !self.after_return);
+                    self.indent = Some(0);
+                }
+                (b' ' | b'\t', _) => self.indent = self.indent.map(|indent| indent + 1),
+                // 0x1E starts each record of a JSON text sequence (RFC 7464).
+                (0x1E, _) | (b',', Layout::InArray) => {}
+                (b',', _) if self.indent.is_none() => {}
+                (b']', Layout::InArray) => self.layout = Layout::AfterArray,
+                (b'[', Layout::AfterArray) => self.layout = Layout::InArray,
+                (b'[', Layout::Unknown) => {
+                    let Some(layout) = layout::of_leading_array(&text[*at..], rest) else { return false };
+                    self.layout = layout;
+                    if layout == Layout::Records {
+                        break;
+                    }
+                }
+                // Files that were joined keep their marks, so one may start any line.
+                (0xEF, _) if text[*at..].starts_with(BYTE_ORDER_MARK) => *at += BYTE_ORDER_MARK.len() - 1,
+                (0xEF, _) if rest == Rest::More && BYTE_ORDER_MARK.starts_with(&text[*at..]) => return false,
+                (_, Layout::Unknown) if starts_value(byte) => {
+                    self.layout = Layout::Records;
+                    break;
+                }
+                _ => break,
+            }
+            self.after_return = byte == b'\r';
+            *at += 1;
+        }
+        *at < text.len()
+    }
+
+    /// Looks for the end of the record that starts the unconsumed text. False if it is not there.
+    fn follow_record(&mut self, text: &[u8], rest: Rest, framed: &mut Framed) -> bool {
+        let held = &text[framed.consumed..];
+        let mut pending = self.pending.take().unwrap_or_else(|| {
+            let within = if self.layout == Layout::InArray { Within::Array } else { Within::Text };
+            Pending { scan: Scan::new(held[0], self.indent.unwrap_or(0), within), dropped: 0, refusal: None }
+        });
+        let mut extent = self.advance(&mut pending, held);
+        if extent.is_none() && rest != Rest::More {
+            extent = pending.scan.finish();
+        }
+        let open_ended = extent.is_none()
+            && (rest == Rest::Nothing || rest == Rest::Later && self.is_whole_scalar(&pending, held));
+        if let Some(extent) = extent.or(open_ended.then(|| pending.scan.filled())) {
+            let extent = Extent { bytes: extent.bytes - pending.dropped, ..extent };
+            self.accept(text, extent, pending.refusal, framed).open_ended = open_ended;
+            return true;
+        }
+        if rest == Rest::Later {
+            framed.unfinished = Some(Unfinished { line: self.line, bytes: pending.scan.seen() as u64 });
+        } else if pending.refusal.is_some() {
+            framed.consumed += pending.scan.filled().bytes - pending.dropped;
+            pending.dropped = pending.scan.filled().bytes;
+        }
+        self.pending = Some(pending);
+        false
+    }
+
+    /// Shows the scan what it has not seen of `held`, and refuses the record once it is too large.
+    fn advance(&self, pending: &mut Pending, held: &[u8]) -> Option<Extent> {
+        let Pending { scan, dropped, refusal } = pending;
+        if refusal.is_none() {
+            let reach = self.max_record_bytes.saturating_add(SLACK);
+            let extent = scan.advance(&held[scan.seen()..held.len().min(reach)]);
+            if extent.is_some() || held.len() < reach {
+                return extent;
+            }
+            if let Some(extent) = scan.settle() {
+                return Some(extent);
+            }
+            if scan.filled().bytes <= self.max_record_bytes {
+                return Some(scan.filled());
+            }
+            *refusal = Some(Refused::oversized(self.line, held, self.max_record_bytes));
+        }
+        // Blanks cannot be let go of, since the record may have ended before them; a long run ends it.
+        // The scan is never shown more than completes such a run, so where the text is cut does not matter.
+        loop {
+            let Some(room) = SLACK.checked_sub(scan.seen() - scan.filled().bytes) else {
+                return Some(scan.filled());
+            };
+            let step = held[scan.seen() - *dropped..].chunks(room + 1).next()?;
+            if let Some(extent) = scan.advance(step) {
+                return Some(extent);
+            }
+        }
+    }
+
+    fn is_whole_scalar(&self, pending: &Pending, held: &[u8]) -> bool {
+        self.layout != Layout::InArray
+            && pending.refusal.is_none()
+            && !is_opener(held[0])
+            && validate(held.trim_ascii_end(), 1).is_ok()
+    }
+
+    /// Takes the next `extent` of the unconsumed text as a record, or as the end of a refused one.
+    fn accept<'a>(
+        &mut self,
+        text: &[u8],
+        extent: Extent,
+        refusal: Option<Refused>,
+        framed: &'a mut Framed,
+    ) -> &'a mut Stop {
+        let (start, first_line) = (framed.consumed, self.line);
+        let end = start + extent.bytes;
+        if let Some(refusal) = refusal {
+            framed.refused.push(refusal);
+        } else if extent.bytes > self.max_record_bytes {
+            framed.refused.push(Refused::oversized(first_line, &text[start..], self.max_record_bytes));
+        } else {
+            framed.spans.push(start as u32..end as u32);
+            framed.lines.push(first_line);
+        }
+        framed.consumed = end;
+        self.line += extent.line_breaks;
+        self.indent = None;
+        self.after_return = false;
+        let stop = Stop {
+            first_line,
+            last_line: self.line,
+            end: end as u32,
+            layout: self.layout,
+            open_ended: false,
+        };
+        framed.stops.push_mut(stop)
+    }
+}

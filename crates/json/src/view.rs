@@ -1,0 +1,79 @@
+//! Arrow string views, made directly.
+//!
+//! A view is 16 bytes: the length, then either the text itself (up to 12 bytes, padded with zeros) or
+//! its first four bytes, a buffer's number and an offset. Arrow's builder would branch on the length
+//! and check each value's UTF-8 again, which together cost as much as finding the value.
+
+use std::hint::select_unpredictable;
+use std::sync::Arc;
+
+use arrow::array::StringViewArray;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+
+use crate::word;
+
+/// The longest text that a view holds itself.
+pub(crate) const MAX_INLINE: usize = 12;
+
+/// Stands for a missing value among views of JSON texts, none of which is empty.
+pub(crate) const ABSENT: u128 = 0;
+
+/// Where a text starts among an array's buffers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    pub buffer: u32,
+    pub offset: u32,
+}
+
+impl Origin {
+    /// The origin of a view's text. That of an inline view is meaningless, and its parts never need it.
+    pub(crate) fn of(view: u128) -> Self {
+        Self { buffer: (view >> 64) as u32, offset: (view >> 96) as u32 }
+    }
+
+    /// A view of the `len` bytes of `text` from `start`, where `text` starts at this origin.
+    #[inline]
+    pub(crate) fn view(self, text: &[u8], start: usize, len: usize) -> u128 {
+        let [low, high] = word::head(text, start, len);
+        let place = u64::from(self.offset.wrapping_add(start as u32)) << 32 | u64::from(self.buffer);
+        let rest = select_unpredictable(len <= MAX_INLINE, high << 32 | low >> 32, place);
+        u128::from(rest) << 64 | u128::from(low << 32 | len as u64)
+    }
+
+    /// A view of `part`, which is a slice of `text`.
+    pub(crate) fn view_of_part(self, text: &str, part: &str) -> u128 {
+        let start = part.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+        assert!(start <= text.len() && part.len() <= text.len() - start, "not a slice of the text");
+        self.view(text.as_bytes(), start, part.len())
+    }
+}
+
+/// An array of JSON texts, NULL where a view is [`ABSENT`].
+///
+/// # Safety
+/// As for [`text_array`].
+#[expect(unsafe_code)]
+pub(crate) unsafe fn json_array(views: Vec<u128>, buffers: Arc<[Buffer]>) -> StringViewArray {
+    let nulls = views
+        .contains(&ABSENT)
+        .then(|| BooleanBuffer::collect_bool(views.len(), |row| views[row] != ABSENT).into());
+    // SAFETY: the caller's promise is the same.
+    unsafe { text_array(views, buffers, nulls) }
+}
+
+/// An array over `buffers`. Debug builds check what release builds take on trust.
+///
+/// # Safety
+/// Every view must be well formed and stand for valid UTF-8, inline or within `buffers`.
+#[expect(unsafe_code)]
+pub(crate) unsafe fn text_array(
+    views: Vec<u128>,
+    buffers: Arc<[Buffer]>,
+    nulls: Option<NullBuffer>,
+) -> StringViewArray {
+    if cfg!(debug_assertions) {
+        return StringViewArray::new(views.into(), buffers, nulls);
+    }
+    // SAFETY: the caller vouches for the views.
+    unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls) }
+}
