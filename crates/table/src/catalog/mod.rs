@@ -1,0 +1,48 @@
+//! Where each table's current metadata file is recorded, and the compare-and-swap that every change comes down to.
+
+mod in_document;
+mod sqlite;
+
+use async_trait::async_trait;
+
+pub(crate) use self::in_document::DocumentCatalog;
+pub(crate) use self::sqlite::SqliteCatalog;
+use crate::{Error, Result, TableName};
+
+/// The namespace that a new catalog starts with.
+const DEFAULT_NAMESPACE: &str = "public";
+
+/// How a swap ended, when it did not plainly fail.
+pub(crate) enum Swap {
+    Done,
+    /// The catalog held something else. That may be this very swap, if a client below repeated the request.
+    Refused,
+    /// No reply came. The swap may have happened, or may still happen.
+    Unanswered(Error),
+}
+
+#[async_trait]
+pub(crate) trait Catalog: Send + Sync {
+    /// Sorted.
+    async fn namespaces(&self) -> Result<Vec<String>>;
+
+    /// Returns whether it is new.
+    async fn create_namespace(&self, namespace: &str) -> Result<bool>;
+
+    /// Drops a namespace if it exists and holds no table. Returns whether it did.
+    async fn drop_namespace(&self, namespace: &str) -> Result<bool>;
+
+    /// Sorted, and with the internal tables.
+    async fn tables(&self, namespace: &str) -> Result<Vec<String>>;
+
+    /// The location of a table's current metadata.
+    async fn locate(&self, table: &TableName) -> Result<Option<String>>;
+
+    /// Points a name at `to` if it still points at `from` and its namespace exists. `None` is no table.
+    ///
+    /// After an `Err` the swap has not happened and never will.
+    async fn swap(&self, table: &TableName, from: Option<&str>, to: Option<&str>) -> Result<Swap>;
+
+    /// The same for the table called `name` beside `entry`, if `entry` exists. It is removed in the same change.
+    async fn rename(&self, entry: &TableName, name: &str, from: Option<&str>, to: &str) -> Result<Swap>;
+}

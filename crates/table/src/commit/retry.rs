@@ -1,0 +1,258 @@
+//! The loop behind every change to a table: load, propose, swap, and find out what became of the swap.
+//!
+//! A swap that was sent stays *in doubt* until a reload shows that it landed, or that the table has moved on without
+//! it. While one is in doubt no failure is reported and none of its files is deleted. A repeat goes against the same
+//! version, so at most one of the two can land. Past the deadline the outcome is reported as unknown.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use iceberg::spec::{TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use crate::catalog::Swap;
+use crate::error::to_json;
+use crate::ledger::{self, Edits};
+use crate::table::Version;
+use crate::{Error, Outcome, Result, Table, TableName, Warehouse};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+const OUTRUN: &str = "other writers kept coming first";
+
+/// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
+/// doubt does not put the id back, so that the next one cannot mistake its late arrival for its own.
+pub(crate) type Lane = Arc<tokio::sync::Mutex<Option<Uuid>>>;
+
+/// The next version of a table.
+pub(crate) struct Proposal {
+    pub(crate) metadata: TableMetadataBuilder,
+    pub(crate) edits: Edits,
+    /// New files that it refers to, under names that no other attempt uses.
+    pub(crate) files: Vec<(String, Bytes)>,
+}
+
+impl Proposal {
+    pub(crate) fn on(base: &Table) -> Self {
+        Self { metadata: base.next_metadata(), edits: Edits::default(), files: Vec::new() }
+    }
+}
+
+/// What a change makes of a table's latest version.
+pub(crate) enum Step {
+    Swap(Box<Proposal>),
+    Stop(Outcome),
+}
+
+impl From<Proposal> for Step {
+    fn from(proposal: Proposal) -> Self {
+        Self::Swap(Box::new(proposal))
+    }
+}
+
+impl Table {
+    /// Lands what `propose` makes of the latest version, at most once.
+    pub(crate) async fn change<F>(&self, propose: impl Fn(Self) -> F) -> Result<Outcome>
+    where
+        F: Future<Output = Result<Step>>,
+    {
+        let lane = Arc::clone(self.warehouse.shared.lanes.lock().entry(self.uuid()).or_default());
+        let mut lane = lane.lock().await;
+        let writer = lane.take().unwrap_or_else(Uuid::new_v4);
+        let mut change = Change { table: self, writer, doubt: None };
+        let mut patience = Patience::new(&self.warehouse, self.name());
+        loop {
+            let setback = match change.attempt(&propose).await {
+                Ok(Progress::Ended(outcome)) => {
+                    *lane = Some(writer);
+                    return Ok(outcome);
+                }
+                Ok(Progress::Setback(swap)) => swap,
+                Err(error @ Error::UnknownOutcome(..)) => return Err(error),
+                Err(error) if change.doubt.is_some() => Swap::Unanswered(error),
+                // Dropping a table deletes the files that an attempt reads and the folder that it writes to.
+                Err(_) if matches!(self.latest().await, Ok(None)) => return Ok(Outcome::Replaced),
+                Err(error) => return Err(error),
+            };
+            if let Err(unknown) = patience.pause(setback).await {
+                return change.give_up(unknown).await;
+            }
+        }
+    }
+
+    pub(crate) fn next_metadata(&self) -> TableMetadataBuilder {
+        self.metadata().clone().into_builder(Some(self.version.location.clone()))
+    }
+}
+
+struct Change<'a> {
+    table: &'a Table,
+    writer: Uuid,
+    doubt: Option<Doubt>,
+}
+
+/// The swaps sent against one version.
+struct Doubt {
+    base: Table,
+    /// What their proposals wrote.
+    files: Vec<String>,
+    may_still_land: bool,
+}
+
+enum Progress {
+    Ended(Outcome),
+    Setback(Swap),
+}
+
+impl Change<'_> {
+    async fn attempt<F>(&mut self, propose: &impl Fn(Table) -> F) -> Result<Progress>
+    where
+        F: Future<Output = Result<Step>>,
+    {
+        let Some(base) = self.answered(self.table.latest()).await?? else {
+            return Ok(Progress::Ended(Outcome::Replaced));
+        };
+        if self.has_landed(&base).await? {
+            return Ok(Progress::Ended(Outcome::Committed(base)));
+        }
+        base.check_not_rolled_back()?;
+        match propose(base.clone()).await? {
+            Step::Stop(outcome) => Ok(Progress::Ended(outcome)),
+            Step::Swap(proposal) => self.swap(base, *proposal).await,
+        }
+    }
+
+    /// Takes a last look, which may yet settle the doubt.
+    async fn give_up(&mut self, unknown: Error) -> Result<Outcome> {
+        match self.answered(self.table.latest()).await {
+            Ok(Ok(Some(latest))) if self.has_landed(&latest).await? => Ok(Outcome::Committed(latest)),
+            _ if self.doubt.is_some() => Err(unknown),
+            _ => Err(Error::Conflict(self.table.name().clone(), OUTRUN.to_owned())),
+        }
+    }
+
+    /// Settles the doubt, as far as the latest version can.
+    async fn has_landed(&mut self, latest: &Table) -> Result<bool> {
+        let Some(doubt) = &self.doubt else { return Ok(false) };
+        match latest.ledger().writers.has_changed_since(self.writer, doubt.base.ledger().writers.sequence()) {
+            Some(true) => return Ok(true),
+            Some(false) => {}
+            None => {
+                let why = "so many other writers have changed it since that the record is gone".to_owned();
+                return Err(Error::UnknownOutcome(latest.name().clone(), why));
+            }
+        }
+        let is_dead = |doubt: &mut Doubt| {
+            !doubt.may_still_land || doubt.base.version.location != latest.version.location
+        };
+        if let Some(dead) = self.doubt.take_if(is_dead) {
+            self.discard(&dead.files).await;
+        }
+        Ok(false)
+    }
+
+    async fn swap(&mut self, base: Table, proposal: Proposal) -> Result<Progress> {
+        let Proposal { metadata, mut edits, mut files } = proposal;
+        edits.set(ledger::WRITERS, &base.ledger().writers.after_change_by(self.writer))?;
+        let TableMetadataBuildResult { metadata, expired_metadata_logs, .. } =
+            edits.apply(metadata)?.build()?;
+        let keeps_old =
+            metadata.properties().get(DELETE_OLD_METADATA).is_some_and(|enabled| enabled == "false");
+        let expired: Vec<String> =
+            expired_metadata_logs.into_iter().filter(|_| !keeps_old).map(|log| log.metadata_file).collect();
+        let from = Some(base.version.location.as_str());
+        let file = metadata_file(&metadata, from)?;
+        let next = Version::new(base.name().clone(), file.0.clone(), metadata)?;
+        files.push(file);
+
+        let sent = async {
+            base.storage().write_all(&files).await?;
+            let swap = base.warehouse.shared.catalog.swap(base.name(), from, Some(&next.location));
+            self.answered(swap).await.unwrap_or_else(|silence| Ok(Swap::Unanswered(silence)))
+        };
+        let sent = sent.await;
+        let files: Vec<String> = files.into_iter().map(|(location, _)| location).collect();
+        match sent {
+            Ok(Swap::Done) => {
+                // Each holds every snapshot, so keeping them all would take space by the square of the commits.
+                self.discard(&expired).await;
+                Ok(Progress::Ended(Outcome::Committed(base.warehouse.remember(next))))
+            }
+            Ok(setback) => {
+                let doubt =
+                    self.doubt.get_or_insert(Doubt { base, files: Vec::new(), may_still_land: false });
+                doubt.files.extend(files);
+                doubt.may_still_land |= matches!(setback, Swap::Unanswered(_));
+                Ok(Progress::Setback(setback))
+            }
+            Err(error) => {
+                self.discard(&files).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Gives up on a silent catalog early enough to leave time for more attempts.
+    async fn answered<T>(&self, request: impl Future<Output = T>) -> Result<T> {
+        let limit = self.table.warehouse.retry_deadline / 4;
+        timeout(limit, request)
+            .await
+            .map_err(|_| Error::storage("the catalog", format!("no reply within {limit:?}")))
+    }
+
+    async fn discard(&self, files: &[String]) {
+        for file in files {
+            self.table.storage().discard(file).await;
+        }
+    }
+}
+
+/// Spaces out attempts, and ends them at the deadline.
+pub(crate) struct Patience<'a> {
+    table: &'a TableName,
+    started: Instant,
+    deadline: Duration,
+    pause: Duration,
+    last_silence: Option<Error>,
+}
+
+impl<'a> Patience<'a> {
+    pub(crate) fn new(warehouse: &Warehouse, table: &'a TableName) -> Self {
+        Self {
+            table,
+            started: Instant::now(),
+            deadline: warehouse.retry_deadline,
+            pause: FIRST_PAUSE,
+            last_silence: None,
+        }
+    }
+
+    /// Waits before the attempt that follows this swap.
+    pub(crate) async fn pause(&mut self, swap: Swap) -> Result<()> {
+        match swap {
+            Swap::Done => return Ok(()),
+            Swap::Refused => {}
+            Swap::Unanswered(error) => self.last_silence = Some(error),
+        }
+        if self.started.elapsed() > self.deadline {
+            let why = self.last_silence.as_ref().map_or(OUTRUN.to_owned(), Error::to_string);
+            return Err(Error::UnknownOutcome(self.table.clone(), why));
+        }
+        let jitter = f64::from(Uuid::new_v4().as_bytes()[0]) / f64::from(u8::MAX);
+        sleep(self.pause.mul_f64(jitter)).await;
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        Ok(())
+    }
+}
+
+/// The location and content of the metadata file that follows the one at `previous`.
+pub(crate) fn metadata_file(metadata: &TableMetadata, previous: Option<&str>) -> Result<(String, Bytes)> {
+    let number =
+        |location: &str| location.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok()?.checked_add(1);
+    let number = previous.and_then(number).unwrap_or(0);
+    let location = format!("{}/metadata/{number:05}-{}.metadata.json", metadata.location(), Uuid::new_v4());
+    Ok((location, to_json(metadata)?.into()))
+}

@@ -1,0 +1,130 @@
+//! What can go wrong, sorted by what the caller should do about it.
+
+use crate::TableName;
+
+/// The cause of a failure in a store or a catalog.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The result of an operation on a warehouse.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed operation. Unless it is [`Error::UnknownOutcome`], a failed commit landed nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request can never succeed as it stands.
+    #[error("{0}")]
+    Invalid(String),
+    /// The name is taken.
+    #[error("table {0} already exists")]
+    TableExists(TableName),
+    /// A column to add is there already.
+    #[error("table {0} already has a column named {1}")]
+    ColumnExists(TableName, String),
+    /// The namespace has not been created.
+    #[error("schema {0} does not exist; create it first")]
+    NoNamespace(String),
+    /// The table is no longer the one that was loaded.
+    #[error("table {0} was dropped or replaced meanwhile")]
+    Replaced(TableName),
+    /// Other writers came first; the work has to be done again on the table's current version.
+    #[error("table {0} could not be changed, because {1}; try again")]
+    Conflict(TableName, String),
+    /// The files were begun before the cleaner's cutoff; their rows have to be written again.
+    #[error(
+        "table {0} was cleaned while these rows were being written, so they did not land; write them again"
+    )]
+    Expired(TableName),
+    /// The commit may have landed, or may still land. Do not send it again, and do not discard its files.
+    #[error(
+        "it is unknown whether a change to table {0} landed ({1}); look at the table before repeating it"
+    )]
+    UnknownOutcome(TableName, String),
+    /// Another engine undid commits whose positions the table still holds.
+    #[error(
+        "table {table} was rolled back past snapshot {snapshot_id}, so it lacks rows that its inputs count as \
+         loaded; make that snapshot current again, replace the table, or accept the loss by removing the table \
+         property {}",
+        crate::ledger::LAST_MOVE
+    )]
+    RolledBack {
+        /// The table.
+        table: TableName,
+        /// The last snapshot that moved a position.
+        snapshot_id: i64,
+    },
+    /// Something was stored by a later release.
+    #[error(
+        "{what} has format version {found}, and this release reads up to version {supported}; \
+         upgrade datafusion-pipes"
+    )]
+    NewerVersion {
+        /// What was being read.
+        what: String,
+        /// Its version.
+        found: u32,
+        /// The latest version that this release knows.
+        supported: u32,
+    },
+    /// Another engine gave the table a feature that this release lacks.
+    #[error("table {0} {1}")]
+    Unsupported(TableName, String),
+    /// Something stored cannot be understood.
+    #[error("{0} is damaged: {1}")]
+    Damaged(String, #[source] BoxError),
+    /// A file is not there.
+    #[error("{0} does not exist")]
+    Missing(String),
+    /// A store or the catalog failed, at the location given. Trying again may help.
+    #[error("cannot access {0}: {1}")]
+    Storage(String, #[source] BoxError),
+    /// Iceberg refused a schema or a change of metadata.
+    #[error(transparent)]
+    Iceberg(#[from] iceberg::Error),
+    /// Rows could not be encoded or decoded.
+    #[error(transparent)]
+    Parquet(#[from] parquet::errors::ParquetError),
+    /// Rows could not be converted.
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}
+
+impl Error {
+    /// A failure to reach `location`; also what [`Stores`](crate::Stores) reports for a URL that it does not serve.
+    pub fn storage(location: impl Into<String>, cause: impl Into<BoxError>) -> Self {
+        Self::Storage(location.into(), cause.into())
+    }
+
+    pub(crate) fn damaged(what: impl Into<String>, cause: impl Into<BoxError>) -> Self {
+        Self::Damaged(what.into(), cause.into())
+    }
+}
+
+/// Refuses what a later release stored.
+pub(crate) fn check_version(what: &str, found: u32, supported: u32) -> Result<()> {
+    if found > supported {
+        return Err(Error::NewerVersion { what: what.to_owned(), found, supported });
+    }
+    Ok(())
+}
+
+/// Parses a JSON object whose `version` is checked before the rest of it is looked at.
+pub(crate) fn parse_versioned<T: serde::de::DeserializeOwned>(
+    what: &str,
+    json: &[u8],
+    supported: u32,
+) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let header: Header = serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))?;
+    check_version(what, header.version, supported)?;
+    serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))
+}
+
+/// The JSON text of something to store.
+pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| Error::Invalid(format!("cannot store a value as JSON: {error}")))
+}

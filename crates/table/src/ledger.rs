@@ -1,0 +1,137 @@
+//! What commits keep in a table's properties, where expiring snapshots cannot remove it.
+//!
+//! Each value is JSON. [`Ledger`] is the parsed view of one version, and [`Edits`] are the changes of one commit.
+
+use std::collections::{BTreeMap, HashMap};
+
+use iceberg::spec::TableMetadataBuilder;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::commit::Writers;
+use crate::error::{check_version, to_json};
+use crate::position::Segment;
+use crate::publish::Publication;
+use crate::{Error, Result, TableName};
+
+const CURRENT_VERSION: u32 = 1;
+
+/// Properties that start like this are ours, and hidden from callers.
+pub(crate) const PREFIX: &str = "pipes.commit.";
+const VERSION: &str = "pipes.commit.version";
+pub(crate) const FOLDER: &str = "pipes.commit.parquet-folder";
+pub(crate) const WRITERS: &str = "pipes.commit.writers";
+pub(crate) const LAST_MOVE: &str = "pipes.commit.last-move";
+pub(crate) const SEGMENTS: &str = "pipes.commit.segments";
+pub(crate) const CUTOFF: &str = "pipes.commit.cutoff-ms";
+pub(crate) const DROPPED: &str = "pipes.commit.dropped";
+pub(crate) const ROW_CHANGES: &str = "pipes.commit.row-changes";
+const LAST_PUBLICATION: &str = "pipes.commit.last-publication";
+/// Followed by the publication's number.
+const PENDING: &str = "pipes.commit.pending.";
+/// Followed by the input's id. There can be many, so they are parsed only on demand.
+pub(crate) const POSITION: &str = "pipes.commit.position.";
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// Where a Parquet table publishes its files.
+    pub(crate) folder: Option<String>,
+    pub(crate) writers: Writers,
+    pub(crate) last_move: Option<LastMove>,
+    /// Oldest first.
+    pub(crate) segments: Vec<Segment>,
+    /// Files begun before this instant may have been deleted.
+    pub(crate) cutoff_ms: i64,
+    /// The table is gone, but its files may not be yet.
+    pub(crate) is_dropped: bool,
+    /// How many commits have stated the version that they [read](crate::Commit::read).
+    pub(crate) row_changes: u64,
+    last_publication: u64,
+    pub(crate) pending: BTreeMap<u64, Publication>,
+}
+
+/// The last snapshot that moved a position.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct LastMove {
+    pub(crate) snapshot_id: i64,
+    pub(crate) sequence_number: i64,
+}
+
+impl Ledger {
+    pub(crate) fn parse(table: &TableName, properties: &HashMap<String, String>) -> Result<Self> {
+        fn get<T: DeserializeOwned + Default>(
+            table: &TableName,
+            all: &HashMap<String, String>,
+            key: &str,
+        ) -> Result<T> {
+            all.get(key).map_or_else(|| Ok(T::default()), |json| parse_value(table, key, json))
+        }
+        check_version(&format!("table {table}"), get(table, properties, VERSION)?, CURRENT_VERSION)?;
+        let mut pending = BTreeMap::new();
+        for (key, json) in properties {
+            if let Some(number) = key.strip_prefix(PENDING) {
+                pending.insert(parse_value(table, key, number)?, parse_value(table, key, json)?);
+            }
+        }
+        Ok(Self {
+            folder: get(table, properties, FOLDER)?,
+            writers: get(table, properties, WRITERS)?,
+            last_move: get(table, properties, LAST_MOVE)?,
+            segments: get(table, properties, SEGMENTS)?,
+            cutoff_ms: get(table, properties, CUTOFF)?,
+            is_dropped: get(table, properties, DROPPED)?,
+            row_changes: get(table, properties, ROW_CHANGES)?,
+            last_publication: get(table, properties, LAST_PUBLICATION)?,
+            pending,
+        })
+    }
+}
+
+pub(crate) fn parse_value<T: DeserializeOwned>(table: &TableName, key: &str, json: &str) -> Result<T> {
+    serde_json::from_str(json)
+        .map_err(|error| Error::damaged(format!("property {key} of table {table}"), error))
+}
+
+/// Refuses a caller's property that is ours.
+pub(crate) fn check_not_reserved<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    match keys.find(|key| key.starts_with(PREFIX)) {
+        Some(key) => Err(Error::Invalid(format!("table property {key} is reserved; choose another name"))),
+        None => Ok(()),
+    }
+}
+
+/// Properties to set, and to remove (`None`).
+#[derive(Default)]
+pub(crate) struct Edits(HashMap<String, Option<String>>);
+
+impl Edits {
+    pub(crate) fn set(&mut self, key: impl Into<String>, value: &impl Serialize) -> Result<()> {
+        self.0.insert(key.into(), Some(to_json(value)?));
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, key: String) {
+        self.0.insert(key, None);
+    }
+
+    /// Numbers publications after those of `ledger`, and leaves them pending.
+    pub(crate) fn add_publications(&mut self, ledger: &Ledger, publications: &[Publication]) -> Result<()> {
+        for (publication, number) in publications.iter().zip(ledger.last_publication + 1..) {
+            self.set(format!("{PENDING}{number}"), publication)?;
+            self.set(LAST_PUBLICATION, &number)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn confirm_publication(&mut self, number: u64) {
+        self.remove(format!("{PENDING}{number}"));
+    }
+
+    pub(crate) fn apply(mut self, metadata: TableMetadataBuilder) -> Result<TableMetadataBuilder> {
+        self.set(VERSION, &CURRENT_VERSION)?;
+        let removed: Vec<String> =
+            self.0.extract_if(|_, value| value.is_none()).map(|(key, _)| key).collect();
+        let set = self.0.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        Ok(metadata.remove_properties(&removed)?.set_properties(set)?)
+    }
+}

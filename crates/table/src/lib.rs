@@ -1,0 +1,40 @@
+//! Internal to datafusion-pipes: Iceberg and Parquet tables with fenced commits.
+//!
+//! A [`Warehouse`] holds tables, and a [`Table`] is one immutable version of one. Rows are written to files by
+//! a [`FileWriter`] and become visible through [`Table::commit`], together with the [`Position`]s in the inputs
+//! that they came from. `docs/formats.md` describes everything that is stored. This crate knows no SQL.
+
+mod alter;
+mod cache;
+mod catalog;
+mod columns;
+mod commit;
+mod document;
+mod error;
+mod history;
+mod ledger;
+mod manifests;
+mod position;
+mod publish;
+mod read;
+mod rejected;
+mod row_id;
+mod staging;
+mod storage;
+mod table;
+mod warehouse;
+mod write;
+
+pub use alter::Alteration;
+pub use commit::{Commit, Outcome, Remove};
+pub use document::{Document, DocumentWrite};
+pub use error::{BoxError, Error, Result};
+pub use history::{Difference, Gap, History, Point};
+pub use position::{Advance, Expect, InputId, Position};
+pub use read::{Inserted, Scan, Split, StoredFile};
+pub use rejected::rejected_schema;
+pub use row_id::ROW_ID_TYPE;
+pub use storage::Stores;
+pub use table::{Format, Table, TableName};
+pub use warehouse::{IfExists, TableSpec, Warehouse};
+pub use write::{FileWriter, WrittenFile};

@@ -1,0 +1,187 @@
+//! Reads and encodes manifests and manifest lists, through a cache that outlives table versions.
+//!
+//! Encoding happens in memory, so that all the files of a commit can be written and synced side by side.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    FormatVersion, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestListWriter, ManifestStatus,
+    ManifestWriterBuilder, Snapshot,
+};
+use uuid::Uuid;
+
+use crate::cache::Cache;
+use crate::storage::{CONCURRENCY, Storage};
+use crate::{Error, Result, Table};
+
+const CACHED_ENTRIES: usize = 32 * 1024;
+const CACHED_LIST_ENTRIES: usize = 4 * 1024;
+
+/// The entries of a manifest, with what they inherit from the manifest list filled in.
+pub(crate) type Entries = Arc<Vec<ManifestEntry>>;
+
+pub(crate) struct Manifests {
+    storage: Storage,
+    lists: Cache<Vec<ManifestFile>>,
+    entries: Cache<Vec<ManifestEntry>>,
+}
+
+impl Manifests {
+    pub(crate) fn new(storage: Storage) -> Self {
+        Self { storage, lists: Cache::new(CACHED_LIST_ENTRIES), entries: Cache::new(CACHED_ENTRIES) }
+    }
+
+    /// The manifests of a snapshot; of no snapshot, none.
+    pub(crate) async fn list(
+        &self,
+        snapshot: Option<&Snapshot>,
+        version: FormatVersion,
+    ) -> Result<Arc<Vec<ManifestFile>>> {
+        let Some(location) = snapshot.map(Snapshot::manifest_list) else { return Ok(Arc::default()) };
+        if let Some(cached) = self.lists.get(location) {
+            return Ok(cached);
+        }
+        let list = ManifestList::parse_with_version(&self.storage.read(location).await?, version)
+            .map_err(|error| Error::damaged(location, error))?;
+        Ok(self.lists.insert(location, list.entries().to_vec(), list.entries().len()))
+    }
+
+    /// The entries of a manifest that the snapshot with this id and sequence number added.
+    pub(crate) async fn read(
+        &self,
+        location: &str,
+        snapshot_id: i64,
+        sequence_number: i64,
+    ) -> Result<Entries> {
+        if let Some(cached) = self.entries.get(location) {
+            return Ok(cached);
+        }
+        let manifest = Manifest::parse_avro(&self.storage.read(location).await?)
+            .map_err(|error| Error::damaged(location, error))?;
+        let inherit = |entry| {
+            let mut entry: ManifestEntry = Arc::unwrap_or_clone(entry);
+            entry.snapshot_id.get_or_insert(snapshot_id);
+            entry.sequence_number.get_or_insert(sequence_number);
+            entry.file_sequence_number.get_or_insert(sequence_number);
+            entry
+        };
+        let entries: Vec<_> = manifest.into_parts().0.into_iter().map(inherit).collect();
+        let weight = entries.len();
+        Ok(self.entries.insert(location, entries, weight))
+    }
+
+    /// The entries of each manifest, in the order given.
+    pub(crate) async fn read_all(&self, manifests: &[ManifestFile]) -> Result<Vec<Entries>> {
+        let reads: Vec<_> = manifests
+            .iter()
+            .map(|file| self.read(&file.manifest_path, file.added_snapshot_id, file.sequence_number))
+            .collect();
+        stream::iter(reads).buffered(CONCURRENCY).try_collect().await
+    }
+}
+
+/// Encodes the manifests of one new snapshot, and then their list.
+pub(crate) struct SnapshotFiles<'a> {
+    base: &'a Table,
+    pub(crate) snapshot_id: i64,
+    pub(crate) sequence_number: i64,
+    memory: FileIO,
+    files: Vec<(String, Bytes)>,
+}
+
+impl<'a> SnapshotFiles<'a> {
+    pub(crate) fn new(base: &'a Table) -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        Self {
+            base,
+            snapshot_id: ((high ^ low) >> 1) as i64,
+            sequence_number: base.metadata().next_sequence_number(),
+            memory: FileIO::new_with_memory(),
+            files: Vec::new(),
+        }
+    }
+
+    /// A manifest of entries that have their snapshot id and sequence numbers.
+    pub(crate) async fn manifest(
+        &mut self,
+        spec_id: i32,
+        entries: Vec<ManifestEntry>,
+    ) -> Result<ManifestFile> {
+        let metadata = self.base.metadata();
+        let location =
+            format!("{}/metadata/{}-m{}.avro", metadata.location(), Uuid::now_v7(), self.files.len());
+        let spec = metadata
+            .partition_spec_by_id(spec_id)
+            .ok_or_else(|| self.base.unsupported("lacks a partition spec that its manifests use"))?;
+        let schema = Arc::clone(metadata.current_schema());
+        let output = self.memory.new_output(&location)?;
+        let mut writer =
+            ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, spec.as_ref().clone())
+                .build_v2_data();
+        for entry in &entries {
+            let (file, sequence_number) =
+                (entry.data_file.clone(), entry.sequence_number.unwrap_or_default());
+            match entry.status {
+                ManifestStatus::Added => writer.add_file(file, sequence_number)?,
+                ManifestStatus::Deleted => {
+                    writer.add_delete_file(file, sequence_number, entry.file_sequence_number)?;
+                }
+                ManifestStatus::Existing => {
+                    let added_by = entry.snapshot_id.unwrap_or_default();
+                    writer.add_existing_file(file, added_by, sequence_number, entry.file_sequence_number)?;
+                }
+            }
+        }
+        let mut manifest = writer.write_manifest_file().await?;
+        manifest.sequence_number = self.sequence_number;
+        if !entries.iter().any(ManifestEntry::is_alive) {
+            manifest.min_sequence_number = self.sequence_number;
+        }
+        let weight = entries.len();
+        self.base.warehouse.shared.manifests.entries.insert(&location, entries, weight);
+        self.keep(location).await?;
+        Ok(manifest)
+    }
+
+    /// Returns the location of the list, and every file to write.
+    pub(crate) async fn finish(
+        mut self,
+        manifests: Vec<ManifestFile>,
+    ) -> Result<(String, Vec<(String, Bytes)>)> {
+        let folder = self.base.metadata().location();
+        let location = format!("{folder}/metadata/snap-{}-{}.avro", self.snapshot_id, Uuid::now_v7());
+        let output = self.memory.new_output(&location)?.writer().await?;
+        let mut writer =
+            ManifestListWriter::v2(output, self.snapshot_id, self.base.snapshot_id(), self.sequence_number);
+        writer.add_manifests(manifests.iter().cloned())?;
+        writer.close().await?;
+        let weight = manifests.len();
+        self.base.warehouse.shared.manifests.lists.insert(&location, manifests, weight);
+        self.keep(location.clone()).await?;
+        Ok((location, self.files))
+    }
+
+    async fn keep(&mut self, location: String) -> Result<()> {
+        let bytes = self.memory.new_input(&location)?.read().await?;
+        self.files.push((location, bytes));
+        Ok(())
+    }
+}
+
+impl Table {
+    pub(crate) fn manifests(&self) -> &Manifests {
+        &self.warehouse.shared.manifests
+    }
+
+    pub(crate) async fn current_manifests(&self) -> Result<Arc<Vec<ManifestFile>>> {
+        let metadata = self.metadata();
+        self.manifests().list(metadata.current_snapshot().map(AsRef::as_ref), metadata.format_version()).await
+    }
+}
+
+pub(crate) fn has_live_files(manifest: &ManifestFile) -> bool {
+    manifest.has_added_files() || manifest.has_existing_files()
+}

@@ -1,0 +1,212 @@
+//! How far each input has been loaded into a table, and the fence that this gives a commit.
+//!
+//! Live positions are table properties. Once enough of them are finished or idle they move to an immutable segment,
+//! so a commit's cost does not grow with the number of inputs ever seen. A property overrides the segments, and a
+//! newer segment an older one. Segments are merged so that their number stays logarithmic.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::commit::Proposal;
+use crate::error::{parse_versioned, to_json};
+use crate::ledger::{self, POSITION};
+use crate::{Error, Result, Table};
+
+const SEGMENT_VERSION: u32 = 1;
+/// How many finished or idle positions make a segment.
+const SEGMENT_THRESHOLD: usize = 128;
+/// A position is idle once this many snapshots have passed it by.
+const IDLE_SNAPSHOTS: i64 = 64;
+pub(crate) const CACHED_POSITIONS: usize = 1 << 20;
+
+/// Names a channel, a file or anything else whose rows land in a table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InputId(pub String);
+
+impl fmt::Display for InputId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How far an input has been loaded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// Identifies who is loading it. A new one fences the previous writer, and none may recur.
+    pub epoch: Uuid,
+    /// Grows with every commit of that epoch.
+    pub offset: u64,
+    /// The caller's own; stored, and never compared.
+    pub state: serde_json::Value,
+}
+
+/// The position that a commit continues from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expect {
+    /// The table has none for the input.
+    Absent,
+    /// The table has exactly this one.
+    At {
+        /// See [`Position::epoch`].
+        epoch: Uuid,
+        /// See [`Position::offset`].
+        offset: u64,
+    },
+}
+
+impl Expect {
+    /// Expects a position, as it was read, to be unchanged.
+    pub fn of(position: Option<&Position>) -> Self {
+        position.map_or(Self::Absent, |position| Self::At { epoch: position.epoch, offset: position.offset })
+    }
+}
+
+/// Moves one input's position.
+#[derive(Clone, Debug)]
+pub struct Advance {
+    /// The input.
+    pub input: InputId,
+    /// The commit is fenced unless this holds.
+    pub from: Expect,
+    /// The new position; `None` removes it.
+    pub to: Option<Position>,
+    /// A hint that it will not move again soon. It still may.
+    pub finished: bool,
+}
+
+/// A position in the properties.
+#[derive(Serialize, Deserialize)]
+struct Live {
+    /// `None` hides a position in a segment.
+    position: Option<Position>,
+    finished: bool,
+    /// Of the snapshot that moved it.
+    sequence_number: i64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    location: String,
+    entries: usize,
+}
+
+/// Positions by input. `None` hides one in an older segment.
+pub(crate) type Entries = BTreeMap<String, Option<Position>>;
+
+#[derive(Serialize, Deserialize)]
+struct SegmentFile<E> {
+    version: u32,
+    positions: E,
+}
+
+impl Table {
+    /// The position of an input as of this version.
+    pub async fn position(&self, input: &InputId) -> Result<Option<Position>> {
+        self.check_not_rolled_back()?;
+        let key = format!("{POSITION}{input}");
+        if let Some(json) = self.metadata().properties().get(&key) {
+            return Ok(ledger::parse_value::<Live>(self.name(), &key, json)?.position);
+        }
+        for segment in self.ledger().segments.iter().rev() {
+            if let Some(position) = self.read_segment(segment).await?.get(&input.0) {
+                return Ok(position.clone());
+            }
+        }
+        Ok(None)
+    }
+
+    /// The positions of all inputs whose id starts with `prefix`, sorted.
+    pub async fn positions(&self, prefix: &str) -> Result<Vec<(InputId, Position)>> {
+        self.check_not_rolled_back()?;
+        let mut all = Entries::new();
+        for segment in &self.ledger().segments {
+            let entries = self.read_segment(segment).await?;
+            let matching =
+                entries.range(prefix.to_owned()..).take_while(|(input, _)| input.starts_with(prefix));
+            all.extend(matching.map(|(input, position)| (input.clone(), position.clone())));
+        }
+        all.extend(self.live_positions(prefix)?.into_iter().map(|(input, live)| (input, live.position)));
+        Ok(all.into_iter().filter_map(|(input, position)| Some((InputId(input), position?))).collect())
+    }
+
+    /// The inputs that are not where their advances expect them.
+    pub(crate) async fn fenced(&self, advances: &[Advance]) -> Result<Vec<InputId>> {
+        let mut fenced = Vec::new();
+        for advance in advances {
+            if Expect::of(self.position(&advance.input).await?.as_ref()) != advance.from {
+                fenced.push(advance.input.clone());
+            }
+        }
+        Ok(fenced)
+    }
+
+    /// Adds to a proposal the moves of its advances, and a new segment when one is due.
+    pub(crate) async fn move_positions(&self, advances: &[Advance], proposal: &mut Proposal) -> Result<()> {
+        let sequence_number = self.metadata().next_sequence_number();
+        let mut live = self.live_positions("")?;
+        for Advance { input, to, finished, .. } in advances {
+            let moved = Live { position: to.clone(), finished: *finished || to.is_none(), sequence_number };
+            if to.is_none() && self.ledger().segments.is_empty() {
+                proposal.edits.remove(format!("{POSITION}{input}"));
+                live.remove(&input.0);
+            } else {
+                proposal.edits.set(format!("{POSITION}{input}"), &moved)?;
+                live.insert(input.0.clone(), moved);
+            }
+        }
+        live.retain(|_, live| live.finished || live.sequence_number + IDLE_SNAPSHOTS <= sequence_number);
+        if live.len() >= SEGMENT_THRESHOLD {
+            for input in live.keys() {
+                proposal.edits.remove(format!("{POSITION}{input}"));
+            }
+            self.add_segment(
+                live.into_iter().map(|(input, live)| (input, live.position)).collect(),
+                proposal,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn add_segment(&self, mut entries: Entries, proposal: &mut Proposal) -> Result<()> {
+        let mut segments = self.ledger().segments.clone();
+        while let Some(older) = segments.pop_if(|older| older.entries <= 2 * entries.len()) {
+            for (input, position) in self.read_segment(&older).await?.iter() {
+                entries.entry(input.clone()).or_insert_with(|| position.clone());
+            }
+        }
+        if segments.is_empty() {
+            entries.retain(|_, position| position.is_some());
+        }
+        let location = format!("{}/{}.json.zst", self.warehouse.segment_folder(self.uuid()), Uuid::now_v7());
+        let json = to_json(&SegmentFile { version: SEGMENT_VERSION, positions: &entries })?;
+        let bytes =
+            zstd::bulk::compress(json.as_bytes(), 1).map_err(|error| Error::storage(&location, error))?;
+        segments.push(Segment { location: location.clone(), entries: entries.len() });
+        proposal.files.push((location, bytes.into()));
+        proposal.edits.set(ledger::SEGMENTS, &segments)
+    }
+
+    fn live_positions(&self, prefix: &str) -> Result<BTreeMap<String, Live>> {
+        let parse = |(key, json): (&String, &String)| {
+            let input = key.strip_prefix(POSITION).filter(|input| input.starts_with(prefix))?;
+            Some(ledger::parse_value(self.name(), key, json).map(|live| (input.to_owned(), live)))
+        };
+        self.metadata().properties().iter().filter_map(parse).collect()
+    }
+
+    async fn read_segment(&self, Segment { location, entries }: &Segment) -> Result<Arc<Entries>> {
+        let cache = &self.warehouse.shared.segments;
+        if let Some(cached) = cache.get(location) {
+            return Ok(cached);
+        }
+        let bytes = self.storage().read(location).await?;
+        let json = zstd::decode_all(&*bytes).map_err(|error| Error::damaged(location, error))?;
+        let file: SegmentFile<Entries> = parse_versioned(location, &json, SEGMENT_VERSION)?;
+        Ok(cache.insert(location, file.positions, *entries))
+    }
+}

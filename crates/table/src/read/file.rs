@@ -1,0 +1,85 @@
+//! Byte ranges of a data file, under whichever name it has at the moment.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use iceberg::spec::DataFile;
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+
+use crate::storage::{Storage, if_present};
+use crate::{Error, Result, Table, staging};
+
+/// Enough for most footers to come in one request.
+const FOOTER_PREFETCH: usize = 64 * 1024;
+
+#[derive(Clone, Debug)]
+pub(super) struct FileReader {
+    storage: Storage,
+    pub(super) location: String,
+    size: u64,
+    is_renamed_when_published: bool,
+}
+
+impl FileReader {
+    pub(super) fn new(table: &Table, file: &DataFile) -> Self {
+        Self {
+            storage: table.storage().clone(),
+            location: file.file_path().to_owned(),
+            size: file.file_size_in_bytes(),
+            is_renamed_when_published: table.ledger().folder.is_some(),
+        }
+    }
+
+    /// Restores an error of ours that travelled through the decoder, and names the file in any other.
+    pub(super) fn explain(&self, error: ParquetError) -> Error {
+        match error {
+            ParquetError::External(cause) => cause
+                .downcast::<Error>()
+                .map_or_else(|cause| Error::damaged(&self.location, cause), |ours| *ours),
+            other => Error::damaged(&self.location, other),
+        }
+    }
+
+    pub(super) async fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let mut names = vec![self.location.clone()];
+        if self.is_renamed_when_published {
+            // After the likeliest name, all of them in the order of renaming, so that none can be missed.
+            names.extend([
+                staging::staged(&self.location),
+                self.location.clone(),
+                staging::retired(&self.location),
+            ]);
+        }
+        for name in names {
+            if let Some(bytes) = if_present(self.storage.read_ranges(&name, ranges.clone()).await)? {
+                return Ok(bytes);
+            }
+        }
+        Err(Error::Missing(self.location.clone()))
+    }
+}
+
+impl AsyncFileReader for FileReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        self.get_byte_ranges(vec![range]).map_ok(|mut bytes| bytes.pop().unwrap_or_default()).boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        self.read(ranges).map_err(|error| ParquetError::External(Box::new(error))).boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        let (reader, size) =
+            (ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_PREFETCH)), self.size);
+        reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
+    }
+}

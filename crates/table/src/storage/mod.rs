@@ -1,0 +1,243 @@
+//! Files by location, on the local disk or in the host's object stores.
+//!
+//! Whatever a method here has written is durable when it returns. A location is the text that Iceberg metadata
+//! holds: a scheme and a path with nothing escaped, which is how other engines read it.
+//!
+//! Local files bypass `object_store`, whose local store never syncs.
+
+mod local;
+mod sink;
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tokio::runtime::Handle;
+use url::Url;
+
+pub(crate) use self::sink::Sink;
+use crate::{Error, Result};
+
+/// How many requests one operation has in flight.
+pub(crate) const CONCURRENCY: usize = 16;
+
+/// The host's registry of object stores. It is not asked about local files.
+pub trait Stores: Debug + Send + Sync {
+    /// The store that serves `url`, or else [`Error::storage`].
+    fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    stores: Arc<dyn Stores>,
+    /// Drives the uploads of writers whose thread belongs to no runtime.
+    runtime: Handle,
+}
+
+enum Place {
+    Local(PathBuf),
+    Remote(Arc<dyn ObjectStore>, Path),
+}
+
+/// The path of a location on the local disk.
+pub(crate) fn local_path(location: &str) -> Option<PathBuf> {
+    let path =
+        location.strip_prefix("file://").or_else(|| location.strip_prefix("file:")).unwrap_or(location);
+    path.starts_with('/').then(|| path.into())
+}
+
+impl Storage {
+    pub(crate) fn new(stores: Arc<dyn Stores>) -> Self {
+        Self { stores, runtime: Handle::current() }
+    }
+
+    /// The one location of a folder that a user named by path or URL. A local folder is created.
+    pub(crate) async fn folder(&self, name: &str) -> Result<String> {
+        let invalid =
+            |why: &str| Error::Invalid(format!("a location must be a folder or a URL, but this one {why}"));
+        if name.is_empty() {
+            return Err(invalid("is empty"));
+        }
+        let path = if name.contains("://") && !name.starts_with(['/', '.']) {
+            let url = Url::parse(name).map_err(|error| invalid(&format!("is malformed: {error}")))?;
+            if url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+                return Err(invalid(
+                    "has a password, a query or a fragment; give credentials to the object store",
+                ));
+            }
+            if url.scheme() != "file" {
+                self.stores.store(&url)?;
+                let path = Path::from_url_path(url.path())
+                    .map_err(|error| invalid(&format!("is malformed: {error}")))?;
+                return Ok(format!("{}://{}/{path}", url.scheme(), url.authority())
+                    .trim_end_matches('/')
+                    .to_owned());
+            }
+            url.to_file_path().map_err(|()| invalid("names a file on another host"))?
+        } else {
+            PathBuf::from(name)
+        };
+        let path = on_disk(name, move || {
+            local::create_folder(&std::path::absolute(&path)?).and_then(|()| path.canonicalize())
+        })
+        .await?;
+        let path = path.to_str().ok_or_else(|| invalid("is not valid UTF-8"))?;
+        // PyIceberg cuts a URL at these characters, but takes a bare path as it is.
+        let is_bare = path.contains(|c: char| matches!(c, '#' | '?') || c.is_control());
+        Ok(if is_bare { path.to_owned() } else { format!("file://{path}") })
+    }
+
+    pub(crate) async fn read(&self, location: &str) -> Result<Bytes> {
+        match self.place(location)? {
+            Place::Local(path) => on_disk(location, || std::fs::read(path).map(Bytes::from)).await,
+            Place::Remote(store, path) => {
+                in_store(location, async { store.get(&path).await?.bytes().await }).await
+            }
+        }
+    }
+
+    pub(crate) async fn read_ranges(&self, location: &str, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        match self.place(location)? {
+            Place::Local(path) => on_disk(location, move || local::read_ranges(&path, &ranges)).await,
+            Place::Remote(store, path) => in_store(location, store.get_ranges(&path, &ranges)).await,
+        }
+    }
+
+    pub(crate) async fn exists(&self, location: &str) -> Result<bool> {
+        match self.place(location)? {
+            Place::Local(path) => on_disk(location, move || path.try_exists()).await,
+            Place::Remote(store, path) => {
+                Ok(if_present(in_store(location, store.head(&path)).await)?.is_some())
+            }
+        }
+    }
+
+    /// The names of the files directly in a folder.
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let names = match self.place(folder)? {
+            Place::Local(path) => on_disk(folder, move || local::list(&path)).await,
+            Place::Remote(store, path) => {
+                in_store(folder, store.list_with_delimiter(Some(&path))).await.map(|listing| {
+                    listing
+                        .objects
+                        .iter()
+                        .filter_map(|object| object.location.filename().map(str::to_owned))
+                        .collect()
+                })
+            }
+        };
+        Ok(if_present(names)?.unwrap_or_default())
+    }
+
+    /// Writes new files side by side, so that they share the wait for the disk. Nothing may refer to them yet.
+    pub(crate) async fn write_all(&self, files: &[(String, Bytes)]) -> Result<()> {
+        let writes = files.iter().map(|(location, bytes)| self.write(location, bytes.clone()));
+        join_all(writes).await.into_iter().collect()
+    }
+
+    async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
+        match self.place(location)? {
+            Place::Local(path) => on_disk(location, move || local::write(&path, &bytes)).await,
+            Place::Remote(store, path) => in_store(location, store.put(&path, bytes.into())).await.map(drop),
+        }
+    }
+
+    /// Makes a whole file appear at once, unless the location is taken. Returns whether it did.
+    pub(crate) async fn write_if_absent(&self, location: &str, bytes: Bytes) -> Result<bool> {
+        match self.place(location)? {
+            Place::Local(path) => on_disk(location, move || local::write_if_absent(&path, &bytes)).await,
+            Place::Remote(store, path) => {
+                match store.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
+                    Ok(_) => Ok(true),
+                    Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                    Err(error) => Err(Error::storage(location, error)),
+                }
+            }
+        }
+    }
+
+    /// Renames a file within its folder. If it is gone, someone else already has.
+    pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let renamed = match (self.place(from)?, self.place(to)?) {
+            (Place::Local(old), Place::Local(new)) => on_disk(from, move || local::rename(&old, &new)).await,
+            (Place::Remote(store, old), Place::Remote(_, new)) => {
+                in_store(from, store.rename(&old, &new)).await
+            }
+            _ => Err(Error::Invalid(format!("{from} and {to} are in different stores"))),
+        };
+        if_present(renamed).map(drop)
+    }
+
+    /// Deletes a file, if it is there.
+    pub(crate) async fn delete(&self, location: &str) -> Result<()> {
+        let deleted = match self.place(location)? {
+            Place::Local(path) => on_disk(location, move || local::delete(&path)).await,
+            Place::Remote(store, path) => in_store(location, store.delete(&path)).await,
+        };
+        if_present(deleted).map(drop)
+    }
+
+    /// Deletes a file that nothing refers to; failing to only wastes space.
+    pub(crate) async fn discard(&self, location: &str) {
+        if let Err(error) = self.delete(location).await {
+            tracing::warn!(%error, "an unused file was left behind");
+        }
+    }
+
+    /// Deletes a folder with all that is in it.
+    pub(crate) async fn delete_folder(&self, folder: &str) -> Result<()> {
+        let deleted = match self.place(folder)? {
+            Place::Local(path) => on_disk(folder, || std::fs::remove_dir_all(path)).await,
+            Place::Remote(store, path) => {
+                let paths = store.list(Some(&path)).map_ok(|object| object.location).boxed();
+                in_store(folder, store.delete_stream(paths).try_collect::<Vec<_>>()).await.map(drop)
+            }
+        };
+        if_present(deleted).map(drop)
+    }
+
+    fn place(&self, location: &str) -> Result<Place> {
+        if let Some(path) = local_path(location) {
+            return Ok(Place::Local(path));
+        }
+        let (scheme, rest) =
+            location.split_once("://").ok_or_else(|| Error::storage(location, "not a URL"))?;
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let url = Url::parse(&format!("{scheme}://{authority}/"))
+            .map_err(|error| Error::storage(location, error))?;
+        let path = Path::parse(path).map_err(|error| Error::storage(location, error))?;
+        Ok(Place::Remote(self.stores.store(&url)?, path))
+    }
+}
+
+/// Turns a missing file into `None`.
+pub(crate) fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Missing(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+async fn on_disk<T: Send + 'static>(
+    location: &str,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| Error::storage(location, error))? {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Missing(location.to_owned())),
+        other => other.map_err(|error| Error::storage(location, error)),
+    }
+}
+
+async fn in_store<T>(location: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+    match request.await {
+        Err(object_store::Error::NotFound { .. }) => Err(Error::Missing(location.to_owned())),
+        other => other.map_err(|error| Error::storage(location, error)),
+    }
+}

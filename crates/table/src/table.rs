@@ -1,0 +1,219 @@
+//! One immutable version of a table, and what can be told from its metadata alone.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use iceberg::spec::{Operation, SnapshotRef, TableMetadata};
+use uuid::Uuid;
+
+use crate::columns::Columns;
+use crate::commit::summary;
+use crate::ledger::{self, Ledger};
+use crate::storage::Storage;
+use crate::{Error, IfExists, Result, Warehouse};
+
+/// A table's name. Both parts are case-sensitive and may hold any text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    /// The Iceberg namespace, which SQL calls a schema.
+    pub namespace: String,
+    /// The name within it. One that starts with `$` is internal, and not listed.
+    pub name: String,
+}
+
+impl TableName {
+    /// The name `namespace.name`.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.namespace, self.name)
+    }
+}
+
+/// How other programs read a table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// Through the catalog.
+    #[default]
+    Iceberg,
+    /// As the `*.parquet` files of a folder.
+    Parquet {
+        /// The folder, as a path or a URL.
+        location: String,
+    },
+}
+
+/// One version of a table. It never changes, and is cheap to clone.
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) warehouse: Warehouse,
+    pub(crate) version: Arc<Version>,
+}
+
+pub(crate) struct Version {
+    name: TableName,
+    /// Of the metadata file.
+    pub(crate) location: String,
+    metadata: TableMetadata,
+    ledger: Ledger,
+    columns: Columns,
+    format: Format,
+    properties: HashMap<String, String>,
+    /// For a table that its first commit will create.
+    pub(crate) draft: Option<IfExists>,
+}
+
+impl Version {
+    pub(crate) fn new(name: TableName, location: String, metadata: TableMetadata) -> Result<Self> {
+        let ledger = Ledger::parse(&name, metadata.properties())?;
+        let columns = Columns::new(Arc::clone(metadata.current_schema()))?;
+        let format = ledger.folder.clone().map_or(Format::Iceberg, |location| Format::Parquet { location });
+        let properties = metadata.properties().iter().filter(|(key, _)| !key.starts_with(ledger::PREFIX));
+        let properties = properties.map(|(key, value)| (key.clone(), value.clone())).collect();
+        Ok(Self { name, location, metadata, ledger, columns, format, properties, draft: None })
+    }
+
+    pub(crate) fn into_draft(self, if_exists: IfExists) -> Self {
+        Self { draft: Some(if_exists), ..self }
+    }
+}
+
+impl Table {
+    /// Its name.
+    pub fn name(&self) -> &TableName {
+        &self.version.name
+    }
+
+    /// Its identity: a table that replaces it under the same name has another.
+    pub fn uuid(&self) -> Uuid {
+        self.metadata().uuid()
+    }
+
+    /// How other programs read it.
+    pub fn format(&self) -> &Format {
+        &self.version.format
+    }
+
+    /// Its columns, without metadata: strings are `Utf8View`, bytes `Binary`, and instants are in `+00:00`.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.columns().plain)
+    }
+
+    /// The id that a column keeps for life, and that no later column gets. `column` must be an index into the schema.
+    pub fn field_id(&self, column: usize) -> i32 {
+        self.columns().iceberg.as_struct().fields()[column].id
+    }
+
+    /// Changes when the columns do.
+    pub fn schema_id(&self) -> i32 {
+        self.metadata().current_schema_id()
+    }
+
+    /// Its properties, less those that commits keep for themselves.
+    pub fn properties(&self) -> &HashMap<String, String> {
+        &self.version.properties
+    }
+
+    /// The current snapshot; `None` before the first commit.
+    pub fn snapshot_id(&self) -> Option<i64> {
+        self.metadata().current_snapshot_id()
+    }
+
+    /// The summary of the current snapshot, which includes [`Commit::summary`](crate::Commit::summary).
+    pub fn summary(&self) -> Option<&HashMap<String, String>> {
+        Some(&self.metadata().current_snapshot()?.summary().additional_properties)
+    }
+
+    /// How many rows it has; `None` if another engine committed last and did not say.
+    pub fn row_count(&self) -> Option<u64> {
+        self.metadata().current_snapshot().map_or(Some(0), |snapshot| summary::row_count(snapshot))
+    }
+
+    /// The last snapshot that changed rows; `None` while none has.
+    pub fn data_version(&self) -> Option<i64> {
+        let mut version = None;
+        for snapshot in self.ancestors() {
+            if summary::is_ours(snapshot) {
+                return summary::data_version(snapshot);
+            }
+            version = Some(snapshot.snapshot_id());
+            if snapshot.summary().operation != Operation::Replace {
+                break;
+            }
+        }
+        version
+    }
+
+    /// The latest version under this name, which has another [`uuid`](Self::uuid) if the table was replaced;
+    /// `None` if it was dropped. Costs one look at the catalog when nothing has changed.
+    pub async fn reload(&self) -> Result<Option<Self>> {
+        self.warehouse.load_table(self.name()).await
+    }
+
+    /// The latest version of this very table.
+    pub(crate) async fn latest(&self) -> Result<Option<Self>> {
+        Ok(self.reload().await?.filter(|table| table.uuid() == self.uuid()))
+    }
+
+    /// The current snapshot, then its parent, as far as they are retained.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &SnapshotRef> {
+        let metadata = self.metadata();
+        let parent = |child: &&SnapshotRef| metadata.snapshot_by_id(child.parent_snapshot_id()?);
+        std::iter::successors(metadata.current_snapshot(), parent).take(metadata.snapshots().len())
+    }
+
+    /// Fails if the last snapshot that moved a position is provably not an ancestor of the current one.
+    pub(crate) fn check_not_rolled_back(&self) -> Result<()> {
+        let Some(moved) = self.ledger().last_move else { return Ok(()) };
+        let mut parent_id = None;
+        for snapshot in self.ancestors() {
+            if snapshot.snapshot_id() == moved.snapshot_id {
+                return Ok(());
+            }
+            parent_id =
+                snapshot.parent_snapshot_id().filter(|_| snapshot.sequence_number() > moved.sequence_number);
+            if parent_id.is_none() {
+                break;
+            }
+        }
+        // Expiry cuts the chain short, and some engines then clear the parent of the oldest snapshot left.
+        let is_expired = self.metadata().snapshot_by_id(moved.snapshot_id).is_none()
+            && self.ancestors().last().is_some_and(|oldest| oldest.sequence_number() > moved.sequence_number);
+        if is_expired || parent_id.is_some() {
+            return Ok(());
+        }
+        Err(Error::RolledBack { table: self.name().clone(), snapshot_id: moved.snapshot_id })
+    }
+
+    pub(crate) fn unsupported(&self, what: &str) -> Error {
+        Error::Unsupported(self.name().clone(), what.to_owned())
+    }
+
+    pub(crate) fn metadata(&self) -> &TableMetadata {
+        &self.version.metadata
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.version.ledger
+    }
+
+    pub(crate) fn columns(&self) -> &Columns {
+        &self.version.columns
+    }
+
+    pub(crate) fn storage(&self) -> &Storage {
+        &self.warehouse.shared.storage
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("name", self.name()).field("snapshot_id", &self.snapshot_id()).finish()
+    }
+}

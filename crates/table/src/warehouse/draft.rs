@@ -1,0 +1,187 @@
+//! A table that comes into being with its first rows.
+//!
+//! Until then the catalog holds it under an internal name, its *ticket*. The first commit gives up the ticket and
+//! takes the real name in one change of the catalog. So whoever removes the ticket knows that it never will.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::lifecycle::purges;
+use super::{IfExists, TableSpec, Warehouse};
+use crate::catalog::Swap;
+use crate::commit::{Patience, Proposal, Step, metadata_file};
+use crate::ledger::Edits;
+use crate::table::Version;
+use crate::{Commit, Error, Outcome, Result, Table, TableName};
+
+fn ticket(name: &TableName, table: Uuid) -> TableName {
+    TableName::new(&name.namespace, format!("$draft-{table}"))
+}
+
+impl Warehouse {
+    /// A table that can be written, and that nobody else sees. Its first [commit](Table::commit) creates it.
+    pub async fn draft_table(&self, name: &TableName, spec: TableSpec, if_exists: IfExists) -> Result<Table> {
+        let metadata = self.first_metadata(name, spec).await?;
+        let (ticket, file) = (ticket(name, metadata.uuid()), metadata_file(&metadata, None)?);
+        let draft = Version::new(name.clone(), file.0.clone(), metadata)?.into_draft(if_exists);
+        self.shared.storage.write_all(&[file]).await?;
+        let mut patience = Patience::new(self, name);
+        while self.shared.catalog.locate(&ticket).await?.is_none() {
+            self.require_namespace(name).await?;
+            patience.pause(self.shared.catalog.swap(&ticket, None, Some(&draft.location)).await?).await?;
+        }
+        Ok(Table { warehouse: self.clone(), version: Arc::new(draft) })
+    }
+
+    /// Sees to it that the draft with this UUID never becomes a table, unless it has already, and deletes its files.
+    /// For a table that is no draft it does nothing.
+    pub async fn abandon_draft(&self, name: &TableName, table: Uuid) -> Result<()> {
+        let (ticket, mut patience) = (ticket(name, table), Patience::new(self, name));
+        while let Some(draft) = self.load_even_if_dropped(&ticket).await? {
+            match self.shared.catalog.swap(&ticket, Some(&draft.version.location), None).await? {
+                Swap::Done => self.delete_draft(name, &draft).await,
+                setback => patience.pause(setback).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Failing to only wastes space.
+    async fn delete_draft(&self, name: &TableName, draft: &Table) {
+        for purge in purges(draft) {
+            if let Err(error) = purge.apply_to_folder(&self.shared.storage).await {
+                tracing::warn!(%error, "the files of a table that was not created were left behind");
+            }
+        }
+        self.discard_folder(&self.table_folder(name, draft.uuid())).await;
+    }
+}
+
+impl Table {
+    /// Whether it comes from [`Warehouse::draft_table`], so that the catalog does not know it by its name.
+    pub fn is_draft(&self) -> bool {
+        self.version.draft.is_some()
+    }
+
+    /// Creates the table that this draft describes, with `commit` in its first version.
+    pub(crate) async fn create_with(&self, commit: &Commit, if_exists: IfExists) -> Result<Outcome> {
+        let (warehouse, name) = (&self.warehouse, self.name());
+        let (catalog, ticket) = (&warehouse.shared.catalog, ticket(name, self.uuid()));
+        let (read, commit) = (commit.read.as_ref(), &Commit { read: None, ..commit.clone() });
+        let mut patience = Patience::new(warehouse, name);
+        let (mut replaced, mut has_sent, mut is_in_doubt) = (None, false, false);
+        loop {
+            let attempt = async {
+                // In this order: once the ticket is gone, what the name holds is the final word.
+                let has_ticket = catalog.locate(&ticket).await?.is_some();
+                let old = warehouse.load_table(name).await?;
+                match old {
+                    Some(table) if table.uuid() == self.uuid() => Ok(Progress::Created(table)),
+                    _ if !has_ticket => Ok(Progress::Abandoned),
+                    Some(_) if if_exists == IfExists::Fail => Err(Error::TableExists(name.clone())),
+                    _ if read.is_some_and(|read| !read.has_rows_of(old.as_ref())) => Ok(Progress::Overtaken),
+                    _ => {
+                        replaced = old;
+                        self.take_name(commit, &ticket, replaced.as_ref()).await
+                    }
+                }
+            };
+            match attempt.await {
+                Ok(Progress::Created(table)) => {
+                    warehouse.finish_creation(&table, replaced.as_ref()).await?;
+                    return Ok(Outcome::Committed(table));
+                }
+                Ok(Progress::Setback(swap)) => {
+                    has_sent = true;
+                    is_in_doubt |= matches!(swap, Swap::Unanswered(_));
+                    patience.pause(swap).await?;
+                }
+                // The unanswered attempt may have landed since the ticket was seen.
+                Ok(Progress::Overtaken)
+                    if is_in_doubt && !matches!(catalog.locate(&ticket).await, Ok(Some(_))) =>
+                {
+                    patience.pause(Swap::Refused).await?;
+                }
+                Ok(Progress::Overtaken) => {
+                    return Err(Error::Conflict(
+                        name.clone(),
+                        "its rows changed after they were read".to_owned(),
+                    ));
+                }
+                Ok(Progress::Abandoned) if is_in_doubt => {
+                    let why = "another table has its name now".to_owned();
+                    return Err(Error::UnknownOutcome(name.clone(), why));
+                }
+                // A refusal too may hide a success, if a client below repeated the request.
+                Err(error) if is_in_doubt || has_sent && !matches!(error, Error::TableExists(_)) => {
+                    patience.pause(Swap::Unanswered(error)).await?;
+                }
+                Ok(Progress::Abandoned) => {
+                    warehouse.delete_draft(name, self).await;
+                    return Ok(Outcome::Fenced(Vec::new()));
+                }
+                // Abandoning a draft deletes the folder that an attempt writes to.
+                Err(Error::Storage(..) | Error::Missing(_))
+                    if matches!(catalog.locate(&ticket).await, Ok(None)) =>
+                {
+                    patience.pause(Swap::Refused).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn has_rows_of(&self, other: Option<&Self>) -> bool {
+        other.is_some_and(|other| other.uuid() == self.uuid() && other.data_version() == self.data_version())
+    }
+
+    async fn take_name(&self, commit: &Commit, ticket: &TableName, old: Option<&Self>) -> Result<Progress> {
+        let (version, files) = self.first_version(commit, old).await?;
+        self.storage().write_all(&files).await?;
+        let from = old.map(|old| old.version.location.as_str());
+        let renamed =
+            self.warehouse.shared.catalog.rename(ticket, &self.name().name, from, &version.location);
+        Ok(match renamed.await? {
+            Swap::Done => Progress::Created(self.warehouse.remember(version)),
+            setback => Progress::Setback(setback),
+        })
+    }
+
+    /// The version that takes the place of `old`, and the files to write for it.
+    async fn first_version(
+        &self,
+        commit: &Commit,
+        old: Option<&Self>,
+    ) -> Result<(Version, Vec<(String, Bytes)>)> {
+        let mut edits = Edits::default();
+        edits.add_publications(self.ledger(), &old.map(purges).unwrap_or_default())?;
+        let metadata = edits.apply(self.metadata().clone().into_builder(None))?.build()?.metadata;
+        let empty = Version::new(self.name().clone(), self.version.location.clone(), metadata)?;
+        let empty = Self { warehouse: self.warehouse.clone(), version: Arc::new(empty) };
+        let Proposal { metadata, edits, mut files } = match commit.propose(empty).await? {
+            Step::Swap(proposal) => *proposal,
+            Step::Stop(Outcome::Committed(empty)) => Proposal::on(&empty),
+            Step::Stop(_) => {
+                return Err(Error::Invalid(format!(
+                    "the new table {} has no position to continue from",
+                    self.name()
+                )));
+            }
+        };
+        let metadata = edits.apply(metadata)?.build()?.metadata;
+        let file = metadata_file(&metadata, Some(&self.version.location))?;
+        let version = Version::new(self.name().clone(), file.0.clone(), metadata)?;
+        files.push(file);
+        Ok((version, files))
+    }
+}
+
+enum Progress {
+    Created(Table),
+    Abandoned,
+    /// The table to replace no longer has the rows that were read.
+    Overtaken,
+    Setback(Swap),
+}

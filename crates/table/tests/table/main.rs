@@ -1,0 +1,20 @@
+//! The table crate, through its public API.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "fixtures fail a test by panicking")]
+
+mod commits;
+mod documents;
+mod drafts;
+mod encoding;
+mod faulty_store;
+mod fixture;
+mod inserted;
+mod lifecycle;
+mod lost_replies;
+mod other_engines;
+mod parquet_tables;
+mod positions;
+mod rejected;
+mod rewriting;
+mod schemas;
+mod writing;
