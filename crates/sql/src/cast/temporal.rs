@@ -1,0 +1,124 @@
+//! Casts to DATE, TIME and the timestamps.
+
+use datafusion::logical_expr::Expr;
+use datafusion_pipes_json::Value;
+
+use super::scalar::{Reason, parsed, wrong_kind};
+use super::{Cast, failure};
+use crate::format::auto::{parse_epoch, parse_fixed_iso, parse_time, parse_timestamp};
+use crate::format::datetime::DateFormat;
+use crate::format::numeral::Numeral;
+use crate::kernel::{Cached, quoted};
+use crate::time::{Clock, DAY, Moment, OUT_OF_RANGE, SECOND, in_range};
+use crate::types::{Decimal, Rounding, SqlType, Zoned};
+
+const MICROSECOND_SCALE: i8 = 6;
+const NOT_SECONDS: &str = "a number counts seconds, and the year is outside 0 to 9999; \
+                           for milliseconds, write TO_TIMESTAMP(x::NUMBER, 3)";
+
+pub(super) fn to_temporal(cast: Cast, value: Expr) -> Option<Expr> {
+    let Cast { source, target, settings, .. } = cast;
+    let mut clock = Clock::new(target, settings.time_zone);
+    if source.is_numeric() && target.is_timestamp() {
+        return Some(scaled_to_timestamp(cast, value, 0));
+    }
+    let kernel = cast.zoned_kernel([value]);
+    if source.is_timestamp() || (*source == SqlType::Date && target.is_timestamp()) {
+        let mut source = Clock::new(source, settings.time_zone);
+        return Some(kernel.map(move |value: Zoned| clock.store(source.read(value)?)));
+    }
+    let quote: &[u8] = if *source == SqlType::Variant { b"\"" } else { b"" };
+    let iso = move |text: &[u8]| parse_fixed_iso(text.strip_prefix(quote)?.strip_suffix(quote)?);
+    let mut fast_clock = clock.clone();
+    let mut parse = move |value: Value| parse(&mut clock, value);
+    match target {
+        SqlType::Time => parsed(cast, kernel, |_| None, parse),
+        // The most common cast of all needs neither a clock nor room for an offset.
+        SqlType::TimestampNtz => {
+            parsed(cast, kernel, move |text| Some(iso(text)?.wall), move |value| Ok(parse(value)?.instant))
+        }
+        _ => parsed(cast, kernel, move |text| fast_clock.store(iso(text)?).ok(), parse),
+    }
+}
+
+fn parse(clock: &mut Clock, value: Value) -> Result<Zoned, Reason> {
+    match value {
+        Value::String(text) => parse_text(clock, &text),
+        Value::Number(seconds) if clock.sql_type().is_timestamp() => {
+            let micros = micros_of(seconds, 0);
+            let moment =
+                clock.in_session(micros.and_then(|micros| in_range(micros).ok()).ok_or(NOT_SECONDS)?);
+            Ok(clock.store(moment)?)
+        }
+        Value::Number(_) => {
+            Err(format!("it is a number; for seconds since 1970, write x::TIMESTAMP::{}", clock.sql_type())
+                .into())
+        }
+        other => Err(wrong_kind(&other)),
+    }
+}
+
+/// The microseconds in a written count of `10^-scale` seconds. Nanoseconds are cut, as they are from text.
+fn micros_of(count: &str, scale: i8) -> Option<i128> {
+    Some(Numeral::parse(count)?.unscaled(MICROSECOND_SCALE + 3 - scale)?.div_euclid(1000))
+}
+
+fn parse_text(clock: &mut Clock, text: &str) -> Result<Zoned, Reason> {
+    let is_time = *clock.sql_type() == SqlType::Time;
+    if let Some(micros) = parse_epoch(text) {
+        let whole_seconds = || micros.rem_euclid(DAY.into()) - micros.rem_euclid(SECOND.into());
+        return Ok(clock.store_epoch(if is_time { whole_seconds() } else { micros })?);
+    }
+    let moment = if is_time { parse_time(text).map(Moment::naive) } else { parse_timestamp(text) };
+    let moment = moment.ok_or(match clock.sql_type() {
+        SqlType::Time => {
+            "it is not a valid time in a known form; give its format, as in TO_TIME(x, 'HH24.MI')"
+        }
+        SqlType::Date => {
+            "it is not a valid date in a known form; give its format, as in TO_DATE(x, 'DD.MM.YYYY')"
+        }
+        _ => {
+            "it is not a valid timestamp in a known form; give its format, as in \
+             TO_TIMESTAMP(x, 'DD.MM.YYYY HH24:MI')"
+        }
+    })?;
+    Ok(clock.store(moment)?)
+}
+
+/// Reads `text` by the date format `model`, which may be `AUTO`.
+pub(crate) fn with_date_format(cast: Cast, text: Expr, model: Expr) -> Expr {
+    let mut clock = Clock::new(cast.target, cast.settings.time_zone);
+    let mut formats = Cached::<DateFormat>::default();
+    cast.zoned_kernel([text, model]).map(move |text: &str, model: &str| {
+        let value = if model.eq_ignore_ascii_case("AUTO") {
+            parse_text(&mut clock, text)
+        } else if let Some(moment) = formats.get(model)?.parse(text) {
+            clock.store(moment).map_err(Reason::from)
+        } else {
+            Err(format!("it is not valid in the format {}", quoted(model)).into())
+        };
+        value.map_err(|reason| failure(quoted(text), clock.sql_type(), reason))
+    })
+}
+
+/// Reads a number as a count of `10^-scale` seconds since 1970. The target is a timestamp.
+pub(crate) fn scaled_to_timestamp(cast: Cast, count: Expr, scale: i8) -> Expr {
+    let mut clock = Clock::new(cast.target, cast.settings.time_zone);
+    let kernel = cast.zoned_kernel([count]).with(format_args!("scale {scale}"));
+    let reason = if scale == 0 { NOT_SECONDS } else { OUT_OF_RANGE };
+    let mut store = move |micros: Option<i128>, count: &dyn std::fmt::Display| {
+        let value = micros.and_then(|micros| clock.store_epoch(micros).ok());
+        value.ok_or_else(|| failure(count, clock.sql_type(), reason))
+    };
+    if *cast.source == SqlType::Float {
+        kernel.map(move |count: f64| {
+            let mut buffer = ryu::Buffer::new();
+            let digits = buffer.format(count);
+            store(micros_of(digits, scale), &digits)
+        })
+    } else {
+        kernel.map(move |count: Decimal| {
+            store(count.rescale((MICROSECOND_SCALE - scale).into(), Rounding::Floor), &count)
+        })
+    }
+}

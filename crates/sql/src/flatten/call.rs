@@ -1,0 +1,128 @@
+//! Reads a call of `FLATTEN` from a `FROM` clause, and plans it.
+
+use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::expr_rewriter::normalize_col;
+use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, FunctionArguments, TableAlias, TableFactor,
+};
+use datafusion_pipes_json::{FlattenMode, FlattenOptions, Path};
+
+use super::{COLUMNS, FlattenNode, added_columns};
+use crate::builtin::Typed;
+use crate::dialect::{normalize, simple_name};
+use crate::planner::typed::as_json;
+use crate::types::Settings;
+
+const PARAMETERS: [&str; 5] = ["input", "path", "outer", "recursive", "mode"];
+
+/// The syntax of one call.
+#[derive(Clone, Debug)]
+pub(crate) struct FlattenCall {
+    /// In the order of `PARAMETERS`.
+    arguments: [Option<Box<ast::Expr>>; 5],
+    alias: Option<TableAlias>,
+}
+
+impl FlattenCall {
+    /// The call in `[LATERAL] FLATTEN(...)` or `TABLE(FLATTEN(...))`; `None` for any other table.
+    pub(crate) fn of(factor: &TableFactor) -> Result<Option<Self>> {
+        let (name, args, alias) = match factor {
+            TableFactor::Function { name, args, alias, .. } => (name, args, alias),
+            TableFactor::Table { name, args: Some(list), alias, .. } => (name, &list.args, alias),
+            TableFactor::TableFunction {
+                expr: ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }),
+                alias,
+            } => (name, &list.args, alias),
+            _ => return Ok(None),
+        };
+        if simple_name(name).as_deref() != Some("flatten") {
+            return Ok(None);
+        }
+        let mut arguments: [_; 5] = Default::default();
+        for (position, argument) in args.iter().enumerate() {
+            let (position, value) = match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (Some(position), value),
+                FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+                | FunctionArg::ExprNamed {
+                    name: ast::Expr::Identifier(name),
+                    arg: FunctionArgExpr::Expr(value),
+                    ..
+                } => (PARAMETERS.iter().position(|known| name.value.eq_ignore_ascii_case(known)), value),
+                _ => return plan_err!("FLATTEN cannot take {argument} as an argument"),
+            };
+            let Some(slot @ None) = position.and_then(|position| arguments.get_mut(position)) else {
+                let name =
+                    if let FunctionArg::Named { name, .. } = argument { &name.value } else { "argument" };
+                return plan_err!(
+                    "FLATTEN takes INPUT, PATH, OUTER, RECURSIVE and MODE, each once; remove the extra {name}"
+                );
+            };
+            *slot = Some(Box::new(value.clone()));
+        }
+        Ok(Some(Self { arguments, alias: alias.clone() }))
+    }
+
+    /// A [`FlattenNode`] over `left`, or over one empty row.
+    pub(crate) fn plan(
+        self,
+        left: Option<LogicalPlan>,
+        sql: &mut dyn RelationPlannerContext,
+        settings: &Settings,
+    ) -> Result<LogicalPlan> {
+        let left = left.map_or_else(|| LogicalPlanBuilder::empty(true).build(), Ok)?;
+        let [input, path, outer, recursive, mode] = self.arguments.map(|argument| {
+            let planned = argument.map(|value| normalize_col(sql.sql_to_expr(*value, left.schema())?, &left));
+            planned.map(|value| Typed::of(value?, left.schema())).transpose()
+        });
+        let input = input?.ok_or_else(|| plan_datafusion_err!("FLATTEN needs an INPUT"))?;
+        let options = FlattenOptions {
+            path: match text("PATH", path?)?.as_deref() {
+                None | Some("") => Path::default(),
+                Some(path) => path.parse().map_err(|cause| plan_datafusion_err!("FLATTEN: PATH: {cause}"))?,
+            },
+            outer: flag("OUTER", outer?)?,
+            recursive: flag("RECURSIVE", recursive?)?,
+            mode: match text("MODE", mode?)?.map(|mode| mode.to_ascii_uppercase()).as_deref() {
+                None | Some("BOTH") => FlattenMode::Both,
+                Some("OBJECT") => FlattenMode::Object,
+                Some("ARRAY") => FlattenMode::Array,
+                Some(other) => {
+                    return plan_err!("FLATTEN: MODE is 'OBJECT', 'ARRAY' or 'BOTH', not '{other}'");
+                }
+            },
+        };
+        let (alias, names) = self.alias.map_or(("flatten".to_owned(), Vec::new()), |alias| {
+            (
+                sql.normalize_ident(alias.name),
+                alias.columns.iter().map(|column| normalize(&column.name)).collect(),
+            )
+        });
+        if names.len() > COLUMNS.len() {
+            return plan_err!("FLATTEN has {} columns, and {alias} names {}", COLUMNS.len(), names.len());
+        }
+        let columns = added_columns(&TableReference::bare(alias), &names)?;
+        Ok(FlattenNode::try_new(
+            left,
+            as_json(input, "the INPUT of FLATTEN", settings)?.expr,
+            options,
+            columns,
+        )?
+        .into_plan())
+    }
+}
+
+fn text(name: &str, argument: Option<Typed>) -> Result<Option<String>> {
+    let Some(argument) = argument else { return Ok(None) };
+    let text = argument.constant().and_then(|value| value.try_as_str().flatten().map(str::to_owned));
+    text.map(Some).ok_or_else(|| plan_datafusion_err!("FLATTEN: {name} must be constant text"))
+}
+
+fn flag(name: &str, argument: Option<Typed>) -> Result<bool> {
+    match argument.map(|argument| argument.constant()) {
+        None => Ok(false),
+        Some(Some(ScalarValue::Boolean(Some(flag)))) => Ok(flag),
+        Some(_) => plan_err!("FLATTEN: {name} must be TRUE or FALSE"),
+    }
+}

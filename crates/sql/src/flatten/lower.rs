@@ -1,0 +1,141 @@
+//! Turns each [`FlattenNode`] into stock nodes: a function that lists the rows, and `Unnest`.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, ListArray, StringViewArray, StructArray};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, JoinType, Result, UnnestOptions, exec_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion_pipes_json::{FlattenOptions, Wanted, flatten};
+
+use super::{COLUMNS, FlattenNode};
+use crate::kernel::Kernel;
+use crate::types::SqlType;
+use crate::variant::{json_text, wrap};
+
+/// Lets `state` run plans that hold a [`FlattenNode`].
+pub(crate) fn add_analyzer_rule(state: &mut SessionState) {
+    if !state.analyzer().rules.iter().any(|rule| rule.name() == LowerFlatten.name()) {
+        state.add_analyzer_rule(Arc::new(LowerFlatten));
+    }
+}
+
+#[derive(Debug)]
+struct LowerFlatten;
+
+impl AnalyzerRule for LowerFlatten {
+    fn name(&self) -> &'static str {
+        "lower_flatten"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let Some(used) = names_used_around_flatten(&plan)? else { return Ok(plan) };
+        plan.transform_down_with_subqueries(|node| {
+            Ok(match FlattenNode::of(&node).cloned().map(Ok).or_else(|| lateral(&node)) {
+                Some(flatten) => Transformed::yes(lower(flatten?, &used)?),
+                None => Transformed::no(node),
+            })
+        })
+        .data()
+    }
+}
+
+/// The names of all the columns that `plan` reads or returns, if it has a `FLATTEN`.
+fn names_used_around_flatten(plan: &LogicalPlan) -> Result<Option<HashSet<String>>> {
+    let mut found = false;
+    let mut names: HashSet<_> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+    plan.apply_with_subqueries(|node| {
+        found |= FlattenNode::of(node).is_some();
+        node.apply_expressions(|expr| {
+            expr.apply(|expr| {
+                if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr {
+                    names.insert(column.name.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(found.then_some(names))
+}
+
+/// In the host's SQL, a lateral `FLATTEN` is planned as a join with a correlated subquery.
+fn lateral(node: &LogicalPlan) -> Option<Result<FlattenNode>> {
+    let LogicalPlan::Join(Join { left, right, on, filter, join_type: JoinType::Inner, .. }) = node else {
+        return None;
+    };
+    let LogicalPlan::Subquery(subquery) = right.as_ref() else { return None };
+    let is_cross_join = on.is_empty() && filter.as_ref().is_none_or(|filter| *filter == lit(true));
+    let FlattenNode { expr, options, columns, .. } =
+        FlattenNode::of(&subquery.subquery).filter(|_| is_cross_join)?;
+    let expr = expr.clone().transform_up(|expr| match expr {
+        Expr::OuterReferenceColumn(_, column) if left.schema().has_column(&column) => {
+            Ok(Transformed::yes(Expr::Column(column)))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    let over_left =
+        |expr| FlattenNode::try_new(left.as_ref().clone(), expr, options.clone(), Arc::clone(columns));
+    Some(expr.data().and_then(over_left))
+}
+
+fn lower(node: FlattenNode, used: &HashSet<String>) -> Result<LogicalPlan> {
+    const ROWS: &str = "#flatten";
+    let is_used = |position: usize| used.contains(node.columns.field(position).name());
+    let wanted = Wanted { key: is_used(1), path: is_used(2), this: is_used(5) };
+    let kept: Vec<_> = node.input.schema().columns().into_iter().map(Expr::Column).collect();
+    let added = COLUMNS.iter().zip(node.columns.iter()).map(|((name, _), (table, field))| {
+        Expr::Column(Column::from_name(format!("{ROWS}.{name}")))
+            .alias_qualified(table.cloned(), field.name())
+    });
+    let rows = list_rows(node.expr, node.options, wanted).alias(ROWS);
+    let skip_empty = UnnestOptions::new().with_preserve_nulls(false);
+    LogicalPlanBuilder::from(node.input)
+        .project(kept.iter().cloned().chain([rows]))?
+        .unnest_column_with_options(Column::from_name(ROWS), skip_empty)?
+        .unnest_column(Column::from_name(ROWS))?
+        .project(kept.into_iter().chain(added))?
+        .build()
+}
+
+/// For each value, the list of its rows, each a struct of the six columns.
+fn list_rows(value: Expr, options: FlattenOptions, wanted: Wanted) -> Expr {
+    let fields: Fields =
+        COLUMNS.iter().map(|(name, sql_type)| Field::new(*name, sql_type.arrow_type(), true)).collect();
+    let row = Arc::new(Field::new_list_field(DataType::Struct(fields.clone()), true));
+    let next_seq = AtomicI64::new(1);
+    let FlattenOptions { path, outer, recursive, mode } = &options;
+    let kernel = Kernel::new("flatten", DataType::List(Arc::clone(&row)), [value])
+        .with(format_args!("path='{path}', outer={outer}, recursive={recursive}, mode={mode:?}"));
+    // Volatile because of SEQ, which tells apart even the rows that flatten one constant.
+    kernel.volatile().batch(move |batch| {
+        let rows = flatten(&json_text(&batch.broadcast(0)?)?, &options, wanted);
+        i32::try_from(rows.parents.len())
+            .map_err(|_| exec_datafusion_err!("FLATTEN gives too many rows at once"))?;
+        let mut lengths = vec![0; batch.rows];
+        for &parent in &rows.parents {
+            lengths[parent as usize] += 1;
+        }
+        let first_seq = next_seq.fetch_add(batch.rows as i64, Ordering::Relaxed);
+        let or_nulls =
+            |column: Option<_>| column.unwrap_or_else(|| StringViewArray::new_null(rows.parents.len()));
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(
+                rows.parents.iter().map(|&parent| first_seq + i64::from(parent)).collect::<Int64Array>(),
+            ),
+            Arc::new(or_nulls(rows.key)),
+            Arc::new(or_nulls(rows.path)),
+            Arc::new(rows.index),
+            wrap(rows.value, &SqlType::Variant),
+            wrap(or_nulls(rows.this), &SqlType::Variant),
+        ];
+        let rows = Arc::new(StructArray::try_new(fields.clone(), columns, None)?);
+        Ok(Arc::new(ListArray::try_new(Arc::clone(&row), OffsetBuffer::from_lengths(lengths), rows, None)?))
+    })
+}

@@ -1,0 +1,219 @@
+//! The types in which a kernel's body takes its arguments.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Int16Array, Int64Array,
+    PrimitiveArray, StringViewArray,
+};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Date32Type, Float64Type, Int32Type, Int64Type};
+use datafusion::common::cast::{as_binary_array, as_boolean_array, as_primitive_array, as_string_view_array};
+use datafusion::common::{Result, internal_err};
+
+use crate::time::DAY;
+use crate::types::{Decimal, MAX_PRECISION, SqlType, Zoned, holds_json};
+use crate::variant;
+
+/// A parameter of a kernel's body.
+///
+/// | Parameter | Reads |
+/// |---|---|
+/// | `&str` | Text in any Arrow encoding, or the JSON text of a VARIANT, an ARRAY or an OBJECT |
+/// | `i64` | INT, or the microseconds of a TIME, a `TIMESTAMP_NTZ` or a `TIMESTAMP_LTZ` |
+/// | `i32` | The days of a DATE |
+/// | [`Decimal`] | INT or NUMBER |
+/// | `f64`, `bool`, `&[u8]` | FLOAT, BOOLEAN, BINARY |
+/// | [`Zoned`] | `TIMESTAMP_TZ`, or the microseconds of any other date or time with an offset of zero |
+/// | `Option<T>` | As `T`, and the body is called for NULL too |
+/// | [`Texts`] | All remaining arguments, each as `Option<&str>` |
+pub trait Input {
+    /// This type, borrowing from a column.
+    type At<'a>;
+    /// The argument, ready to be read.
+    type Column: 'static;
+
+    /// Prepares the first of `args`.
+    fn column(args: &[ArrayRef]) -> Result<Self::Column>;
+
+    /// The value in `row`, or `None` for NULL. A column of one row is a constant.
+    fn get(column: &Self::Column, row: usize) -> Option<Self::At<'_>>;
+}
+
+/// Where `array` holds the value for `row`, unless that value is NULL.
+#[inline]
+fn position(array: &impl Array, row: usize) -> Option<usize> {
+    let index = if array.len() == 1 { 0 } else { row };
+    array.is_valid(index).then_some(index)
+}
+
+fn first(args: &[ArrayRef]) -> Result<&ArrayRef> {
+    args.first().map_or_else(|| internal_err!("a kernel reads more arguments than it was given"), Ok)
+}
+
+fn converted(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// Text in any Arrow encoding, or the JSON text of a VARIANT, as views. No text is copied.
+pub fn text_array(array: &dyn Array) -> Result<StringViewArray> {
+    match array.as_string_view_opt() {
+        Some(views) => Ok(views.clone()),
+        None if holds_json(array.data_type()) => variant::json_text(array),
+        None => Ok(as_string_view_array(&converted(array, &DataType::Utf8View)?)?.clone()),
+    }
+}
+
+impl Input for &str {
+    type At<'a> = &'a str;
+    type Column = StringViewArray;
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        text_array(first(args)?)
+    }
+
+    #[inline]
+    fn get(column: &Self::Column, row: usize) -> Option<&str> {
+        position(column, row).map(|index| column.value(index))
+    }
+}
+
+impl Input for &[u8] {
+    type At<'a> = &'a [u8];
+    type Column = BinaryArray;
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        Ok(as_binary_array(&converted(first(args)?, &DataType::Binary)?)?.clone())
+    }
+
+    #[inline]
+    fn get(column: &Self::Column, row: usize) -> Option<&[u8]> {
+        position(column, row).map(|index| column.value(index))
+    }
+}
+
+impl Input for bool {
+    type At<'a> = bool;
+    type Column = BooleanArray;
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        Ok(as_boolean_array(&converted(first(args)?, &DataType::Boolean)?)?.clone())
+    }
+
+    #[inline]
+    fn get(column: &Self::Column, row: usize) -> Option<bool> {
+        position(column, row).map(|index| column.value(index))
+    }
+}
+
+macro_rules! primitive_input {
+    ($native:ty, $arrow:ty, $data_type:expr) => {
+        impl Input for $native {
+            type At<'a> = $native;
+            type Column = PrimitiveArray<$arrow>;
+
+            fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+                Ok(as_primitive_array(&converted(first(args)?, &$data_type)?)?.clone())
+            }
+
+            #[inline]
+            fn get(column: &Self::Column, row: usize) -> Option<$native> {
+                position(column, row).map(|index| column.value(index))
+            }
+        }
+    };
+}
+
+primitive_input!(i32, Int32Type, DataType::Int32);
+primitive_input!(i64, Int64Type, DataType::Int64);
+primitive_input!(f64, Float64Type, DataType::Float64);
+
+impl Input for Decimal {
+    type At<'a> = Decimal;
+    type Column = (Decimal128Array, i8);
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        let array = first(args)?;
+        let scale = SqlType::of(array.data_type()).and_then(|exact| exact.digits()).map_or(0, |d| d.1 as i8);
+        let array = match array.data_type() {
+            DataType::Decimal128(_, 0..) => Arc::clone(array),
+            _ => converted(array, &DataType::Decimal128(MAX_PRECISION, scale))?,
+        };
+        Ok((as_primitive_array(&array)?.clone(), scale))
+    }
+
+    #[inline]
+    fn get((digits, scale): &Self::Column, row: usize) -> Option<Decimal> {
+        position(digits, row).map(|index| Decimal { unscaled: digits.value(index), scale: *scale })
+    }
+}
+
+impl Input for Zoned {
+    type At<'a> = Zoned;
+    type Column = (Int64Array, Option<Int16Array>);
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        let array = first(args)?;
+        let Some(sql_type) = SqlType::of(array.data_type()) else { return Ok((i64::column(args)?, None)) };
+        let array = converted(array, &sql_type.arrow_type())?;
+        if let Some(parts) = array.as_struct_opt() {
+            let instants = i64::column(parts.columns())?.values().clone();
+            let offsets = as_primitive_array(parts.column(1))?.clone();
+            return Ok((Int64Array::new(instants, parts.nulls().cloned()), Some(offsets)));
+        }
+        let micros = match array.as_primitive_opt::<Date32Type>() {
+            Some(dates) => dates.unary(|days| i64::from(days).saturating_mul(DAY)),
+            None => i64::column(&[array])?,
+        };
+        Ok((micros, None))
+    }
+
+    #[inline]
+    fn get((instants, offsets): &Self::Column, row: usize) -> Option<Zoned> {
+        let index = position(instants, row)?;
+        let offset_minutes = offsets.as_ref().map_or(0, |offsets| offsets.value(index));
+        Some(Zoned { instant: instants.value(index), offset_minutes })
+    }
+}
+
+impl<T: Input> Input for Option<T> {
+    type At<'a> = Option<T::At<'a>>;
+    type Column = T::Column;
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        T::column(args)
+    }
+
+    #[inline]
+    fn get(column: &Self::Column, row: usize) -> Option<Self::At<'_>> {
+        Some(T::get(column, row))
+    }
+}
+
+/// The remaining arguments of one row, each text or JSON text. It is the last parameter of its body.
+#[derive(Debug, Clone)]
+pub struct Texts<'a> {
+    columns: std::slice::Iter<'a, StringViewArray>,
+    row: usize,
+}
+
+impl<'a> Iterator for Texts<'a> {
+    type Item = Option<&'a str>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.columns.next().map(|column| <&str as Input>::get(column, self.row))
+    }
+}
+
+impl Input for Texts<'_> {
+    type At<'a> = Texts<'a>;
+    type Column = Vec<StringViewArray>;
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        args.iter().map(|arg| text_array(arg)).collect()
+    }
+
+    fn get(columns: &Self::Column, row: usize) -> Option<Texts<'_>> {
+        Some(Texts { columns: columns.iter(), row })
+    }
+}

@@ -1,0 +1,120 @@
+//! The types in which a kernel's body gives its result.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayData, ArrayRef, BinaryArray, BooleanArray, Int16Array, StringViewArray, StructArray, make_array,
+};
+use datafusion::arrow::buffer::{Buffer, NullBuffer};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_err};
+
+use crate::time::DAY;
+use crate::types::{SqlType, Zoned};
+use crate::variant;
+
+/// The result of a kernel's body, which must suit the kernel's type.
+///
+/// These are the types of [`Input`](super::Input), with `i128` for the digits of a NUMBER at the kernel's
+/// scale, and `String` and `Vec<u8>` for what is borrowed there. `None` is NULL.
+pub trait Output {
+    /// The result when it is not NULL.
+    type Value: Default;
+
+    /// The result, or `None` for NULL.
+    fn value(self) -> Option<Self::Value>;
+
+    /// Builds the column.
+    fn array(values: Vec<Self::Value>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef>;
+}
+
+macro_rules! output {
+    ($($native:ty),+ => |$values:ident, $nulls:ident, $data_type:pat_param| $array:expr) => {$(
+        impl Output for $native {
+            type Value = Self;
+
+            #[inline]
+            fn value(self) -> Option<Self> {
+                Some(self)
+            }
+
+            fn array($values: Vec<Self>, $nulls: Option<NullBuffer>, $data_type: &DataType) -> Result<ArrayRef> {
+                $array
+            }
+        }
+    )+};
+}
+
+output!(i32, i64, i128, f64 => |values, nulls, data_type| {
+    let data = ArrayData::builder(data_type.clone()).len(values.len()).nulls(nulls);
+    Ok(make_array(data.add_buffer(Buffer::from_vec(values)).build()?))
+});
+
+output!(bool => |values, nulls, _| Ok(Arc::new(BooleanArray::new(values.into(), nulls))));
+
+output!(String, &'static str => |values, nulls, data_type| {
+    Ok(text_as(present(&values, nulls.as_ref()).collect(), data_type))
+});
+
+output!(Vec<u8> => |values, nulls, _| {
+    if i32::try_from(values.iter().map(Vec::len).sum::<usize>()).is_err() {
+        return exec_err!("the BINARY values of one batch exceed 2 GiB; lower datafusion.execution.batch_size");
+    }
+    Ok(Arc::new(present(&values, nulls.as_ref()).collect::<BinaryArray>()))
+});
+
+output!(Zoned => |values, nulls, data_type| {
+    let instants = values.iter().map(|value| value.instant);
+    match data_type {
+        DataType::Date32 => i32::array(instants.map(|wall| wall.div_euclid(DAY) as i32).collect(), nulls, data_type),
+        DataType::Struct(fields) => {
+            let instants = i64::array(instants.collect(), nulls.clone(), &SqlType::TimestampLtz.arrow_type())?;
+            let offsets = Int16Array::new(values.iter().map(|value| value.offset_minutes).collect(), nulls.clone());
+            Ok(Arc::new(StructArray::try_new(fields.clone(), vec![instants, Arc::new(offsets)], nulls)?))
+        }
+        _ => i64::array(instants.collect(), nulls, data_type),
+    }
+});
+
+impl<T: Output> Output for Option<T> {
+    type Value = T::Value;
+
+    #[inline]
+    fn value(self) -> Option<T::Value> {
+        self?.value()
+    }
+
+    fn array(values: Vec<T::Value>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
+        T::array(values, nulls, data_type)
+    }
+}
+
+/// What a body that writes text returns: `()`, or an `Option<()>` whose `None` is NULL.
+pub trait Written {
+    /// Whether the row has a value.
+    fn is_value(&self) -> bool;
+}
+
+impl Written for () {
+    fn is_value(&self) -> bool {
+        true
+    }
+}
+
+impl Written for Option<()> {
+    fn is_value(&self) -> bool {
+        self.is_some()
+    }
+}
+
+fn present<'a, T>(values: &'a [T], nulls: Option<&'a NullBuffer>) -> impl Iterator<Item = Option<&'a T>> {
+    values.iter().enumerate().map(move |(row, value)| nulls.is_none_or(|n| n.is_valid(row)).then_some(value))
+}
+
+/// `text` as a column of `data_type`, which is text or one of the JSON types.
+pub(super) fn text_as(text: StringViewArray, data_type: &DataType) -> ArrayRef {
+    match SqlType::of(data_type) {
+        Some(json) if json.is_json() => variant::wrap(text, &json),
+        _ => Arc::new(text),
+    }
+}

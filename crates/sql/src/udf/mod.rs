@@ -1,0 +1,82 @@
+//! Functions that users create, in SQL or JavaScript.
+//!
+//! A function is stored as its definition alone, and bound afresh in each statement that calls it.
+//! So a body sees the current form of the functions and the tables that it names.
+
+mod call;
+mod definition;
+pub mod javascript;
+pub(crate) mod once;
+mod overload;
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::ObjectName;
+
+pub(crate) use call::{CallSite, Calls, check, expressions_of, subquery};
+pub use definition::{Argument, FunctionDefinition, Language};
+
+use crate::functions;
+use crate::planner::aggregate_names;
+use crate::planner::context::resolve;
+use crate::types::SqlType;
+
+/// The functions that a planner may call. Their names resolve as those of tables do.
+#[derive(Clone, Debug, Default)]
+pub struct UserFunctions(Vec<Arc<FunctionDefinition>>);
+
+impl UserFunctions {
+    /// Takes functions that have passed [`Planner::check_function`](crate::planner::Planner::check_function).
+    pub fn new(functions: Vec<FunctionDefinition>) -> Self {
+        Self(functions.into_iter().map(Arc::new).collect())
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|function| function.base_name())
+    }
+
+    /// All the overloads of `name`.
+    pub(crate) fn named(&self, name: &ObjectName, state: &SessionState) -> Vec<Arc<FunctionDefinition>> {
+        let full = |name: &ObjectName| {
+            Some(resolve(object_name_to_table_reference(name.clone(), true).ok()?, state))
+        };
+        let Some(name) = full(name) else { return Vec::new() };
+        self.0.iter().filter(|function| full(&function.name).as_ref() == Some(&name)).cloned().collect()
+    }
+
+    /// These functions with `new`, which replaces the one that has its signature.
+    pub(crate) fn with(&self, new: &FunctionDefinition, state: &SessionState) -> Result<Self> {
+        let name = new.base_name();
+        let is_aggregate =
+            state.aggregate_functions().contains_key(&name) || aggregate_names().any(|ours| ours == name);
+        if is_aggregate || functions::find(&name).is_some() {
+            return plan_err!("{name} is the name of a built-in function; choose another");
+        }
+        let mut functions = self.0.clone();
+        for old in self.named(&new.name, state) {
+            if old.has_signature(&new.argument_types()) {
+                functions.retain(|function| !Arc::ptr_eq(function, &old));
+            } else if overload::is_ambiguous(&old, new) {
+                return plan_err!(
+                    "{} and {} differ only by optional arguments, so a call could mean either; drop or rename one",
+                    new.signature(),
+                    old.signature()
+                );
+            }
+        }
+        functions.push(Arc::new(new.clone()));
+        Ok(Self(functions))
+    }
+}
+
+/// Whether two types differ at most in length, precision or scale.
+fn same_family(a: &SqlType, b: &SqlType) -> bool {
+    match (a, b) {
+        (SqlType::List(a), SqlType::List(b)) => same_family(a, b),
+        _ => discriminant(a) == discriminant(b) || (a.digits().is_some() && b.digits().is_some()),
+    }
+}
