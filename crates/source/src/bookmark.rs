@@ -1,0 +1,86 @@
+//! A place in an input, with a fingerprint of everything before it.
+//!
+//! Offsets and fingerprints are of the decoded text, so they mean the same for every encoding.
+//! A bookmark always sits at the last byte of a record, before any line end.
+
+use datafusion_pipes_json::frame::{Layout, Stop};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::format::Format;
+
+/// Where to resume reading an input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    version: Version,
+    offset: u64,
+    fingerprint: String,
+    pub(crate) line: u64,
+    pub(crate) format: Format,
+    #[serde(with = "StoredLayout")]
+    pub(crate) layout: Layout,
+    /// The last record had no line end, and would be another record if its line went on.
+    pub(crate) open_ended: bool,
+}
+
+/// A bookmark of any other version fails to deserialize.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Version {
+    #[serde(rename = "1")]
+    One,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Layout", rename_all = "snake_case")]
+enum StoredLayout {
+    Unknown,
+    Records,
+    InArray,
+    AfterArray,
+}
+
+impl Bookmark {
+    /// The place of `stop`, where `prefix` is all the text up to it.
+    pub(crate) fn new(prefix: &Prefix, stop: &Stop, format: Format) -> Self {
+        Self {
+            version: Version::One,
+            offset: prefix.length,
+            fingerprint: prefix.fingerprint(),
+            line: stop.last_line,
+            format,
+            layout: stop.layout,
+            open_ended: stop.open_ended,
+        }
+    }
+
+    /// How many bytes of decoded text come before this place. It grows with every chunk.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub(crate) fn follows(&self, prefix: &Prefix) -> bool {
+        self.offset == prefix.length && self.fingerprint == prefix.fingerprint()
+    }
+}
+
+/// The length and running hash of the text read so far.
+#[derive(Clone, Default)]
+pub(crate) struct Prefix {
+    length: u64,
+    hasher: Xxh3Default,
+}
+
+impl Prefix {
+    pub(crate) fn len(&self) -> u64 {
+        self.length
+    }
+
+    pub(crate) fn extend(&mut self, text: &[u8]) {
+        self.length += text.len() as u64;
+        self.hasher.update(text);
+    }
+
+    fn fingerprint(&self) -> String {
+        format!("{:032x}", self.hasher.digest128())
+    }
+}

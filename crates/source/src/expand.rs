@@ -1,0 +1,184 @@
+//! Turns a path, folder, glob or URL into inputs, in the order of their names.
+//!
+//! A name that exists is taken literally, whatever characters it has. Folders are searched all the
+//! way down, passing over what starts with `.` or `_`, as `.DS_Store` and `_SUCCESS` do.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use glob::{MatchOptions, Pattern};
+use object_store::path::Path as Key;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use url::Url;
+
+use crate::input::Origin;
+use crate::object::Object;
+use crate::{BoxError, Error, Input, Result};
+
+pub(crate) type Stores<'a> = dyn Fn(&Url) -> Result<Arc<dyn ObjectStore>, BoxError> + Send + Sync + 'a;
+
+const AS_A_SHELL: MatchOptions =
+    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+/// The inputs that `pattern` names: at least one. `stores` gives the object store behind a URL.
+pub async fn expand(pattern: &str, stores: &Stores<'_>) -> Result<Vec<Input>> {
+    let (shown, mut inputs) = match Location::parse(pattern)? {
+        Location::Local(path) => {
+            let found = tokio::task::spawn_blocking(move || local(&path)).await;
+            (pattern.to_owned(), found.map_err(|error| Error::read(pattern, error))??)
+        }
+        Location::Remote { root, key } => {
+            let shown = format!("{root}{key}");
+            let found = remote(&root, &key, stores).await.map_err(|error| Error::read(&shown, error))?;
+            (shown, found)
+        }
+    };
+    inputs.sort_by(|left, right| left.name().cmp(right.name()));
+    inputs.dedup_by(|left, right| left.name() == right.name());
+    if inputs.is_empty() { Err(Error::NotFound { pattern: shown }) } else { Ok(inputs) }
+}
+
+pub(crate) enum Location {
+    Local(PathBuf),
+    /// `root` ends in a slash and holds no credentials.
+    Remote {
+        root: Url,
+        key: String,
+    },
+}
+
+impl Location {
+    pub(crate) fn parse(pattern: &str) -> Result<Self> {
+        let is_scheme = |text: &str| text.len() > 1 && text.chars().all(|char| char.is_ascii_alphanumeric());
+        let Some((scheme, rest)) = pattern.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) else {
+            return Ok(Self::Local(pattern.into()));
+        };
+        // A `?` is a wildcard, unless it starts a query, which may hold a signature.
+        let rest =
+            rest.split_once('?').filter(|(_, query)| query.contains('=')).map_or(rest, |(rest, _)| rest);
+        let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
+        if scheme == "file" {
+            let decoded = Url::parse(pattern).ok().and_then(|url| url.to_file_path().ok());
+            return Ok(Self::Local(
+                decoded.filter(|_| !key.contains(['?', '#'])).unwrap_or_else(|| rest.into()),
+            ));
+        }
+        // Azure writes the container where other URLs have a user.
+        let keeps_user = scheme.starts_with("abfs") && !authority.contains(':');
+        let authority =
+            authority.rsplit_once('@').filter(|_| !keeps_user).map_or(authority, |(_, host)| host);
+        let root = Url::parse(&format!("{scheme}://{authority}/"))
+            .map_err(|error| Error::read(&format!("the {scheme}:// URL"), error))?;
+        Ok(Self::Remote { root, key: key.to_owned() })
+    }
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with(['.', '_'])
+}
+
+fn local(path: &Path) -> Result<Vec<Input>> {
+    let mut search = Search::default();
+    let text = path.to_string_lossy();
+    match fs::metadata(path) {
+        Ok(found) if !found.is_file() && !found.is_dir() => {
+            return Ok(vec![Input::new(&text, Origin::Special(path.to_owned()))]);
+        }
+        Ok(_) => search.add(path)?,
+        Err(_) if text.contains(WILDCARDS) => {
+            // `glob` panics on a name that is not Unicode if it is asked to skip dot files itself.
+            let options = MatchOptions { require_literal_leading_dot: false, ..AS_A_SHELL };
+            let dots =
+                |path: &Path| path.iter().filter(|part| part.as_encoded_bytes().starts_with(b".")).count();
+            for found in glob::glob_with(&text, options).map_err(|error| Error::read(&text, error))? {
+                let found = found.map_err(|error| Error::read(&text, error))?;
+                if dots(found.strip_prefix(".").unwrap_or(&found))
+                    <= dots(path.strip_prefix(".").unwrap_or(path))
+                {
+                    search.add(&found)?;
+                }
+            }
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(Error::read(&text, error)),
+    }
+    Ok(search.inputs)
+}
+
+#[derive(Default)]
+struct Search {
+    inputs: Vec<Input>,
+    /// Links can lead back to a folder that is already being searched.
+    folders: HashSet<PathBuf>,
+}
+
+impl Search {
+    fn add(&mut self, path: &Path) -> Result<()> {
+        let failed = |error| Error::read(&path.to_string_lossy(), error);
+        let path = fs::canonicalize(path).map_err(failed)?;
+        let found = fs::metadata(&path).map_err(failed)?;
+        self.add_canonical(path, &found)
+    }
+
+    fn add_canonical(&mut self, path: PathBuf, found: &fs::Metadata) -> Result<()> {
+        if found.is_file() {
+            // The name is the file's identity, so bytes that are not Unicode must stay distinct.
+            let escaped = || path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
+            let name = path.to_str().map_or_else(escaped, str::to_owned);
+            let origin = Origin::File { path, size: found.len(), modified: found.modified().ok() };
+            self.inputs.push(Input::new(&name, origin));
+        } else if found.is_dir() && self.folders.insert(path.clone()) {
+            let failed = |error| Error::read(&path.to_string_lossy(), error);
+            for entry in fs::read_dir(&path).map_err(failed)? {
+                self.add_entry(&entry.map_err(failed)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a link has to be resolved, which matters in a large folder that is listed again and again.
+    fn add_entry(&mut self, entry: &fs::DirEntry) -> Result<()> {
+        if is_hidden(&entry.file_name().to_string_lossy()) {
+            return Ok(());
+        }
+        let added = match entry.metadata() {
+            Ok(found) if !found.is_symlink() => self.add_canonical(entry.path(), &found),
+            _ => self.add(&entry.path()),
+        };
+        // A dangling link, or a file that was rotated away since the listing.
+        added.or_else(|error| if matches!(fs::exists(entry.path()), Ok(false)) { Ok(()) } else { Err(error) })
+    }
+}
+
+async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Vec<Input>, BoxError> {
+    let store = stores(root)?;
+    let input = |meta: ObjectMeta| {
+        Input::new(&format!("{root}{}", meta.location), Origin::Object(Object::new(store.clone(), meta)))
+    };
+    if !key.is_empty() && !key.ends_with('/') {
+        match store.head(&Key::parse(key)?).await {
+            Ok(meta) => return Ok(vec![input(meta)]),
+            Err(object_store::Error::NotFound { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let (folder, glob) = match key.find(WILDCARDS) {
+        Some(at) => (key[..at].rsplit_once('/').map_or("", |(folder, _)| folder), Some(Pattern::new(key)?)),
+        None => (key, None),
+    };
+    let folder = Key::parse(folder)?;
+    let is_wanted = |meta: &ObjectMeta| match &glob {
+        Some(glob) => glob.matches_with(meta.location.as_ref(), AS_A_SHELL),
+        None => meta
+            .location
+            .prefix_match(&folder)
+            .is_some_and(|mut parts| parts.all(|part| !is_hidden(part.as_ref()))),
+    };
+    let listed: Vec<ObjectMeta> = store.list(Some(&folder)).try_collect().await?;
+    Ok(listed.into_iter().filter(is_wanted).map(input).collect())
+}

@@ -1,0 +1,84 @@
+//! Folders, globs and URLs.
+
+use std::fs;
+use std::sync::Arc;
+
+use datafusion_pipes_source::{Error, Input, Limits, Result, expand};
+use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tempfile::TempDir;
+
+use crate::support::{Read, find};
+
+const FILES: [&str; 7] = ["b.json", "a.json", "c[1].csv", "sub/d.json", ".e.json", "_SUCCESS", "_tmp/f.txt"];
+const SEARCHES: [(&str, &[&str]); 5] = [
+    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json"]),
+    ("sub", &["sub/d.json"]),
+    ("?.json", &["a.json", "b.json"]),
+    ("**/*.json", &["a.json", "b.json", "sub/d.json"]),
+    ("c[1].csv", &["c[1].csv"]),
+];
+
+fn names<'a>(inputs: &'a [Input], root: &str) -> Vec<&'a str> {
+    inputs.iter().map(|input| input.name().strip_prefix(root).unwrap()).collect()
+}
+
+async fn find_in(store: &Arc<InMemory>, pattern: &str) -> Result<Vec<Input>> {
+    expand(pattern, &|_| Ok(store.clone() as Arc<dyn ObjectStore>)).await
+}
+
+#[test]
+fn local_files_are_found_in_order_under_one_name() {
+    let folder = TempDir::new().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    for path in FILES.map(|name| root.join(name)) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "{}").unwrap();
+    }
+    let prefix = format!("{}/", root.display());
+    for (pattern, expected) in SEARCHES {
+        assert_eq!(names(&find(&root.join("sub/..").join(pattern)).unwrap(), &prefix), expected, "{pattern}");
+    }
+    assert_eq!(names(&find(format!("file://{prefix}a.json").as_ref()).unwrap(), &prefix), ["a.json"]);
+    for missing in ["z.json", "*.xml"] {
+        assert!(matches!(find(&root.join(missing)), Err(Error::NotFound { .. })));
+    }
+}
+
+#[tokio::test]
+async fn objects_are_found_as_files_are() {
+    let store = Arc::new(InMemory::new());
+    for name in FILES {
+        let key = object_store::path::Path::parse(format!("in/{name}")).unwrap();
+        store.put(&key, "{}".into()).await.unwrap();
+    }
+    for (pattern, expected) in SEARCHES {
+        let inputs = find_in(&store, &format!("mem://bucket/in/{pattern}")).await.unwrap();
+        assert_eq!(names(&inputs, "mem://bucket/in/"), expected, "{pattern}");
+    }
+}
+
+#[tokio::test]
+async fn credentials_stay_out_of_names_and_messages() {
+    let store = Arc::new(InMemory::new());
+    store.put(&"a.json".into(), "{}".into()).await.unwrap();
+    let found = find_in(&store, "mem://me:secret@bucket/a.json?signature=secret").await.unwrap();
+    assert_eq!(found[0].name(), "mem://bucket/a.json");
+    let error = find_in(&store, "mem://me:secret@bucket/b.json?signature=secret").await.unwrap_err();
+    assert_eq!(error.to_string(), "no file matches mem://bucket/b.json");
+}
+
+#[tokio::test]
+async fn an_object_is_read_in_ranges_of_one_version() {
+    let store = Arc::new(InMemory::new());
+    let line = format!("{{\"a\":\"{}\"}}\n", "x".repeat(991));
+    store.put(&"big".into(), line.repeat(9000).into()).await.unwrap();
+    let input = find_in(&store, "mem://bucket/big").await.unwrap().remove(0);
+    let read =
+        |input: Input| tokio::task::spawn_blocking(move || Read::all(input.open(None, &Limits::default())?));
+    let whole = read(input.clone()).await.unwrap().unwrap();
+    assert_eq!((whole.lines().len(), Some(whole.stored_bytes)), (9000, input.size()));
+
+    store.put(&"big".into(), line.repeat(9001).into()).await.unwrap();
+    assert!(matches!(read(input).await.unwrap(), Err(Error::Read { .. })));
+}
