@@ -1,0 +1,6 @@
+//! Internal to datafusion-pipes: table providers, planner rules and operators.
+
+pub mod pipe;
+pub mod stream;
+pub mod table;
+pub mod view;

@@ -1,0 +1,245 @@
+//! The query of a streaming pipeline, which reads a named source where a pipe reads `DATA_SOURCE`.
+//!
+//! It may have any shape whose plan treats each record by itself, so unlike a pipe it is checked once it is planned.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{JoinType, Result, TableReference, internal_err, plan_datafusion_err, plan_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Join, LogicalPlan};
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr};
+use datafusion_pipes_sql::dialect::normalize;
+use datafusion_pipes_sql::dialect::walk::{Tree, for_each_expr};
+use datafusion_pipes_sql::planner::Planner;
+use datafusion_pipes_sql::statement::{CopyInto, CopySource, SourceColumn as DeclaredColumn};
+use datafusion_pipes_sql::types::SqlType;
+
+use super::operators::SourceColumn;
+use super::streaming_source::{self, StreamingSource};
+use super::{Target, rules};
+use crate::table::Column;
+
+const IN_A_VIEW: &str = "land the rows, and aggregate them in a materialized view over the sink's table";
+const WHEN_READING: &str = "apply it when you query the sink's table";
+
+/// The source of a pipeline.
+#[derive(Debug, Clone, PartialEq)]
+pub struct DeclaredSource {
+    /// Each way in which the query names it.
+    pub references: Vec<TableReference>,
+    /// Its columns.
+    pub columns: Vec<DeclaredColumn>,
+    /// The key and the type of each array of [`ChunkInput::metadata`](super::ChunkInput::metadata).
+    pub metadata: &'static [(&'static str, SqlType)],
+}
+
+/// A column that the query can read from the source.
+pub(super) enum Offered<'a> {
+    Declared(&'a DeclaredColumn),
+    /// One that a pipe has: `$1`, or a `METADATA$` column.
+    Standard(&'static str, SourceColumn),
+}
+
+/// A pipeline's query, planned and found fit to run on each record by itself.
+pub struct PipelineQuery<'a> {
+    pub(super) source: &'a DeclaredSource,
+    pub(super) offered: Vec<Offered<'a>>,
+    pub(super) plan: LogicalPlan,
+    /// The sink's column for each of the plan's.
+    pub(super) names: Vec<String>,
+}
+
+impl<'a> PipelineQuery<'a> {
+    /// Plans the query of `copy`, or says which rule it breaks.
+    pub async fn plan(copy: &CopyInto, source: &'a DeclaredSource, planner: &Planner) -> Result<Self> {
+        let CopySource::Query(query) = &copy.source else { return internal_err!("a pipeline has no query") };
+        let offered = offered(source, query)?;
+        let fields = offered.iter().map(|column| match column {
+            Offered::Declared(column) => Field::new(&column.name, column.sql_type.arrow_type(), true),
+            Offered::Standard(name, column) => Field::new(*name, column.data_type(), true),
+        });
+        let table = Arc::new(StreamingSource(Arc::new(Schema::new(fields.collect::<Vec<_>>()))));
+        let planner = planner.with_table(source.references.clone(), table);
+        let plan = planner.plan_query(query.as_ref().clone()).await?;
+        check_stateless(&plan)?;
+        let names = output_names(copy, query, &plan)?;
+        Ok(Self { source, offered, plan: rules::apply(plan, &planner)?, names })
+    }
+
+    /// The columns of a table that is made for the query's rows.
+    pub fn columns(&self) -> Result<Vec<Column>> {
+        let column = |(name, data_type)| {
+            let untyped = || {
+                plan_datafusion_err!("{name} has no type that a table can hold; cast it, as in NULL::STRING")
+            };
+            Ok(Column::new(String::clone(name), SqlType::of(data_type).ok_or_else(untyped)?))
+        };
+        self.names
+            .iter()
+            .zip(self.plan.schema().fields().iter().map(|field| field.data_type()))
+            .map(column)
+            .collect()
+    }
+
+    /// Refuses a column that the target lacks, or has with another kind of value.
+    pub fn check_fits(&self, target: &Target) -> Result<()> {
+        for (name, field) in self.names.iter().zip(self.plan.schema().fields()) {
+            let Some(column) = target.columns.iter().find(|column| column.name == *name) else {
+                let known: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
+                return plan_err!(
+                    "the query gives a column {name}, which {} does not have; columns are matched by name, \
+                     and its columns are {}",
+                    target.name,
+                    known.join(", ")
+                );
+            };
+            if let Some(given) = SqlType::of(field.data_type()).filter(|given| !fits(given, &column.sql_type))
+            {
+                return plan_err!(
+                    "the query gives {name} as {given}, but it is {} in {}; cast the value, or use another sink",
+                    column.sql_type,
+                    target.name
+                );
+            }
+        }
+        let is_missing = |column: &&Column| {
+            !column.nullable && column.default.is_none() && !self.names.contains(&column.name)
+        };
+        match target.columns.iter().find(is_missing) {
+            Some(column) => plan_err!(
+                "the column {} of {} is NOT NULL and has no default; select a value with that name",
+                column.name,
+                target.name
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Stricter than INSERT, which would also try text as a number: here that mistake would reject every record.
+fn fits(given: &SqlType, wanted: &SqlType) -> bool {
+    let is_text = |sql_type: &SqlType| matches!(sql_type, SqlType::Varchar(_));
+    let is_open = |sql_type: &SqlType| sql_type.is_json() || matches!(sql_type, SqlType::List(_));
+    let kinds: [&dyn Fn(&SqlType) -> bool; 3] = [&SqlType::is_numeric, &SqlType::is_temporal, &is_text];
+    given == wanted || is_open(given) || is_open(wanted) || kinds.iter().any(|is| is(given) && is(wanted))
+}
+
+/// The `METADATA$` columns are there only if the query names them, so that `*` leaves them out.
+fn offered<'a>(source: &'a DeclaredSource, query: &Query) -> Result<Vec<Offered<'a>>> {
+    let mut named = Vec::new();
+    for_each_expr(Tree::Query(&mut query.clone()), &mut |expr| {
+        match expr {
+            Expr::Identifier(name) => named.push(normalize(name)),
+            Expr::CompoundIdentifier(parts) => named.extend(parts.last().map(normalize)),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    let [record, metadata @ ..] = streaming_source::columns();
+    let record = (!source.declares_keys()).then_some(record);
+    let metadata = metadata.into_iter().filter(|(name, _)| {
+        named.iter().any(|named| named == name) && source.columns.iter().all(|column| column.name != *name)
+    });
+    let standard = |(name, column)| Offered::Standard(name, column);
+    let declared = source.columns.iter().map(Offered::Declared);
+    Ok(record.into_iter().map(standard).chain(declared).chain(metadata.map(standard)).collect())
+}
+
+impl DeclaredSource {
+    /// Whether any column comes from a key of the record.
+    pub(super) fn declares_keys(&self) -> bool {
+        self.columns.iter().any(|column| column.metadata.is_none())
+    }
+}
+
+fn output_names(copy: &CopyInto, query: &Query, plan: &LogicalPlan) -> Result<Vec<String>> {
+    let selected = plan.schema().fields();
+    let names: Vec<String> = if let Some(listed) = &copy.columns {
+        listed.iter().map(normalize).collect()
+    } else {
+        check_named(query)?;
+        selected.iter().map(|field| field.name().clone()).collect()
+    };
+    if names.len() != selected.len() {
+        return plan_err!(
+            "INSERT INTO {} lists {} columns, but the query gives {}; they pair up by position",
+            copy.target,
+            names.len(),
+            selected.len()
+        );
+    }
+    match names.iter().enumerate().find(|(position, name)| names[..*position].contains(name)) {
+        Some((_, name)) => plan_err!("the query gives two columns called {name}; rename one with AS"),
+        None => Ok(names),
+    }
+}
+
+fn check_named(query: &Query) -> Result<()> {
+    let items = match query.body.as_ref() {
+        SetExpr::Select(select) => &select.projection,
+        SetExpr::Query(inner) => return check_named(inner),
+        _ => return Ok(()),
+    };
+    for item in items {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && !matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        {
+            return plan_err!(
+                "{expr} needs a name, since the sink's columns are matched by name; add AS <name>"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_stateless(plan: &LogicalPlan) -> Result<()> {
+    plan.apply(|node| {
+        let (what, remedy) = match node {
+            LogicalPlan::Aggregate(_) => ("an aggregate", IN_A_VIEW),
+            LogicalPlan::Distinct(_) => ("DISTINCT", IN_A_VIEW),
+            LogicalPlan::Window(_) => ("a window function", WHEN_READING),
+            LogicalPlan::Sort(_) => ("ORDER BY", WHEN_READING),
+            LogicalPlan::Limit(_) => ("LIMIT", WHEN_READING),
+            LogicalPlan::RecursiveQuery(_) => ("a recursive query", WHEN_READING),
+            LogicalPlan::Union(_) => ("UNION", "write a pipeline for each part, into the same sink"),
+            LogicalPlan::Unnest(_) => return plan_err!("UNNEST is not supported here; use LATERAL FLATTEN"),
+            LogicalPlan::Join(join) => return check_join(join).map(|()| TreeNodeRecursion::Continue),
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        plan_err!("{what} is not allowed, since a pipeline sees one record at a time; {remedy}")
+    })?;
+    if reads_source(plan)? {
+        Ok(())
+    } else {
+        plan_err!("the query's rows do not come from its source; select FROM the source")
+    }
+}
+
+fn check_join(join: &Join) -> Result<()> {
+    match (reads_source(&join.left)?, reads_source(&join.right)?) {
+        (true, true) => plan_err!("{}", PipelineQuery::TWO_STREAMS),
+        (false, _) => {
+            plan_err!("the source must come first in FROM, and the tables that it looks up after it")
+        }
+        (true, false) if matches!(join.join_type, JoinType::Left | JoinType::Inner) => Ok(()),
+        (true, false) => {
+            plan_err!("a pipeline looks a table up with JOIN or LEFT JOIN, and has no other kind of join")
+        }
+    }
+}
+
+impl PipelineQuery<'_> {
+    /// Why a query may read only one source, and only once.
+    pub const TWO_STREAMS: &'static str = "a join or union of two streams is not allowed, since a pipeline sees \
+        one record at a time; land each in a table, then join the tables in a query, or aggregate one in a \
+        materialized view";
+}
+
+fn reads_source(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|node| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        Ok(source_as_provider(&scan.source)?.downcast_ref::<StreamingSource>().is_some())
+    })
+}

@@ -1,0 +1,163 @@
+//! Works out how a table must change to hold the records that are matched to it by name.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use datafusion_pipes_json::Value;
+use datafusion_pipes_sql::types::SqlType;
+use foldhash::HashMap;
+
+use super::Target;
+use super::report::{Cause, Failure};
+use crate::table::Column;
+
+// A record that uses data as its keys would otherwise swamp the table with columns.
+const MAX_NEW_COLUMNS_PER_RECORD: usize = 100;
+const MAX_COLUMNS: usize = 2000;
+const MAX_NAME_CHARS: usize = 255;
+const REMEDY: &str = "nest such keys in one object, or add the columns with ALTER TABLE";
+
+/// What a chunk needs of its target.
+#[derive(Debug, Default)]
+pub struct SchemaChange {
+    /// In the order first seen. The type is unknown while every value has been `null`.
+    added: Vec<(String, Option<SqlType>)>,
+    positions: HashMap<String, usize>,
+    relaxed: BTreeSet<String>,
+}
+
+impl SchemaChange {
+    /// Whether the target can stay as it is.
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.relaxed.is_empty()
+    }
+
+    /// The columns to add.
+    pub fn new_columns(&self) -> Vec<Column> {
+        let column = |(name, sql_type): &(String, Option<SqlType>)| {
+            Column::new(name, sql_type.clone().unwrap_or(SqlType::Varchar(None)))
+        };
+        self.added.iter().map(column).collect()
+    }
+
+    /// The NOT NULL columns that some record left out, and that must now accept NULL.
+    pub fn relaxed_columns(&self) -> Vec<String> {
+        self.relaxed.iter().cloned().collect()
+    }
+
+    /// Makes the change to a description of the target, for a plan that is only tried.
+    pub fn apply_to(&self, target: &mut Target) {
+        for column in &mut target.columns {
+            column.nullable |= self.relaxed.contains(&column.name);
+        }
+        target.columns.extend(self.new_columns());
+    }
+
+    /// Takes in what one more record needs.
+    pub(super) fn absorb(&mut self, target: &Target, needs: &Needs) -> Result<(), Failure> {
+        let unseen = needs.columns.iter().filter(|(name, _)| !self.positions.contains_key(name)).count();
+        if unseen > 0 && target.columns.len() + self.added.len() + unseen > MAX_COLUMNS {
+            let reason = format!(
+                "the record's new keys would give the table more than {MAX_COLUMNS} columns; {REMEDY}"
+            );
+            return Err(Failure::of_record(Cause::Limit, reason));
+        }
+        for (name, sql_type) in &needs.columns {
+            let position = *self.positions.entry(name.clone()).or_insert(self.added.len());
+            if position == self.added.len() {
+                self.added.push((name.clone(), None));
+            }
+            let known = &mut self.added[position].1;
+            *known = common_type(known.take(), sql_type.clone());
+        }
+        self.relaxed.extend(needs.omitted.iter().map(|&column| target.columns[column].name.clone()));
+        Ok(())
+    }
+}
+
+/// What one record needs of the target. It counts only if nothing else rejects the record.
+#[derive(Debug)]
+pub(super) struct Needs {
+    columns: Vec<(String, Option<SqlType>)>,
+    /// The positions of the NOT NULL columns that it leaves out.
+    pub(super) omitted: Vec<usize>,
+}
+
+impl Needs {
+    /// `row` has the record's value for each column of the target, and `unmatched` its other members.
+    pub(super) fn of(
+        target: &Target,
+        row: &[Option<&str>],
+        unmatched: &[(Cow<'_, str>, &str)],
+    ) -> Result<Option<Self>, Failure> {
+        check_keys(target, unmatched).map_err(|reason| Failure::of_record(Cause::Limit, reason))?;
+        let is_omitted = |&position: &usize| {
+            let column = &target.columns[position];
+            row[position].is_none()
+                && !column.nullable
+                && column.default.is_none()
+                && !target.key.contains(&position)
+        };
+        let needs = Self {
+            columns: unmatched.iter().map(|(name, value)| (name.to_string(), type_of(value))).collect(),
+            omitted: (0..row.len()).filter(is_omitted).collect(),
+        };
+        Ok((!needs.columns.is_empty() || !needs.omitted.is_empty()).then_some(needs))
+    }
+}
+
+fn check_keys(target: &Target, unmatched: &[(Cow<'_, str>, &str)]) -> Result<(), String> {
+    if unmatched.len() > MAX_NEW_COLUMNS_PER_RECORD {
+        return Err(format!(
+            "the record has {} keys without a column, and one record may add {MAX_NEW_COLUMNS_PER_RECORD}; {REMEDY}",
+            unmatched.len()
+        ));
+    }
+    for (name, _) in unmatched {
+        let shown = || name.chars().take(40).collect::<String>();
+        if name.trim().is_empty()
+            || name.chars().count() > MAX_NAME_CHARS
+            || name.chars().any(char::is_control)
+        {
+            return Err(format!(
+                "the key {:?} cannot name a column; use 1 to {MAX_NAME_CHARS} printable characters",
+                shown()
+            ));
+        }
+        // Iceberg names a nested field by its path, and all its names must differ.
+        let mut nested = target.columns.iter().zip(&target.stored).filter(|(_, stored)| stored.is_nested());
+        if let Some((parent, _)) = nested
+            .find(|(column, _)| name.strip_prefix(&column.name).is_some_and(|rest| rest.starts_with('.')))
+        {
+            return Err(format!(
+                "the key {:?} cannot name a column, as it reads as a part of the column {}; rename it",
+                shown(),
+                parent.name
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn type_of(json: &str) -> Option<SqlType> {
+    Some(match Value::of(json) {
+        Value::Null => return None,
+        Value::Bool(_) => SqlType::Boolean,
+        Value::Number(digits) if digits.parse::<i64>().is_ok() => SqlType::Integer,
+        Value::Number(digits) if digits.contains(['.', 'e', 'E']) => SqlType::Float,
+        Value::String(_) => SqlType::Varchar(None),
+        // A VARIANT keeps every digit of an integer that is too wide for 64 bits.
+        Value::Number(_) | Value::Array(_) | Value::Object(_) => SqlType::Variant,
+    })
+}
+
+fn common_type(known: Option<SqlType>, seen: Option<SqlType>) -> Option<SqlType> {
+    match (known, seen) {
+        (only, None) | (None, only) => only,
+        (known, seen) if known == seen => known,
+        (Some(SqlType::Integer | SqlType::Float), Some(SqlType::Integer | SqlType::Float)) => {
+            Some(SqlType::Float)
+        }
+        _ => Some(SqlType::Variant),
+    }
+}

@@ -1,0 +1,54 @@
+//! Enriches streamed rows from a dimension table.
+//!
+//! Each input row yields exactly one output row, in order; a miss yields NULLs.
+//!
+//! `HashJoinExec` ties its hash table to one execution. A pipe runs for weeks, so the index lives
+//! outside the plan and arrives with the chunk, which therefore sees one snapshot of the dimension.
+
+use std::fmt::{self, Display, Formatter};
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::common::Result;
+
+use super::flatten::repeat;
+use super::{Operator, columns_at};
+use crate::pipe::row_expr::unpack;
+use crate::pipe::run::ChunkRun;
+
+#[derive(Debug)]
+pub(in crate::pipe) struct LookupJoin {
+    /// Which of the chunk's indexes to probe.
+    pub dimension: usize,
+    pub keys: Vec<usize>,
+    /// The input columns that are passed on, the origins first.
+    pub kept: Vec<usize>,
+    pub description: String,
+}
+
+impl Operator for LookupJoin {
+    fn name(&self) -> &'static str {
+        "LookupJoinExec"
+    }
+
+    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
+        let index = &run.input.indexes[self.dimension];
+        let keys = self.keys.iter().map(|&key| unpack(batch.column(key))).collect::<Result<Vec<_>>>()?;
+        let matches = index.probe(&keys)?;
+
+        let counts = &mut run.ledger().lookups[self.dimension];
+        counts.misses += matches.null_count() as u64;
+        counts.hits += (matches.len() - matches.null_count()) as u64;
+
+        let mut columns = columns_at(batch, &self.kept);
+        for values in index.columns() {
+            columns.push(repeat(values, &matches)?);
+        }
+        Ok(columns)
+    }
+}
+
+impl Display for LookupJoin {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}

@@ -1,0 +1,322 @@
+//! Reduces a pipe's logical plan to its steps, its conjuncts and one expression for each target column.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, LogicalPlan, cast, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_pipes_json::{FlattenOptions, Path};
+use datafusion_pipes_sql::builtin::Typed;
+use datafusion_pipes_sql::cast::{self as casts, Mode};
+use datafusion_pipes_sql::flatten::FlattenNode;
+use datafusion_pipes_sql::planner::Planner;
+use datafusion_pipes_sql::statement::MatchCase;
+use datafusion_pipes_sql::variant;
+
+use super::coerce;
+use super::slots::{Level, Producer, SlotId, Slots};
+use crate::pipe::operators::{FlattenColumn, SourceColumn};
+use crate::pipe::rules::{LookupJoinNode, is_subquery};
+use crate::pipe::{Target, streaming_source};
+use crate::table::{Column, plan_default, storable};
+
+#[derive(Debug, Default)]
+pub(in crate::pipe) struct Outline {
+    pub(super) slots: Slots,
+    pub(super) steps: Vec<Step>,
+    /// Each with the first level at which it may be tested.
+    pub(super) conjuncts: Vec<(Level, Expr)>,
+    pub(super) outputs: Vec<Expr>,
+}
+
+/// Something that adds slots, and must keep its place in the order.
+#[derive(Debug)]
+pub(super) enum Step {
+    Flatten {
+        input: Expr,
+        options: FlattenOptions,
+        index: SlotId,
+        key: SlotId,
+    },
+    Lookup {
+        keys: Vec<Expr>,
+        join: Box<LookupJoinNode>,
+    },
+    MatchByName {
+        record: SlotId,
+        case: MatchCase,
+    },
+    /// An expression that may answer differently each time, so it cannot be inlined where its name is used.
+    Volatile {
+        slot: SlotId,
+        expr: Expr,
+    },
+}
+
+impl Outline {
+    /// `columns` names the target's column for each of `plan`'s.
+    pub(in crate::pipe) async fn of_query(
+        plan: &LogicalPlan,
+        columns: &[String],
+        target: &Target,
+        planner: &Planner,
+    ) -> Result<Self> {
+        check_column_list(columns, plan.schema().fields().len(), target)?;
+        OutlineBuilder::new(planner).select(plan, columns, target).await
+    }
+
+    /// Makes a value that its column cannot store fail in its own row, and not later in the writer.
+    pub(in crate::pipe) fn check_storable(&mut self, target: &Target) {
+        for ((output, column), stored) in self.outputs.iter_mut().zip(&target.columns).zip(&target.stored) {
+            *output = storable(std::mem::take(output), column, stored);
+        }
+    }
+
+    pub(in crate::pipe) fn flattens(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Flatten { .. }))
+    }
+}
+
+fn check_column_list(columns: &[String], selected: usize, target: &Target) -> Result<()> {
+    for (position, name) in columns.iter().enumerate() {
+        if !target.columns.iter().any(|column| column.name == *name) {
+            let known: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
+            return plan_err!("{} has no column {name}; its columns are {}", target.name, known.join(", "));
+        }
+        if columns[..position].contains(name) {
+            return plan_err!(
+                "the column {name} is listed twice after COPY INTO {}; list it once",
+                target.name
+            );
+        }
+    }
+    if columns.len() != selected {
+        return plan_err!(
+            "COPY INTO {} lists {} columns ({}) but the SELECT gives {selected}; they pair up by position, \
+             so give one expression for each column",
+            target.name,
+            columns.len(),
+            columns.join(", ")
+        );
+    }
+    Ok(())
+}
+
+fn unstripped(stripped: &[(Expr, SlotId)], value: &Expr) -> Option<SlotId> {
+    stripped.iter().find(|(known, _)| known == value).map(|(_, slot)| *slot)
+}
+
+pub(super) struct OutlineBuilder<'a> {
+    pub(super) outline: Outline,
+    pub(super) planner: &'a Planner,
+    /// The slot of each of the streaming source's columns.
+    pub(super) source: [SlotId; 4],
+    /// What each column of the plan's table scan stands for.
+    pub(super) scanned: Vec<Expr>,
+    /// Values that are a slot with its JSON nulls made NULL. That changes neither their paths nor their elements.
+    pub(super) stripped: Vec<(Expr, SlotId)>,
+}
+
+impl<'a> OutlineBuilder<'a> {
+    pub(super) fn new(planner: &'a Planner) -> Self {
+        let mut outline = Outline::default();
+        let source = streaming_source::columns()
+            .map(|(name, column)| outline.slots.add(name, column.data_type(), 0, Producer::Source(column)));
+        let scanned = source.map(|slot| outline.slots.expr(slot)).to_vec();
+        Self { outline, planner, source, scanned, stripped: Vec::new() }
+    }
+
+    /// The outline in which `plan` fills these `columns` of `target`.
+    pub(super) async fn select(
+        mut self,
+        plan: &LogicalPlan,
+        columns: &[String],
+        target: &Target,
+    ) -> Result<Outline> {
+        let selected = self.walk(plan)?;
+        for column in &target.columns {
+            let value = match columns.iter().position(|name| *name == column.name) {
+                Some(position) => self.assign(selected[position].clone(), column)?,
+                None if column.nullable || column.default.is_some() => self.default_of(column).await?,
+                None => {
+                    return plan_err!(
+                        "the column {} of {} is NOT NULL and has no default; add it to the column list",
+                        column.name,
+                        target.name
+                    );
+                }
+            };
+            self.outline.outputs.push(value);
+        }
+        Ok(self.outline)
+    }
+
+    /// The level of the slots that the next step adds.
+    pub(super) fn next_level(&self) -> Level {
+        self.outline.steps.len() + 1
+    }
+
+    /// Takes in the steps of `plan`, and returns an expression over slots for each of its columns.
+    fn walk(&mut self, plan: &LogicalPlan) -> Result<Vec<Expr>> {
+        match plan {
+            // The grammar lets no other table stand on the left of a join.
+            LogicalPlan::TableScan(_) => Ok(self.scanned.clone()),
+            LogicalPlan::SubqueryAlias(aliased) => self.walk(&aliased.input),
+            LogicalPlan::Projection(projection) => {
+                let input = self.walk(&projection.input)?;
+                let mut columns = Vec::new();
+                for (expr, field) in projection.expr.iter().zip(projection.schema.fields()) {
+                    let expr = self.bind(expr, projection.input.schema(), &input)?;
+                    columns.push(self.pin_if_volatile(expr, field.name())?);
+                }
+                Ok(columns)
+            }
+            LogicalPlan::Filter(filter) => {
+                let input = self.walk(&filter.input)?;
+                let predicate = self.bind(&filter.predicate, filter.input.schema(), &input)?;
+                for conjunct in split_conjunction_owned(predicate) {
+                    let Outline { slots, steps, conjuncts, .. } = &mut self.outline;
+                    let level = if conjunct.is_volatile() { steps.len() } else { slots.level_of(&conjunct) };
+                    conjuncts.push((level, conjunct));
+                }
+                Ok(input)
+            }
+            LogicalPlan::Extension(extension) => {
+                let node = extension.node.as_any();
+                match (node.downcast_ref::<FlattenNode>(), node.downcast_ref::<LookupJoinNode>()) {
+                    (Some(flatten), _) => self.flatten(flatten, plan.schema()),
+                    (_, Some(join)) => self.lookup(join),
+                    _ => plan_err!("{} is not allowed in a pipe", extension.node.name()),
+                }
+            }
+            LogicalPlan::Aggregate(_) => plan_err!(
+                "an aggregate is not allowed, since a pipe sees one record at a time; \
+                 land the rows, and aggregate them in a materialized view over the target"
+            ),
+            LogicalPlan::Window(_) => plan_err!(
+                "a window function is not allowed, since a pipe sees one record at a time; \
+                 apply it when you query the target"
+            ),
+            other => plan_err!(
+                "a pipe may select, flatten, look up and filter, but its plan has: {}",
+                other.display()
+            ),
+        }
+    }
+
+    fn flatten(&mut self, node: &FlattenNode, schema: &DFSchema) -> Result<Vec<Expr>> {
+        let mut columns = self.walk(&node.input)?;
+        let input = self.bind(&node.expr, node.input.schema(), &columns)?;
+        let (level, first) = (self.next_level(), columns.len());
+        let slots = &mut self.outline.slots;
+        let input = unstripped(&self.stripped, &input).map_or(input, |slot| slots.expr(slot));
+        let mut position = first;
+        let added = [
+            FlattenColumn::Seq,
+            FlattenColumn::Key,
+            FlattenColumn::Path,
+            FlattenColumn::Index,
+            FlattenColumn::Value(Path(Vec::new())),
+            FlattenColumn::This,
+        ]
+        .map(|column| {
+            let name = datafusion::common::Column::from(schema.qualified_field(position)).flat_name();
+            let data_type = schema.field(position).data_type().clone();
+            position += 1;
+            slots.add(&name, data_type, level, Producer::Flatten(column))
+        });
+        columns.extend(added.map(|slot| slots.expr(slot)));
+        let [_, key, _, index, ..] = added;
+        self.outline.steps.push(Step::Flatten { input, options: node.options.clone(), index, key });
+        Ok(columns)
+    }
+
+    fn lookup(&mut self, join: &LookupJoinNode) -> Result<Vec<Expr>> {
+        let mut columns = self.walk(&join.input)?;
+        let keys = join.keys.iter().map(|key| self.bind(&key.streamed, join.input.schema(), &columns));
+        let keys = keys.collect::<Result<_>>()?;
+        let (level, schema) = (self.next_level(), join.dimension.schema());
+        for (column, field) in schema.columns().into_iter().zip(schema.fields()) {
+            let slots = &mut self.outline.slots;
+            let slot =
+                slots.add(&column.flat_name(), field.data_type().clone(), level, Producer::Lookup(column));
+            columns.push(slots.expr(slot));
+        }
+        self.outline.steps.push(Step::Lookup { keys, join: Box::new(join.clone()) });
+        Ok(columns)
+    }
+
+    fn pin_if_volatile(&mut self, expr: Expr, name: &str) -> Result<Expr> {
+        if !expr.is_volatile() {
+            return Ok(expr);
+        }
+        let slot = self.outline.slots.add_computed(name, &expr, self.next_level())?;
+        self.outline.steps.push(Step::Volatile { slot, expr });
+        Ok(self.outline.slots.expr(slot))
+    }
+
+    /// Rewrites `expr`, whose columns are those of `schema`, in terms of slots.
+    fn bind(&mut self, expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
+        let (slots, stripped) = (&mut self.outline.slots, &self.stripped);
+        let bound = expr.clone().transform_up(|expr| {
+            let replacement = match &expr {
+                Expr::Column(column) => Some(columns[schema.index_of_column(column)?].clone()),
+                Expr::Alias(alias) => Some(alias.expr.as_ref().clone()),
+                // The optimizer would freeze the clock at the time of planning.
+                Expr::ScalarFunction(call) if call.name() == "now" && call.args.is_empty() => {
+                    let column = SourceColumn::ScanTime;
+                    let scan_time = slots.add("", column.data_type(), 0, Producer::Source(column));
+                    Some(cast(slots.expr(scan_time), slots.type_of(&expr)?))
+                }
+                expr if is_subquery(expr) => {
+                    return plan_err!(
+                        "a subquery is not allowed in a pipe; LEFT OUTER JOIN the table on its primary key"
+                    );
+                }
+                expr => variant::as_path(expr)
+                    .and_then(|(base, path)| {
+                        slots.add_path(slots.as_slot(base).or_else(|| unstripped(stripped, base))?, path)
+                    })
+                    .map(|slot| slots.expr(slot)),
+            };
+            Ok(replacement.map_or(Transformed::no(expr), Transformed::yes))
+        });
+        self.simplify(bound.data()?)
+    }
+
+    pub(super) fn simplify(&self, expr: Expr) -> Result<Expr> {
+        let schema = Arc::new(self.outline.slots.schema_for(&expr)?);
+        let expr = coerce(expr, &schema)?;
+        let options = Arc::clone(self.planner.state().config_options());
+        let context = SimplifyContext::builder().with_schema(schema).with_config_options(options).build();
+        ExprSimplifier::new(context).simplify(expr)
+    }
+
+    pub(super) fn typed(&self, expr: Expr) -> Result<Typed> {
+        Ok(Typed { data_type: self.outline.slots.type_of(&expr)?, expr })
+    }
+
+    /// `value` as the type of `column`.
+    pub(super) fn assign(&self, value: Expr, column: &Column) -> Result<Expr> {
+        let Column { name, sql_type, .. } = column;
+        let cast = casts::cast(self.typed(value)?, sql_type, Mode::Implicit, self.planner.settings())
+            .map_err(|error| {
+                plan_datafusion_err!(
+                    "the value for the column {name} does not fit its type {sql_type}: {}; \
+                 check the order of the columns, or convert the value",
+                    error.message()
+                )
+            })?;
+        self.simplify(cast)
+    }
+
+    pub(super) async fn default_of(&mut self, column: &Column) -> Result<Expr> {
+        match plan_default(column, self.planner.settings()).await? {
+            Some(default) => self.bind(&default, &DFSchema::empty(), &[]),
+            None => Ok(lit(ScalarValue::try_from(column.sql_type.arrow_type())?)),
+        }
+    }
+}

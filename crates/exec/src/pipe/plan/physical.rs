@@ -1,0 +1,307 @@
+//! Makes the operators of a schedule. Each passes on only the slots that a later one reads.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_pipes_json::{FlattenMode, FlattenOptions};
+
+use super::schedule::{Schedule, Stage};
+use super::slots::{Level, ORIGINS, Producer, SlotId, SlotSet};
+use crate::pipe::operators::{
+    Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, MatchByName, Operator,
+    OperatorExec, SourceColumn, StreamingSourceExec,
+};
+use crate::pipe::row_expr::RowExpr;
+use crate::pipe::rules::LookupJoinNode;
+use crate::pipe::{DeclaredSource, Dimension, PipeSpec};
+
+pub(super) fn build(
+    schedule: &Schedule,
+    spec: &PipeSpec,
+    state: &SessionState,
+) -> Result<(Arc<dyn ExecutionPlan>, Vec<Dimension>)> {
+    let (read_from_source, stages) = live_slots(schedule);
+    let mut builder = Builder::at_source(schedule, spec, state, &read_from_source, &stages);
+    for (stage, live) in &stages {
+        builder.push(stage, live)?;
+    }
+    builder.land()
+}
+
+/// What the source must give, and each stage that is needed with the slots that are read after it.
+fn live_slots(schedule: &Schedule) -> (SlotSet, Vec<(&Stage, SlotSet)>) {
+    let elements = schedule.elements.iter().flat_map(|&(index, key)| [index, key]);
+    let mut live: SlotSet = schedule.outputs.iter().copied().chain(elements).collect();
+    let mut stages = Vec::new();
+    for stage in schedule.stages.iter().rev() {
+        let after = live.clone();
+        match stage {
+            Stage::Compute { slot, .. } if !live.remove(slot) => continue,
+            Stage::Compute { expr, .. } | Stage::Filter { predicate: expr } => {
+                live.extend(schedule.slots.read_by(expr));
+            }
+            Stage::Flatten { level, input, .. } | Stage::MatchByName { level, record: input, .. } => {
+                live.retain(|&slot| schedule.slots[slot].level != *level);
+                live.insert(*input);
+            }
+            Stage::Lookup { level, keys, .. } => {
+                live.retain(|&slot| schedule.slots[slot].level != *level);
+                live.extend(keys);
+            }
+        }
+        stages.push((stage, after));
+    }
+    stages.reverse();
+    (live, stages)
+}
+
+/// What a column between two operators holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Carried {
+    Origins,
+    Slot(SlotId),
+    /// The elements that the scan found for the first FLATTEN.
+    Split,
+}
+
+struct Builder<'a> {
+    schedule: &'a Schedule,
+    spec: &'a PipeSpec,
+    state: &'a SessionState,
+    plan: Arc<dyn ExecutionPlan>,
+    /// The columns of `plan`.
+    layout: Vec<Carried>,
+    dimensions: Vec<Dimension>,
+    has_flattened: bool,
+}
+
+impl<'a> Builder<'a> {
+    fn at_source(
+        schedule: &'a Schedule,
+        spec: &'a PipeSpec,
+        state: &'a SessionState,
+        live: &SlotSet,
+        stages: &[(&Stage, SlotSet)],
+    ) -> Self {
+        let mut columns = Vec::new();
+        for &id in live {
+            if let Producer::Source(column) = &schedule.slots[id].producer {
+                columns.push((Carried::Slot(id), schedule.slots[id].name.clone(), column.clone()));
+            }
+        }
+        columns.extend(split_in_scan(schedule, stages).map(|(name, column)| (Carried::Split, name, column)));
+
+        let mut fields = vec![Field::new(ORIGINS, DataType::UInt32, false)];
+        fields.extend(columns.iter().map(|(_, name, column)| Field::new(name, column.data_type(), true)));
+        let layout =
+            [Carried::Origins].into_iter().chain(columns.iter().map(|(carried, ..)| *carried)).collect();
+        let columns = columns.into_iter().map(|(.., column)| column).collect();
+        let (schema, required) =
+            (Arc::new(Schema::new(fields)), spec.source.as_ref().and_then(DeclaredSource::required_keys));
+        let plan = Arc::new(StreamingSourceExec::new(columns, required, schema, &spec.limits));
+        Self { schedule, spec, state, plan, layout, dimensions: Vec::new(), has_flattened: false }
+    }
+
+    fn push(&mut self, stage: &Stage, live: &SlotSet) -> Result<()> {
+        let Schedule { slots, .. } = self.schedule;
+        let is_flatten = matches!(stage, Stage::Flatten { .. });
+        let is_kept = |carried: Carried| match carried {
+            Carried::Origins => true,
+            Carried::Slot(slot) => live.contains(&slot),
+            Carried::Split => !is_flatten,
+        };
+        let kept: Vec<usize> = (0..self.layout.len()).filter(|&at| is_kept(self.layout[at])).collect();
+
+        let (operator, added): (Arc<dyn Operator>, Vec<SlotId>) = match stage {
+            Stage::Compute { slot, expr, place } => {
+                let description = format!("{} = {}", slots[*slot].name, expr.human_display());
+                let (expr, place) = (self.row_expr(expr)?, Arc::clone(place));
+                (Arc::new(Compute { expr, slot: *slot, place, kept: kept.clone(), description }), vec![*slot])
+            }
+            Stage::Filter { predicate } => {
+                let reads = self.schedule.depends_on(slots.read_by(predicate));
+                let description = predicate.human_display().to_string();
+                (
+                    Arc::new(Filter {
+                        predicate: self.row_expr(predicate)?,
+                        reads,
+                        kept: kept.clone(),
+                        description,
+                    }),
+                    vec![],
+                )
+            }
+            Stage::Flatten { level, input, options } => {
+                let (added, columns) = flatten_columns(self.schedule, *level, live);
+                (Arc::new(self.flatten(*input, options, columns, kept.clone())?), added)
+            }
+            Stage::Lookup { level, keys, join } => {
+                let added: Vec<SlotId> =
+                    live.iter().copied().filter(|&slot| slots[slot].level == *level).collect();
+                (Arc::new(self.lookup(keys, join, &added, kept.clone())?), added)
+            }
+            Stage::MatchByName { level, record, case } => {
+                let PipeSpec { target, limits, .. } = self.spec;
+                let operator = MatchByName::new(
+                    self.position(*record)?,
+                    target.clone(),
+                    *case,
+                    limits.max_nesting,
+                    kept.clone(),
+                );
+                let matched = slots.iter().filter(|(_, slot)| {
+                    slot.level == *level && matches!(slot.producer, Producer::Matched(_))
+                });
+                (Arc::new(operator), matched.map(|(id, _)| id).collect())
+            }
+        };
+
+        let input = self.plan.schema();
+        let kept_fields = kept.iter().map(|&at| repeated_if(is_flatten, input.field(at).clone()));
+        let added_fields = added.iter().map(|&slot| {
+            let field = Field::new(&slots[slot].name, slots[slot].data_type.clone(), true);
+            repeated_if(matches!(stage, Stage::Lookup { .. }), field)
+        });
+        let schema = Arc::new(Schema::new(kept_fields.chain(added_fields).collect::<Vec<_>>()));
+        self.layout =
+            kept.iter().map(|&at| self.layout[at]).chain(added.into_iter().map(Carried::Slot)).collect();
+        self.append(operator, schema);
+        Ok(())
+    }
+
+    fn flatten(
+        &mut self,
+        input: SlotId,
+        options: &FlattenOptions,
+        columns: Vec<FlattenColumn>,
+        kept: Vec<usize>,
+    ) -> Result<Flatten> {
+        let mut description = format!("input={}", self.schedule.slots[input].name);
+        description.extend((!options.path.0.is_empty()).then(|| format!(", path={}", options.path)));
+        description.extend((options.mode != FlattenMode::Both).then(|| format!(", mode={:?}", options.mode)));
+        description.extend(options.outer.then_some(", outer"));
+        description.extend(options.recursive.then_some(", recursive"));
+        Ok(Flatten {
+            input: self.position(input)?,
+            reads: self.schedule.depends_on([input]),
+            split: self.layout.iter().position(|carried| *carried == Carried::Split),
+            options: options.clone(),
+            columns,
+            is_chained: std::mem::replace(&mut self.has_flattened, true),
+            limits: self.spec.limits,
+            kept,
+            description,
+        })
+    }
+
+    fn lookup(
+        &mut self,
+        keys: &[SlotId],
+        join: &LookupJoinNode,
+        read: &[SlotId],
+        kept: Vec<usize>,
+    ) -> Result<LookupJoin> {
+        let slots = &self.schedule.slots;
+        let stored_keys = join.keys.iter().map(|key| key.stored.clone());
+        let columns = read.iter().filter_map(|&slot| match &slots[slot].producer {
+            Producer::Lookup(column) => Some(Expr::Column(column.clone())),
+            _ => None,
+        });
+        // Numbered, since a key column may be read as a value too.
+        let selected = stored_keys.chain(columns).enumerate().map(|(at, expr)| expr.alias(format!("#{at}")));
+        let query = LogicalPlanBuilder::from(join.dimension.clone()).project(selected)?.build()?;
+
+        let name = join.scan.table_name.to_string();
+        let on =
+            join.keys.iter().zip(keys).map(|(key, &slot)| format!("{} = {}", key.column, slots[slot].name));
+        let description = format!("table={name}, on=[{}]", on.collect::<Vec<_>>().join(", "));
+        let key_names = join.keys.iter().map(|key| key.column.clone()).collect();
+        self.dimensions.push(Dimension {
+            name,
+            provider: source_as_provider(&join.scan.source)?,
+            query,
+            key_names,
+        });
+        let keys = keys.iter().map(|&key| self.position(key)).collect::<Result<_>>()?;
+        Ok(LookupJoin { dimension: self.dimensions.len() - 1, keys, kept, description })
+    }
+
+    fn land(mut self) -> Result<(Arc<dyn ExecutionPlan>, Vec<Dimension>)> {
+        let sources: Vec<usize> =
+            self.schedule.outputs.iter().map(|&slot| self.position(slot)).collect::<Result<_>>()?;
+        let elements = self.schedule.elements.iter().map(|&(index, key)| {
+            Ok(ElementColumns { index: self.position(index)?, key: self.position(key)? })
+        });
+        let elements = elements.collect::<Result<_>>()?;
+        let (input, target) = (self.plan.schema(), self.spec.target.clone());
+        let fields = sources
+            .iter()
+            .zip(&target.columns)
+            .map(|(&at, column)| input.field(at).clone().with_name(&column.name));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        self.append(Arc::new(Land { target, sources, elements }), schema);
+        Ok((self.plan, self.dimensions))
+    }
+
+    fn append(&mut self, operator: Arc<dyn Operator>, schema: SchemaRef) {
+        self.plan = Arc::new(OperatorExec::new(operator, Arc::clone(&self.plan), schema));
+    }
+
+    fn row_expr(&self, expr: &Expr) -> Result<RowExpr> {
+        RowExpr::try_new(expr, &self.plan.schema(), self.state.execution_props())
+    }
+
+    fn position(&self, slot: SlotId) -> Result<usize> {
+        let position = self.layout.iter().position(|carried| *carried == Carried::Slot(slot));
+        position
+            .ok_or_else(|| internal_datafusion_err!("{} was not passed on", self.schedule.slots[slot].name))
+    }
+}
+
+/// The column that lets the scan do the first FLATTEN's work, if that one simply expands a path of the record.
+fn split_in_scan(schedule: &Schedule, stages: &[(&Stage, SlotSet)]) -> Option<(String, SourceColumn)> {
+    let (level, input, options, live) = stages.iter().find_map(|(stage, live)| match stage {
+        Stage::Flatten { level, input, options } => Some((*level, &schedule.slots[*input], options, live)),
+        _ => None,
+    })?;
+    let Producer::Source(SourceColumn::Value(array)) = &input.producer else { return None };
+    let (read, columns) = flatten_columns(schedule, level, live);
+    let is_plain = options.path.0.is_empty()
+        && !options.outer
+        && !options.recursive
+        && options.mode != FlattenMode::Object;
+    if !is_plain || columns.contains(&FlattenColumn::Path) || columns.contains(&FlattenColumn::This) {
+        return None;
+    }
+    let names: Vec<&str> = read.iter().map(|&slot| schedule.slots[slot].name.as_str()).collect();
+    let column = SourceColumn::Elements { array: array.clone(), paths: FlattenColumn::value_paths(&columns) };
+    Some((format!("{}[*]({})", input.name, names.join(", ")), column))
+}
+
+fn flatten_columns(schedule: &Schedule, level: Level, live: &SlotSet) -> (Vec<SlotId>, Vec<FlattenColumn>) {
+    let column = |&id: &SlotId| match &schedule.slots[id] {
+        slot if slot.level != level => None,
+        slot => {
+            if let Producer::Flatten(column) = &slot.producer {
+                Some((id, column.clone()))
+            } else {
+                None
+            }
+        }
+    };
+    live.iter().filter_map(column).unzip()
+}
+
+/// The field of a column after its values have been repeated, which makes text a dictionary.
+fn repeated_if(is_repeated: bool, field: Field) -> Field {
+    if is_repeated && *field.data_type() == DataType::Utf8View {
+        return field
+            .with_data_type(DataType::Dictionary(Box::new(DataType::UInt32), Box::new(DataType::Utf8View)));
+    }
+    field
+}

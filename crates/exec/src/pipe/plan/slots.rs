@@ -1,0 +1,132 @@
+//! Slots: the values that flow between a pipe's operators, each under a name that reads well in EXPLAIN.
+
+use std::collections::BTreeSet;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{Column, DFSchema, Result};
+use datafusion::logical_expr::{Expr, ExprSchemable, ident};
+use datafusion_pipes_json::Path;
+use foldhash::HashMap;
+
+use crate::pipe::operators::{FlattenColumn, SourceColumn};
+
+/// The name of every batch's first column, which no slot may take.
+pub(super) const ORIGINS: &str = "origin";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::pipe) struct SlotId(usize);
+
+pub(in crate::pipe) type SlotSet = BTreeSet<SlotId>;
+
+/// How many steps come before a value exists. The source's are at level 0, and those of step `n` at `n + 1`.
+pub(super) type Level = usize;
+
+/// Where a slot's values come from.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Producer {
+    Source(SourceColumn),
+    Flatten(FlattenColumn),
+    /// A column of a lookup's dimension.
+    Lookup(Column),
+    /// The member of the record that has the name of this column of the target.
+    Matched(usize),
+    /// The nth expression to be computed.
+    Computed(usize),
+}
+
+#[derive(Debug)]
+pub(super) struct Slot {
+    pub(super) name: String,
+    pub(super) data_type: DataType,
+    pub(super) level: Level,
+    pub(super) producer: Producer,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Slots {
+    all: Vec<Slot>,
+    by_name: HashMap<String, SlotId>,
+    by_producer: HashMap<(Level, Producer), SlotId>,
+}
+
+impl Slots {
+    /// The slot that `producer` fills at `level`, which is added if it is new.
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        data_type: DataType,
+        level: Level,
+        producer: Producer,
+    ) -> SlotId {
+        let id = SlotId(self.all.len());
+        let known = *self.by_producer.entry((level, producer.clone())).or_insert(id);
+        if known == id {
+            let mut name = name.to_owned();
+            while name == ORIGINS || self.by_name.contains_key(&name) {
+                name.push('\'');
+            }
+            self.by_name.insert(name.clone(), id);
+            self.all.push(Slot { name, data_type, level, producer });
+        }
+        known
+    }
+
+    pub(super) fn add_computed(&mut self, name: &str, expr: &Expr, level: Level) -> Result<SlotId> {
+        Ok(self.add(name, self.type_of(expr)?, level, Producer::Computed(self.all.len())))
+    }
+
+    /// The slot for `path` inside `base`, if the operator that fills `base` can find paths as it goes.
+    pub(super) fn add_path(&mut self, base: SlotId, path: &Path) -> Option<SlotId> {
+        let Slot { name, data_type, level, producer } = &self[base];
+        let extended = |prefix: &Path| Path([prefix.0.as_slice(), &path.0].concat());
+        let producer = match producer {
+            Producer::Source(SourceColumn::Value(prefix)) => {
+                Producer::Source(SourceColumn::Value(extended(prefix)))
+            }
+            Producer::Flatten(FlattenColumn::Value(prefix)) => {
+                Producer::Flatten(FlattenColumn::Value(extended(prefix)))
+            }
+            _ => return None,
+        };
+        Some(self.add(&format!("{name}:{path}"), data_type.clone(), *level, producer))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
+        self.all.iter().enumerate().map(|(id, slot)| (SlotId(id), slot))
+    }
+
+    pub(super) fn expr(&self, id: SlotId) -> Expr {
+        ident(&self[id].name)
+    }
+
+    /// The slot, if `expr` is no more than one.
+    pub(super) fn as_slot(&self, expr: &Expr) -> Option<SlotId> {
+        self.by_name.get(&expr.try_as_col()?.name).copied()
+    }
+
+    pub(super) fn read_by(&self, expr: &Expr) -> SlotSet {
+        expr.column_refs().iter().filter_map(|column| self.by_name.get(&column.name).copied()).collect()
+    }
+
+    /// The first level at which everything that `expr` reads exists.
+    pub(super) fn level_of(&self, expr: &Expr) -> Level {
+        self.read_by(expr).iter().map(|&id| self[id].level).max().unwrap_or(0)
+    }
+
+    pub(super) fn schema_for(&self, expr: &Expr) -> Result<DFSchema> {
+        let field = |id: SlotId| Field::new(&self[id].name, self[id].data_type.clone(), true);
+        DFSchema::try_from(Schema::new(self.read_by(expr).into_iter().map(field).collect::<Vec<_>>()))
+    }
+
+    pub(super) fn type_of(&self, expr: &Expr) -> Result<DataType> {
+        expr.get_type(&self.schema_for(expr)?)
+    }
+}
+
+impl std::ops::Index<SlotId> for Slots {
+    type Output = Slot;
+
+    fn index(&self, id: SlotId) -> &Slot {
+        &self.all[id.0]
+    }
+}

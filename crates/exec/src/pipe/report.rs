@@ -1,0 +1,85 @@
+//! What running a plan on a chunk tells its caller, beside the rows.
+
+use std::sync::Arc;
+
+use super::evolution::SchemaChange;
+
+/// The account of one chunk.
+#[derive(Debug, Default)]
+pub struct ChunkReport {
+    /// The records that were set aside, in order.
+    pub rejections: Vec<Rejection>,
+    /// Hits and misses for each of the plan's dimensions.
+    pub lookups: Vec<LookupCounts>,
+    /// Records that gave at least one row, and had none rejected.
+    pub clean_records: u64,
+    /// What the target lacks. Unless this is empty the chunk gave no rows, and must run again after the change.
+    pub schema_change: SchemaChange,
+}
+
+/// A record that did not land, or not all of it.
+#[derive(Debug, Clone)]
+pub struct Rejection {
+    /// Its number in the chunk.
+    pub record: u32,
+    /// The first thing that went wrong.
+    pub failure: Failure,
+    /// Under `ON_ERROR = SKIP_ROW`, the only rows that were left out. Otherwise empty.
+    pub failed_rows: Vec<FailedRow>,
+}
+
+impl Rejection {
+    /// Whether none of the record's rows landed.
+    pub fn is_whole(&self) -> bool {
+        self.failed_rows.is_empty()
+    }
+}
+
+/// One flattened row that was left out.
+#[derive(Debug, Clone)]
+pub struct FailedRow {
+    /// Where the row came from, with one step for each FLATTEN, such as `[3][0]`.
+    pub element: String,
+    /// What went wrong in it.
+    pub failure: Failure,
+}
+
+/// Why a record or a row was set aside.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// The kind of problem.
+    pub cause: Cause,
+    /// The target column, or the clause, in which it arose.
+    pub place: Option<Arc<str>>,
+    /// The problem in words.
+    pub reason: String,
+}
+
+impl Failure {
+    /// A problem with the record as a whole.
+    pub fn of_record(cause: Cause, reason: impl Into<String>) -> Self {
+        Self { cause, place: None, reason: reason.into() }
+    }
+}
+
+/// The kinds of problem that set a record aside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// It is not valid JSON, not UTF-8, or not the object that the pipe needs.
+    Malformed,
+    /// A cast, an operator or a function failed.
+    Expression,
+    /// A NOT NULL column got NULL.
+    NullValue,
+    /// It is past one of the limits.
+    Limit,
+}
+
+/// How many rows found a match in a dimension, and how many did not.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LookupCounts {
+    /// Rows that matched.
+    pub hits: u64,
+    /// Rows that did not, those with a NULL key included.
+    pub misses: u64,
+}

@@ -1,0 +1,194 @@
+//! What the operators share while one chunk passes through them: its input, and what went wrong.
+//!
+//! A failed expression does not reject its record at once, because WHERE may yet drop the row.
+//! The row carries a *fault* instead, and only a faulty row that reaches the end of the plan counts.
+//!
+//! The first column of every batch holds each row's [`Origin`], which is how a row knows both its
+//! record and its faults without a second column to filter and copy.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::datatypes::UInt32Type;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::TaskContext;
+use datafusion_pipes_json::Records;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::evolution::{Needs, SchemaChange};
+use super::index::LookupIndex;
+use super::plan::{SlotId, SlotSet};
+use super::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
+
+/// A record with more failing rows than this is rejected whole, since describing them would dwarf it.
+const MAX_FAILED_ROWS: usize = 10_000;
+
+/// Whole records of one channel or file, and everything else that a plan reads while it runs on them.
+#[derive(Clone)]
+pub struct ChunkInput {
+    /// The records, not yet validated.
+    pub records: Records,
+    /// What a pipeline's connector knows of them: arrays with a value for each record.
+    pub metadata: Vec<ArrayRef>,
+    /// The file or channel that they came from.
+    pub source_name: Arc<str>,
+    /// How many records that file or channel gave before these.
+    pub records_before: u64,
+    /// The clock for this chunk, in microseconds since 1970.
+    pub scan_time: i64,
+    /// One index for each of the plan's dimensions, in order.
+    pub indexes: Vec<Arc<LookupIndex>>,
+}
+
+/// A record's number in the chunk or, past the last record, a fault's number in the ledger.
+pub(super) type Origin = u32;
+
+pub(super) fn origins(batch: &RecordBatch) -> &[Origin] {
+    batch.column(0).as_primitive::<UInt32Type>().values()
+}
+
+/// One execution of a plan.
+pub(super) struct ChunkRun {
+    pub(super) input: ChunkInput,
+    ledger: Mutex<Ledger>,
+}
+
+impl ChunkRun {
+    pub(super) fn new(input: ChunkInput) -> Self {
+        let ledger = Ledger {
+            records: input.records.len() as u32,
+            lookups: vec![LookupCounts::default(); input.indexes.len()],
+            ..Ledger::default()
+        };
+        Self { input, ledger: Mutex::new(ledger) }
+    }
+
+    pub(super) fn of(context: &TaskContext) -> Result<Arc<Self>> {
+        context
+            .session_config()
+            .get_extension()
+            .ok_or_else(|| internal_datafusion_err!("a pipe's plan was executed without a chunk"))
+    }
+
+    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
+    }
+
+    pub(super) fn take_report(&self) -> ChunkReport {
+        let ledger = std::mem::take(&mut *self.ledger());
+        ChunkReport {
+            rejections: ledger.rejections.into_values().collect(),
+            lookups: ledger.lookups,
+            clean_records: ledger.clean_records,
+            schema_change: ledger.schema_change,
+        }
+    }
+}
+
+/// The faults, rejections and counts of one run.
+#[derive(Default)]
+pub(super) struct Ledger {
+    records: u32,
+    faults: Vec<Fault>,
+    rejections: BTreeMap<u32, Rejection>,
+    pub(super) lookups: Vec<LookupCounts>,
+    pub(super) clean_records: u64,
+    /// By record, until the last operator makes `schema_change` of them.
+    pub(super) needs: BTreeMap<u32, Needs>,
+    pub(super) schema_change: SchemaChange,
+}
+
+struct Fault {
+    record: u32,
+    /// What the row's origin was before this fault.
+    earlier: Origin,
+    /// The value that could not be computed; a predicate has none.
+    slot: Option<SlotId>,
+    failure: Failure,
+}
+
+impl Ledger {
+    /// Whether every origin so far is a plain record number.
+    pub(super) fn is_faultless(&self) -> bool {
+        self.faults.is_empty()
+    }
+
+    pub(super) fn has_rejections(&self) -> bool {
+        !self.rejections.is_empty()
+    }
+
+    pub(super) fn record_of(&self, origin: Origin) -> u32 {
+        self.fault(origin).map_or(origin, |fault| fault.record)
+    }
+
+    /// The first thing that went wrong in this row.
+    pub(super) fn failure_of(&self, origin: Origin) -> Option<&Failure> {
+        self.faults_of(origin).last().map(|fault| &fault.failure)
+    }
+
+    /// The first thing that went wrong in computing any of `slots` for this row.
+    pub(super) fn failure_in(&self, origin: Origin, slots: &SlotSet) -> Option<&Failure> {
+        self.faults_of(origin)
+            .filter(|fault| fault.slot.is_some_and(|slot| slots.contains(&slot)))
+            .last()
+            .map(|fault| &fault.failure)
+    }
+
+    /// Gives each failed row a fault, and returns the batch's new origins.
+    pub(super) fn mark(
+        &mut self,
+        origins: &ArrayRef,
+        failures: Vec<(usize, String)>,
+        slot: Option<SlotId>,
+        place: &Arc<str>,
+    ) -> ArrayRef {
+        if failures.is_empty() {
+            return Arc::clone(origins);
+        }
+        let mut origins = origins.as_primitive::<UInt32Type>().values().to_vec();
+        for (row, reason) in failures {
+            let earlier = origins[row];
+            let failure = Failure { cause: Cause::Expression, place: Some(Arc::clone(place)), reason };
+            origins[row] = self.records + self.faults.len() as u32;
+            self.faults.push(Fault { record: self.record_of(earlier), earlier, slot, failure });
+        }
+        Arc::new(UInt32Array::from(origins))
+    }
+
+    /// Sets a whole record aside. Its first failure is the one that is kept.
+    pub(super) fn reject(&mut self, record: u32, failure: Failure) {
+        self.rejections.entry(record).or_insert(Rejection { record, failure, failed_rows: Vec::new() });
+    }
+
+    /// Sets one flattened row aside, and lets the record's other rows land.
+    pub(super) fn reject_row(&mut self, record: u32, row: FailedRow) {
+        match self.rejections.entry(record) {
+            Entry::Vacant(entry) => {
+                entry.insert(Rejection { record, failure: row.failure.clone(), failed_rows: vec![row] });
+            }
+            Entry::Occupied(mut entry) => match &mut entry.get_mut().failed_rows {
+                rows if rows.is_empty() || rows.len() == MAX_FAILED_ROWS => *rows = Vec::new(),
+                rows => rows.push(row),
+            },
+        }
+    }
+
+    pub(super) fn is_rejected(&self, record: u32) -> bool {
+        self.rejections.contains_key(&record)
+    }
+
+    pub(super) fn is_wholly_rejected(&self, record: u32) -> bool {
+        self.rejections.get(&record).is_some_and(Rejection::is_whole)
+    }
+
+    fn fault(&self, origin: Origin) -> Option<&Fault> {
+        self.faults.get(origin.checked_sub(self.records)? as usize)
+    }
+
+    /// A row's faults, newest first.
+    fn faults_of(&self, origin: Origin) -> impl Iterator<Item = &Fault> {
+        std::iter::successors(self.fault(origin), |fault| self.fault(fault.earlier))
+    }
+}

@@ -1,0 +1,159 @@
+//! The changes of a table or a view, given the files in which each of its tables changed.
+//!
+//! Every row of the source has an id, made from those of the table rows that it came from. `tracked` plans the rows
+//! that the changed files had a part in, once as they were and once as they are, and `net` compares the two by id.
+//! A table is the simplest view, so both go the same way.
+
+mod net;
+mod scan;
+mod shape;
+mod table_rows;
+mod tracked;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
+use datafusion_pipes_table::{Difference, Point};
+use uuid::Uuid;
+
+pub use self::scan::{StreamScanExec, check_reads_no_stream};
+use self::shape::Shape;
+use self::tracked::{Side, Tracker};
+use crate::table::SqlTable;
+
+/// The columns that follow the source's own.
+const METADATA: [(&str, DataType); 3] = [
+    ("metadata$action", DataType::Utf8View),
+    ("metadata$isupdate", DataType::Boolean),
+    ("metadata$row_id", DataType::Utf8View),
+];
+
+/// A query whose changes follow from those of its tables.
+#[derive(Debug)]
+pub struct StreamSource {
+    query: LogicalPlan,
+    shape: Shape,
+    schema: SchemaRef,
+}
+
+/// What became of one table after a point.
+#[derive(Debug, Clone)]
+pub struct TableChanges {
+    /// A version no older than the changes.
+    pub table: SqlTable,
+    /// Where the changes begin.
+    pub from: Point,
+    /// Their files.
+    pub files: Difference,
+}
+
+/// Which rows of a source to give.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    /// All that it had before the changes, as inserts.
+    InitialRows,
+    /// Those that the changes deleted, inserted or updated.
+    Changes,
+}
+
+/// The rows of one reading of a stream.
+#[derive(Debug)]
+pub struct Changes {
+    schema: SchemaRef,
+    /// Plans of the source's columns and a row id. No id occurs twice on one side.
+    before: Vec<LogicalPlan>,
+    after: Vec<LogicalPlan>,
+}
+
+impl StreamSource {
+    /// Refuses a `query` that does more than project, filter, inner-join and `UNION ALL` stored tables.
+    pub fn try_new(query: LogicalPlan) -> Result<Self> {
+        let shape = Shape::of(&query)?;
+        let own =
+            query.schema().fields().iter().map(|field| (field.name().as_str(), field.data_type().clone()));
+        if let Some((name, _)) = METADATA.iter().find(|(name, _)| own.clone().any(|(own, _)| own == *name)) {
+            return plan_err!(
+                "its source has a column {name}, which a stream adds itself; \
+                 put the stream on a view that renames that column"
+            );
+        }
+        let fields = own.chain(METADATA).map(|(name, data_type)| Field::new(name, data_type, true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(Self { query, shape, schema })
+    }
+
+    /// The source's columns, and then the three `METADATA$` ones.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// The tables that it reads, each once.
+    pub fn tables(&self) -> &[SqlTable] {
+        &self.shape.tables
+    }
+
+    /// Whether its changes also depend on rows that did not change.
+    pub fn joins(&self) -> bool {
+        self.shape.joins
+    }
+
+    /// Whether it has rows that come from no table.
+    pub fn has_constant_rows(&self) -> bool {
+        self.shape.has_constant_rows
+    }
+
+    /// Plans its rows, given the changes of each of its [`tables`](Self::tables) by UUID.
+    pub fn changes(&self, tables: &HashMap<Uuid, TableChanges>, wanted: Wanted) -> Result<Changes> {
+        let on = |side| Tracker { tables, side, is_volatile: self.shape.is_volatile };
+        let (before, after) = match wanted {
+            Wanted::InitialRows => (Vec::new(), on(Side::Before).all(&self.query)?),
+            Wanted::Changes => {
+                (on(Side::Before).changed(&self.query)?, on(Side::After).changed(&self.query)?)
+            }
+        };
+        Ok(Changes { schema: self.schema(), before, after })
+    }
+}
+
+impl Changes {
+    /// Whether a row can be on both sides.
+    fn needs_netting(&self) -> bool {
+        !self.before.is_empty() && !self.after.is_empty()
+    }
+
+    /// The source's `columns`, the row id and whether the row is from after, for both sides; `None` without any.
+    fn both_sides(&self, columns: &[usize]) -> Result<Option<LogicalPlan>> {
+        let sides =
+            (self.before.iter().map(|rows| (rows, false))).chain(self.after.iter().map(|rows| (rows, true)));
+        let branch = |(rows, is_after): (&LogicalPlan, bool)| {
+            let values = columns.iter().map(|&index| column_at(rows, index));
+            let all = values.chain([row_id(rows), lit(is_after)]).enumerate();
+            project(rows.clone(), all.map(|(index, value)| value.alias(format!("#{index}"))))
+        };
+        union(sides.map(branch).collect::<Result<_>>()?)
+    }
+}
+
+fn column_at(plan: &LogicalPlan, index: usize) -> Expr {
+    Expr::Column(plan.schema().qualified_field(index).into())
+}
+
+/// The last column, which is where a tracked plan has its row id.
+fn row_id(tracked: &LogicalPlan) -> Expr {
+    column_at(tracked, tracked.schema().fields().len() - 1)
+}
+
+fn project(input: LogicalPlan, columns: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::from(input).project(columns)?.build()
+}
+
+/// The rows of all `plans`, whose columns must have distinct names.
+fn union(mut plans: Vec<LogicalPlan>) -> Result<Option<LogicalPlan>> {
+    if plans.len() < 2 {
+        return Ok(plans.pop());
+    }
+    Ok(Some(LogicalPlan::Union(Union::try_new_with_loose_types(plans.into_iter().map(Arc::new).collect())?)))
+}

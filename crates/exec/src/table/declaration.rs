@@ -1,0 +1,169 @@
+//! What SQL declares about a table, kept in its properties.
+//!
+//! The stored schema is the truth about which columns exist, since other engines may change it. Properties are
+//! keyed by column name and only refine it: a declared type, and its default, count only while the type
+//! fits the stored one.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{Constraint, Constraints, Result, plan_datafusion_err, plan_err};
+use datafusion_pipes_sql::statement::{Column, CreateTable, Storage, TableOption};
+use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_table::{Format, TableSpec};
+
+use super::encoding;
+
+const VERSION: &str = "pipes.sql.version";
+const CURRENT_VERSION: &str = "1";
+const TYPE_OF: &str = "pipes.sql.type.";
+const DEFAULT_OF: &str = "pipes.sql.default.";
+const COMMENT_OF: &str = "pipes.sql.comment.";
+const KEY: &str = "pipes.sql.primary-key";
+const KEY_RELY: &str = "pipes.sql.primary-key-rely";
+const ERROR_LOGGING: &str = "pipes.sql.error-logging";
+const SCHEMA_EVOLUTION: &str = "pipes.sql.schema-evolution";
+/// Iceberg's own name for it.
+const COMMENT: &str = "comment";
+
+/// A property to set or, without a value, to remove.
+pub(super) type Property = (String, Option<String>);
+
+/// A table's primary key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PrimaryKey {
+    /// The positions of its columns.
+    pub columns: Vec<usize>,
+    /// Whether plans may trust that it is unique.
+    pub rely: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Declaration {
+    pub(super) columns: Vec<Column>,
+    pub(super) schema: SchemaRef,
+    pub(super) key: Option<PrimaryKey>,
+    pub(super) constraints: Constraints,
+    pub(super) error_logging: Option<bool>,
+    pub(super) schema_evolution: bool,
+    pub(super) comment: Option<String>,
+}
+
+impl Declaration {
+    pub(super) fn read(stored: &Schema, properties: &HashMap<String, String>) -> Result<Self> {
+        if let Some(version) = properties.get(VERSION).filter(|version| *version != CURRENT_VERSION) {
+            return plan_err!(
+                "the table's columns are declared in format {version}, and this release reads \
+                 {CURRENT_VERSION}; upgrade datafusion-pipes"
+            );
+        }
+        let flag = |key| properties.get(key).and_then(|value| value.parse::<bool>().ok());
+        let columns = stored.fields().iter().map(|field| read_column(field, properties)).collect();
+        // Part of a key is not unique, so the key goes when another engine drops one of its columns.
+        let key = properties
+            .get(KEY)
+            .and_then(|names| serde_json::from_str::<Vec<String>>(names).ok())
+            .and_then(|names| names.iter().map(|name| stored.index_of(name).ok()).collect())
+            .map(|columns| PrimaryKey { columns, rely: flag(KEY_RELY) == Some(true) });
+        Ok(Self {
+            error_logging: flag(ERROR_LOGGING),
+            schema_evolution: flag(SCHEMA_EVOLUTION) == Some(true),
+            comment: properties.get(COMMENT).cloned(),
+            ..Self::new(columns, key)
+        })
+    }
+
+    pub(super) fn new(columns: Vec<Column>, key: Option<PrimaryKey>) -> Self {
+        let fields = columns
+            .iter()
+            .map(|column| Field::new(&column.name, column.sql_type.arrow_type(), column.nullable));
+        let trusted =
+            key.iter().filter(|key| key.rely).map(|key| Constraint::PrimaryKey(key.columns.clone()));
+        Self {
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            constraints: Constraints::new_unverified(trusted.collect()),
+            columns,
+            key,
+            error_logging: None,
+            schema_evolution: false,
+            comment: None,
+        }
+    }
+}
+
+fn read_column(field: &Field, properties: &HashMap<String, String>) -> Column {
+    let property = |prefix| properties.get(&format!("{prefix}{}", field.name()));
+    let declared = property(TYPE_OF)
+        .and_then(|text| text.parse::<SqlType>().ok())
+        .filter(|sql_type| encoding::is_stored_as(sql_type, field.data_type()));
+    let default = declared.as_ref().and(property(DEFAULT_OF)).cloned();
+    Column {
+        name: field.name().clone(),
+        sql_type: declared.unwrap_or_else(|| encoding::nearest_type(field.data_type())),
+        nullable: field.is_nullable(),
+        default,
+        comment: property(COMMENT_OF).cloned(),
+    }
+}
+
+/// Checks a `CREATE TABLE`, all but its defaults, and says what to store for it.
+pub fn table_spec(create: &CreateTable) -> Result<TableSpec> {
+    if create.columns.is_empty() {
+        return plan_err!("table {} needs at least one column", create.name);
+    }
+    check_distinct(&create.columns)?;
+    let mut properties = vec![version_property()];
+    properties.extend(create.columns.iter().flat_map(column_properties));
+    properties.extend(create.options.iter().map(option_property));
+    if let Some(key) = &create.key {
+        let columns = key.columns.iter().map(|name| {
+            let column = create.columns.iter().find(|column| column.name == *name);
+            column.ok_or_else(|| {
+                plan_datafusion_err!("the primary key names {name}, which is no column of {}", create.name)
+            })
+        });
+        check_distinct(columns.collect::<Result<Vec<_>>>()?)?;
+        properties.push((KEY.into(), Some(serde_json::Value::from(key.columns.clone()).to_string())));
+        properties.push((KEY_RELY.into(), Some(key.rely.to_string())));
+    }
+    Ok(TableSpec {
+        schema: Schema::new(create.columns.iter().map(encoding::stored_field).collect::<Vec<_>>()),
+        properties: properties.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
+        format: match &create.storage {
+            Storage::Iceberg => Format::Iceberg,
+            Storage::Parquet { location } => Format::Parquet { location: location.clone() },
+        },
+    })
+}
+
+pub(crate) fn check_distinct<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<()> {
+    let mut seen = HashSet::new();
+    match columns.into_iter().find(|column| !seen.insert(&column.name)) {
+        Some(column) => plan_err!("column {} would appear twice", column.name),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn version_property() -> Property {
+    (VERSION.into(), Some(CURRENT_VERSION.into()))
+}
+
+pub(super) fn column_properties(column: &Column) -> [Property; 3] {
+    [
+        (TYPE_OF, Some(column.sql_type.to_string())),
+        (DEFAULT_OF, column.default.clone()),
+        (COMMENT_OF, column.comment.clone()),
+    ]
+    .map(|(prefix, value)| (format!("{prefix}{}", column.name), value))
+}
+
+pub(super) fn option_property(option: &TableOption) -> Property {
+    match option {
+        TableOption::ErrorLogging(on) => (ERROR_LOGGING.into(), on.map(|on| on.to_string())),
+        TableOption::SchemaEvolution(on) => (SCHEMA_EVOLUTION.into(), on.map(|on| on.to_string())),
+        TableOption::Comment(text) => (COMMENT.into(), text.clone()),
+        // There is nothing to turn on.
+        TableOption::ChangeTracking => version_property(),
+    }
+}

@@ -1,0 +1,136 @@
+//! `ERROR_TABLE(t)`: the records that pipes into `t` have rejected.
+//!
+//! Planning a relation cannot wait for I/O, and the columns are the same for every table, so `t` is looked up
+//! only when it is scanned.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, TableReference, plan_err, project_schema};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor};
+use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_table::{TableName, Warehouse, rejected_schema};
+
+use super::declaration::Declaration;
+use super::{CATALOG, Column, DEFAULT_SCHEMA, SqlTable, encoding, external};
+
+/// Plans `ERROR_TABLE(t)` in a `FROM` clause.
+#[derive(Debug)]
+pub struct ErrorTablePlanner {
+    warehouse: Warehouse,
+}
+
+impl ErrorTablePlanner {
+    /// The name that it answers to.
+    pub const NAME: &str = "error_table";
+
+    /// A planner for the tables of `warehouse`.
+    pub fn new(warehouse: Warehouse) -> Self {
+        Self { warehouse }
+    }
+}
+
+impl RelationPlanner for ErrorTablePlanner {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        match relation {
+            TableFactor::Table { name, args: Some(args), alias, .. }
+                if name.to_string().eq_ignore_ascii_case(Self::NAME) =>
+            {
+                let provider = ErrorTable {
+                    warehouse: self.warehouse.clone(),
+                    of: table_argument(&args.args, context)?,
+                    declaration: Arc::new(declaration()),
+                };
+                let plan =
+                    LogicalPlanBuilder::scan(Self::NAME, provider_as_source(Arc::new(provider)), None)?
+                        .build()?;
+                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
+            }
+            other => Ok(RelationPlanning::Original(Box::new(other))),
+        }
+    }
+}
+
+fn table_argument(arguments: &[FunctionArg], context: &dyn RelationPlannerContext) -> Result<TableName> {
+    let parts = match arguments {
+        [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(name)))] => vec![name.clone()],
+        [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::CompoundIdentifier(parts)))] => parts.clone(),
+        _ => return plan_err!("ERROR_TABLE takes the name of one table, as in ERROR_TABLE(orders)"),
+    };
+    let reference: TableReference = context.object_name_to_table_reference(ObjectName::from(parts))?;
+    let defaults = &context.context_provider().options().catalog;
+    let schema = if defaults.default_catalog == CATALOG { &defaults.default_schema } else { DEFAULT_SCHEMA };
+    let resolved = reference.resolve(CATALOG, schema);
+    if *resolved.catalog != *CATALOG {
+        return plan_err!("{resolved} has no error table, as it is not in the database {CATALOG}");
+    }
+    Ok(TableName { namespace: resolved.schema.to_string(), name: resolved.table.to_string() })
+}
+
+fn declaration() -> Declaration {
+    let stored = rejected_schema();
+    let columns = stored.fields().iter().map(|field| {
+        let sql_type = match field.name().as_str() {
+            "error_metadata" | "error_data" => SqlType::Object,
+            _ => encoding::nearest_type(field.data_type()),
+        };
+        Column::new(field.name(), sql_type)
+    });
+    Declaration::new(columns.collect(), None)
+}
+
+#[derive(Debug)]
+struct ErrorTable {
+    warehouse: Warehouse,
+    of: TableName,
+    declaration: Arc<Declaration>,
+}
+
+#[async_trait]
+impl TableProvider for ErrorTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.declaration.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(base) = self.warehouse.load_table(&self.of).await.map_err(external)? else {
+            return plan_err!(
+                "table {}.{} does not exist, so it has no error table",
+                self.of.namespace,
+                self.of.name
+            );
+        };
+        let base = SqlTable::new(base)?;
+        match base.table.errors().await.map_err(external)? {
+            Some(table) if base.error_logging() != Some(false) => {
+                let errors =
+                    SqlTable { table, declaration: Arc::clone(&self.declaration), binding: Arc::default() };
+                errors.scan(state, projection, filters, limit).await
+            }
+            _ => Ok(Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?))),
+        }
+    }
+}

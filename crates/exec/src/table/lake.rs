@@ -1,0 +1,188 @@
+//! The warehouse as a DataFusion catalog.
+//!
+//! A table is loaded each time its name is looked up, so a query sees every process's commits and DDL.
+//! DataFusion asks for lists of names without waiting, so those come from the last [`Lake::refresh`].
+//!
+//! The host's session owns a [`Lake`], which therefore never refers to that session.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
+use datafusion::common::{Result, plan_err};
+use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_table::{Table, TableName, Warehouse};
+use parking_lot::RwLock;
+
+use super::lookup::{Found, Relations};
+use super::provider::Reader;
+use super::{SqlTable, external};
+use crate::view::{ViewCatalog, is_view};
+
+/// The name of the warehouse's database.
+pub const CATALOG: &str = "lake";
+/// The schema that always exists.
+pub const DEFAULT_SCHEMA: &str = "public";
+/// How the names of the warehouse's internal tables begin. SQL cannot reach them.
+pub const RESERVED_PREFIX: char = '$';
+
+/// How many views may lie between a query and a table.
+const MAX_VIEW_DEPTH: usize = 20;
+
+/// The `lake` catalog. Clones share their lists and their count of changes.
+#[derive(Debug, Clone)]
+pub struct Lake {
+    warehouse: Warehouse,
+    names: Arc<RwLock<BTreeMap<String, Vec<String>>>>,
+    changes: Arc<AtomicU64>,
+    views: Arc<dyn ViewCatalog>,
+    relations: Arc<dyn Relations>,
+    /// Only a statement has it.
+    found: Option<Arc<Found>>,
+    /// The views whose queries are being planned, outermost first.
+    within: Vec<TableName>,
+    pub(super) settings: Settings,
+    pub(super) reader: Reader,
+}
+
+impl Lake {
+    /// The catalog for the host's own SQL.
+    pub fn new(warehouse: Warehouse, views: Arc<dyn ViewCatalog>, relations: Arc<dyn Relations>) -> Self {
+        Self {
+            warehouse,
+            names: Arc::default(),
+            changes: Arc::default(),
+            views,
+            relations,
+            found: None,
+            within: Vec::new(),
+            settings: Settings::default(),
+            reader: Reader::Host,
+        }
+    }
+
+    /// The catalog for one of our statements: defaults follow `settings`, and tables stay as they were looked up.
+    pub fn for_statement(&self, settings: &Settings) -> Self {
+        // A default that strict mode would refuse must not make its table unreadable.
+        Self {
+            settings: Settings { strict: false, ..*settings },
+            reader: Reader::Statement,
+            found: Some(Arc::default()),
+            ..self.clone()
+        }
+    }
+
+    /// The catalog for the query of `view`.
+    pub fn inside(&self, view: TableName) -> Result<Self> {
+        if self.within.len() == MAX_VIEW_DEPTH {
+            return plan_err!(
+                "views are nested more than {MAX_VIEW_DEPTH} deep; store one of them in a table"
+            );
+        }
+        let mut inner = self.clone();
+        inner.within.push(view);
+        Ok(inner)
+    }
+
+    /// Where its tables are.
+    pub fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
+    }
+
+    /// Whether it serves the host's own SQL, which may keep a provider for good.
+    pub fn is_hosts(&self) -> bool {
+        self.reader == Reader::Host
+    }
+
+    async fn look_up(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+        match self.warehouse.load_table(name).await.map_err(external)? {
+            Some(table) if is_view(&table) => Arc::clone(&self.views).provider(name).await,
+            Some(table) => Ok(Some(Arc::new(SqlTable::new(table)?.bind(self).await?))),
+            None if self.within.contains(name) => {
+                plan_err!("it would read itself, through view {}", name.name)
+            }
+            None => self.relations.provider(self, name).await,
+        }
+    }
+
+    /// Lists the schemas and their tables anew.
+    pub async fn refresh(&self) -> Result<()> {
+        let mut names = BTreeMap::new();
+        for schema in self.warehouse.namespaces().await.map_err(external)? {
+            let tables = self.warehouse.tables(&schema).await.map_err(external)?;
+            names.insert(schema, tables);
+        }
+        *self.names.write() = names;
+        Ok(())
+    }
+
+    /// A number that grows with each `INSERT` through this catalog, and each [`Lake::note_change`].
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    /// Records that this process changed something in the warehouse.
+    pub fn note_change(&self) {
+        self.changes.fetch_add(1, Ordering::Release);
+    }
+
+    /// Records that this process committed rows to `table`, and tells the views that follow it.
+    pub fn note_insert(&self, table: &Table) {
+        self.note_change();
+        Arc::clone(&self.views).inserted(table);
+    }
+}
+
+impl CatalogProvider for Lake {
+    fn schema_names(&self) -> Vec<String> {
+        self.names.read().keys().cloned().collect()
+    }
+
+    /// Any name is a schema, since another process may just have created it.
+    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
+        Some(Arc::new(LakeSchema { lake: self.clone(), name: name.to_owned() }))
+    }
+}
+
+#[derive(Debug)]
+struct LakeSchema {
+    lake: Lake,
+    name: String,
+}
+
+#[async_trait]
+impl SchemaProvider for LakeSchema {
+    fn table_names(&self) -> Vec<String> {
+        self.lake.names.read().get(&self.name).cloned().unwrap_or_default()
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.lake.names.read().get(&self.name).is_some_and(|tables| tables.iter().any(|table| table == name))
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if name.starts_with(RESERVED_PREFIX) {
+            return Ok(None);
+        }
+        let name = TableName { namespace: self.name.clone(), name: name.to_owned() };
+        let Some(found) = &self.lake.found else { return self.lake.look_up(&name).await };
+        match found.get(&name) {
+            None => Ok(self.lake.look_up(&name).await?.inspect(|provider| found.insert(name, provider))),
+            known => Ok(known),
+        }
+    }
+
+    fn register_table(
+        &self,
+        name: String,
+        _table: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        plan_err!("{CATALOG} holds only stored tables; create {name} with CREATE TABLE through Pipes::sql")
+    }
+
+    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        plan_err!("{CATALOG} holds only stored tables; drop {name} with DROP TABLE through Pipes::sql")
+    }
+}

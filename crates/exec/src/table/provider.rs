@@ -1,0 +1,145 @@
+//! A [`SqlTable`] as a DataFusion table.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Constraints, Result, SchemaExt, not_impl_err, plan_err};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionConfig;
+use datafusion_pipes_table::Split;
+
+use super::insert::InsertSink;
+use super::scan::TableScanExec;
+use super::{Lake, SqlTable, external, plan_default};
+
+/// What a table takes from the session that looked it up.
+#[derive(Debug, Default)]
+pub(super) struct Binding {
+    defaults: HashMap<String, Expr>,
+    reader: Reader,
+    /// Hears of each commit of an `INSERT`.
+    pub(super) lake: Option<Lake>,
+}
+
+/// Who a provider is for.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    /// One of our statements, which reads the version that was looked up.
+    #[default]
+    Statement,
+    /// The host, which may keep the provider for good, in a view or a `DataFrame`. Each scan reads the newest
+    /// version.
+    Host,
+}
+
+impl SqlTable {
+    pub(super) async fn bind(self, lake: &Lake) -> Result<Self> {
+        let mut defaults = HashMap::new();
+        for column in self.columns() {
+            defaults.extend(
+                plan_default(column, &lake.settings).await?.map(|default| (column.name.clone(), default)),
+            );
+        }
+        Ok(Self {
+            binding: Arc::new(Binding { defaults, reader: lake.reader, lake: Some(lake.clone()) }),
+            ..self
+        })
+    }
+
+    /// Reads `splits`, which hold the columns at `projection` and perhaps ids and locations, under the names of `schema`.
+    pub fn read_splits(
+        &self,
+        projection: &[usize],
+        splits: Vec<Split>,
+        schema: SchemaRef,
+        config: &SessionConfig,
+    ) -> Arc<dyn ExecutionPlan> {
+        Arc::new(TableScanExec::new(self, projection, splits, schema, config))
+    }
+
+    /// The newest version, and where the columns at `projection` are in it.
+    async fn latest(&self, projection: &[usize]) -> Result<(Self, Vec<usize>)> {
+        let Some(table) = self.table.reload().await.map_err(external)? else {
+            return plan_err!(
+                "table {} was dropped after this query was planned; plan it again",
+                self.name()
+            );
+        };
+        let latest = Self::new(table)?;
+        let mut positions = Vec::new();
+        for field in projection.iter().map(|&index| self.declaration.schema.field(index)) {
+            match latest.declaration.schema.column_with_name(field.name()) {
+                Some((position, now)) if now == field => positions.push(position),
+                _ => {
+                    return plan_err!(
+                        "column {} of table {} changed after this query was planned; plan it again",
+                        field.name(),
+                        self.name()
+                    );
+                }
+            }
+        }
+        Ok((latest, positions))
+    }
+}
+
+#[async_trait]
+impl TableProvider for SqlTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.declaration.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// The optimizer drops `GROUP BY` and `DISTINCT` on a key that it is told of. Our statements are not told,
+    /// so that they can find the duplicates that a pipe complains about.
+    fn constraints(&self) -> Option<&Constraints> {
+        (self.binding.reader == Reader::Host).then_some(self.declared_constraints())
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.binding.defaults.get(column)
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns().len()).collect());
+        let (version, projection) = match self.binding.reader {
+            Reader::Statement => (self.clone(), projection),
+            Reader::Host => self.latest(&projection).await?,
+        };
+        let splits = version.table.scan(&projection).await.map_err(external)?;
+        let schema = Arc::new(version.schema().project(&projection)?);
+        Ok(version.read_splits(&projection, splits, schema, state.config()))
+    }
+
+    async fn insert_into(
+        &self,
+        _state: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if operation != InsertOp::Append {
+            return not_impl_err!(
+                "{operation} on table {} is not supported here; use Pipes::sql",
+                self.name()
+            );
+        }
+        crate::stream::check_reads_no_stream(&input)?;
+        self.schema().logically_equivalent_names_and_types(&input.schema())?;
+        Ok(Arc::new(DataSinkExec::new(input, Arc::new(InsertSink::new(self.clone())), None)))
+    }
+}

@@ -1,0 +1,276 @@
+//! The columns in which an aggregation's states are stored, and how each is made, merged and finished.
+//!
+//! A state holds only the *results* of aggregates that can be aggregated again, such as a sum of sums. DataFusion's
+//! accumulators compute them, but their inner states are never stored, so an upgrade cannot change what is.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, internal_err, plan_datafusion_err};
+use datafusion::functions::core::expr_fn::{get_field, named_struct};
+use datafusion::functions::math::expr_fn::sqrt;
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
+use datafusion::logical_expr::{
+    Aggregate, AggregateUDF, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast,
+    ident, lit, when,
+};
+use datafusion_pipes_sql::builtin::Typed;
+use datafusion_pipes_sql::sketch::distinct;
+use datafusion_pipes_sql::sketch::moments::{self, Of};
+use datafusion_pipes_sql::types::{Settings, SqlType, type_name};
+
+use super::shape::refuse;
+use crate::table::Column;
+
+/// Numbers of more digits could overflow 128 bits when added, which DataFusion would not notice.
+const MAX_NARROW_DIGITS: u8 = 29;
+const WIDE_DIGITS: u8 = 60;
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    aggregate: Aggregate,
+    /// The group keys come first.
+    states: Vec<State>,
+    key_count: usize,
+    /// Each column of `aggregate`, from merged states.
+    finished: Vec<Expr>,
+    settings: Settings,
+}
+
+/// One stored column.
+#[derive(Debug)]
+struct State {
+    column: Column,
+    of_rows: Expr,
+    of_states: Expr,
+}
+
+impl Layout {
+    /// The layout for the aggregation in `query`, if there is one.
+    pub(super) fn of(query: &LogicalPlan, settings: &Settings) -> Result<Option<Self>> {
+        let steps = || std::iter::successors(Some(query), |node| node.inputs().first().copied());
+        let aggregate = steps().find_map(|node| match node {
+            LogicalPlan::Aggregate(aggregate) => Some(aggregate),
+            _ => None,
+        });
+        let Some(aggregate) = aggregate else { return Ok(None) };
+        // A key that is written twice is one column.
+        let keys = grouping_set_to_exprlist(&aggregate.group_expr)?;
+        let mut layout = Self {
+            key_count: keys.len(),
+            aggregate: aggregate.clone(),
+            states: Vec::new(),
+            finished: Vec::new(),
+            settings: settings.clone(),
+        };
+        for key in keys {
+            let key = layout.add("key", key.clone().unalias(), |key| key)?;
+            layout.finished.push(key);
+        }
+
+        // Stored in the order of their first use, which the query's text decides and DataFusion does not.
+        let mut order = Vec::new();
+        for node in steps().take_while(|node| !matches!(node, LogicalPlan::Aggregate(_))) {
+            for (input, expr) in std::iter::repeat(node.inputs()[0]).zip(node.expressions()) {
+                note_uses(&expr, input, &mut order)?;
+            }
+        }
+        let mut calls: Vec<_> = (layout.key_count..).zip(&aggregate.aggr_expr).collect();
+        calls.sort_by_key(|(index, _)| order.iter().position(|used| used == index));
+        layout.finished.resize(layout.key_count + calls.len(), Expr::default());
+        for (index, call) in calls {
+            let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
+                return internal_err!("{call} is not an aggregate");
+            };
+            layout.finished[index] = layout.keep(&call)?;
+        }
+        Ok(Some(layout))
+    }
+
+    /// Adds the states that `call` needs, and returns its result in terms of them.
+    fn keep(&mut self, call: &AggregateFunction) -> Result<Expr> {
+        let whole = Expr::AggregateFunction(call.clone());
+        let result_type = whole.get_type(self.aggregate.input.schema())?;
+        let instead = |func| Expr::AggregateFunction(AggregateFunction { func, ..call.clone() });
+        let again = |state| call.func.call(vec![state]);
+        let mut variance = |of| {
+            let merge = |state| moments::function().call(vec![state]);
+            Ok(moments::variance(self.add(moments::NAME, instead(moments::function()), merge)?, of))
+        };
+        match call.func.name() {
+            "var" => variance(Of::Sample),
+            "var_pop" => variance(Of::Population),
+            "stddev" => variance(Of::Sample).map(sqrt),
+            "stddev_pop" => variance(Of::Population).map(sqrt),
+            "count" => self.add("count", whole, sum),
+            "sum" => self.add_sum(call, &result_type),
+            "avg" => {
+                let total = self.add("sum", instead(sum_udaf()), sum)?;
+                Ok(total / cast(self.add("count", instead(count_udaf()), sum)?, DataType::Float64))
+            }
+            "min" | "max" if is_pair(&result_type) => self.add_pair(&call.func, whole),
+            name @ ("min"
+            | "max"
+            | "bit_and"
+            | "bit_or"
+            | "bit_xor"
+            | "bool_and"
+            | "bool_or"
+            | distinct::NAME) => self.add(name, whole, again),
+            "first_value" => {
+                let state = self.add("any", whole, |state| state)?;
+                self.merge_last(&[again(state.clone()).filter(state.clone().is_not_null()).build()?]);
+                Ok(state)
+            }
+            name => refuse(
+                format!("the aggregate {}", name.to_uppercase()),
+                "it can keep SUM, COUNT, COUNT_IF, MIN, MAX, AVG, the VARIANCE and STDDEV families, \
+                 APPROX_COUNT_DISTINCT, ANY_VALUE, and the bitwise and boolean aggregates",
+            ),
+        }
+    }
+
+    fn add_sum(&mut self, call: &AggregateFunction, result_type: &DataType) -> Result<Expr> {
+        let exact = |value: Expr, value_type: &DataType| match *value_type {
+            DataType::Decimal128(precision, scale) if precision > MAX_NARROW_DIGITS => {
+                cast(value, DataType::Decimal256(WIDE_DIGITS, scale))
+            }
+            _ => value,
+        };
+        let mut call = call.clone();
+        for value in &mut call.params.args {
+            *value = exact(value.clone(), &value.get_type(self.aggregate.input.schema())?);
+        }
+        let total = cast(Expr::AggregateFunction(call), result_type.clone());
+        self.add("sum", total, |state| cast(sum(exact(state, result_type)), result_type.clone()))
+    }
+
+    /// MIN or MAX of a type that is ordered by a key: the planner has paired each value with its key.
+    fn add_pair(&mut self, extreme: &Arc<AggregateUDF>, whole: Expr) -> Result<Expr> {
+        let name = extreme.name();
+        let key = self.add(&format!("{name}_key"), get_field(whole.clone(), "key"), |state| state)?;
+        let value = self.add(name, get_field(whole, "value"), |state| state)?;
+        let pair = named_struct(vec![lit("key"), key, lit("value"), value.clone()]);
+        let pair = when(value.is_not_null(), pair).end()?;
+        let merged = extreme.call(vec![pair.clone()]);
+        self.merge_last(&[get_field(merged.clone(), "key"), get_field(merged, "value")]);
+        Ok(pair)
+    }
+
+    /// Adds a stored column, and returns a reference to it.
+    fn add(&mut self, kind: &str, of_rows: Expr, merge: impl FnOnce(Expr) -> Expr) -> Result<Expr> {
+        let data_type = of_rows.get_type(self.aggregate.input.schema())?;
+        let what = if kind == "key" { "a group key" } else { "the argument of an aggregate" };
+        let column = Column::new(format!("{kind}_{}", self.states.len()), storable_type(&data_type, what)?);
+        let state = ident(&column.name);
+        self.states.push(State { column, of_rows, of_states: merge(state.clone()) });
+        Ok(state)
+    }
+
+    /// Says how the columns that were added last are merged.
+    fn merge_last(&mut self, merged: &[Expr]) {
+        for (state, merged) in self.states.iter_mut().rev().zip(merged.iter().rev()) {
+            state.of_states = merged.clone();
+        }
+    }
+
+    pub(super) fn columns(&self) -> Vec<Column> {
+        self.states.iter().map(|state| state.column.clone()).collect()
+    }
+
+    /// The states of the rows that the query aggregates.
+    pub(super) fn states(&self) -> Result<LogicalPlan> {
+        self.group(self.aggregate.input.as_ref().clone(), |state| &state.of_rows)
+    }
+
+    pub(super) fn merge(&self, states: LogicalPlan) -> Result<LogicalPlan> {
+        self.group(states, |state| &state.of_states)
+    }
+
+    /// A plan that can stand in for the query's aggregation.
+    pub(super) fn finish(&self, states: LogicalPlan) -> Result<LogicalPlan> {
+        let merged = self.merge(states)?;
+        let values = self.finished.iter().zip(self.aggregate.schema.iter()).map(|(value, (table, field))| {
+            let value = value.clone().cast_to(field.data_type(), merged.schema())?;
+            Ok(value.alias_qualified(table.cloned(), field.name()))
+        });
+        let values = values.collect::<Result<Vec<_>>>()?;
+        LogicalPlanBuilder::from(merged).project(values)?.build()
+    }
+
+    /// Computes each state from `input`, by an expression that is a key or is built on aggregate calls.
+    fn group(&self, input: LogicalPlan, expr_of: impl Fn(&State) -> &Expr) -> Result<LogicalPlan> {
+        let (key_states, other_states) = self.states.split_at(self.key_count);
+        let key_name = |index| format!("#group{index}");
+        let call_name = |index| format!("#call{index}");
+        let mut values: Vec<_> = (0..key_states.len()).map(|index| ident(key_name(index))).collect();
+        let mut calls = Vec::new();
+        for state in other_states {
+            let value = expr_of(state).clone().transform_down(|expr| {
+                if !matches!(expr, Expr::AggregateFunction(_)) {
+                    return Ok(Transformed::no(expr));
+                }
+                let index = calls.iter().position(|call| *call == expr).unwrap_or_else(|| {
+                    calls.push(expr);
+                    calls.len() - 1
+                });
+                Ok(Transformed::yes(ident(call_name(index))))
+            });
+            values.push(value.data()?);
+        }
+        let keys =
+            key_states.iter().enumerate().map(|(index, key)| expr_of(key).clone().alias(key_name(index)));
+        let calls = calls.into_iter().enumerate().map(|(index, call)| call.alias(call_name(index)));
+        let grouped = LogicalPlanBuilder::from(input).aggregate(keys, calls)?;
+        let values = values.into_iter().zip(&self.states);
+        let values =
+            values.map(|(value, state)| conform(value, grouped.schema(), &state.column, &self.settings));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        grouped.project(values)?.build()
+    }
+}
+
+fn sum(value: Expr) -> Expr {
+    sum_udaf().call(vec![value])
+}
+
+fn is_pair(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Struct(fields) if fields.iter().map(|field| field.name()).eq(["key", "value"]))
+}
+
+/// Appends the columns of the aggregation that `expr`, an expression over `input`, is made of.
+fn note_uses(expr: &Expr, input: &LogicalPlan, uses: &mut Vec<usize>) -> Result<TreeNodeRecursion> {
+    expr.apply(|expr| {
+        let Expr::Column(column) = expr else { return Ok(TreeNodeRecursion::Continue) };
+        let index = input.schema().index_of_column(column)?;
+        let mut node = input;
+        loop {
+            match node {
+                LogicalPlan::Projection(step) => return note_uses(&step.expr[index], &step.input, uses),
+                LogicalPlan::Filter(step) => node = &step.input,
+                LogicalPlan::SubqueryAlias(step) => node = &step.input,
+                _ => break,
+            }
+        }
+        uses.push(index);
+        Ok(TreeNodeRecursion::Continue)
+    })
+}
+
+pub(super) fn storable_type(data_type: &DataType, what: &str) -> Result<SqlType> {
+    SqlType::of(data_type).ok_or_else(|| {
+        plan_datafusion_err!(
+            "{what} has the type {}, which a table cannot hold; cast it",
+            type_name(data_type)
+        )
+    })
+}
+
+/// `value` with the name of `column`, and in exactly its Arrow type.
+pub(super) fn conform(value: Expr, schema: &DFSchema, column: &Column, settings: &Settings) -> Result<Expr> {
+    Ok(Typed::of(value, schema)?.coerce(&column.sql_type, settings)?.expr.alias(&column.name))
+}
