@@ -1,0 +1,218 @@
+//! The stored form of the definitions: SQL text inside a JSON document that states its format.
+//!
+//! A document with a newer format, or with a field that is unknown here, is refused whole. Writing it back
+//! without the part that was not understood would lose someone's definition.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chrono::DateTime;
+use datafusion_pipes_sql::statement::{CopyInto, Statement};
+use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_table::{Document, DocumentWrite, Warehouse};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::plain_views::StoredPlainView;
+use super::views::StoredView;
+use super::{Definitions, Function, PipeDefinition, StreamDefinition, Streaming};
+use crate::engine::ObjectName;
+use crate::{Error, ErrorKind, Result};
+
+const DOCUMENT: &str = "definitions";
+const FORMAT: u32 = 1;
+
+/// Reads and replaces the document, parsing each version once.
+pub(crate) struct DefinitionStore {
+    document: Document,
+    last_read: Mutex<Arc<Definitions>>,
+}
+
+impl DefinitionStore {
+    pub(crate) fn new(warehouse: &Warehouse) -> Self {
+        Self { document: warehouse.document(DOCUMENT), last_read: Mutex::default() }
+    }
+
+    pub(crate) async fn read(&self) -> Result<Arc<Definitions>> {
+        let Some((version, bytes)) = self.document.read().await? else { return Ok(Arc::default()) };
+        let mut last_read = self.last_read.lock();
+        if last_read.version != Some(version) {
+            let definitions = decode(version, &bytes).map_err(|cause| {
+                Error::new(
+                    ErrorKind::Other,
+                    format!("cannot read version {version} of the warehouse's definitions: {cause}"),
+                )
+            })?;
+            *last_read = Arc::new(definitions);
+        }
+        Ok(Arc::clone(&last_read))
+    }
+
+    /// Each conflict means that another writer succeeded, so trying again needs no limit.
+    pub(crate) async fn update<T>(&self, mut change: impl FnMut(&mut Definitions) -> Result<T>) -> Result<T> {
+        loop {
+            let current = self.read().await?;
+            let mut next = Definitions::clone(&current);
+            let outcome = change(&mut next)?;
+            let bytes = encode(&next)?;
+            if bytes == encode(&current)?
+                || self.document.write(current.version, bytes).await? == DocumentWrite::Written
+            {
+                return Ok(outcome);
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    format: u32,
+    functions: Vec<StoredFunction>,
+    pipes: Vec<StoredPipe>,
+    #[serde(default)]
+    streaming: Streaming,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    views: Vec<StoredView>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    streams: Vec<StreamDefinition>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    plain_views: Vec<StoredPlainView>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StoredFunction {
+    schema: String,
+    sql: String,
+    created_on_ms: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredPipe {
+    id: Uuid,
+    schema: String,
+    name: String,
+    sql: String,
+    default_schema: String,
+    time_zone: String,
+    strict: bool,
+    paused: bool,
+    comment: Option<String>,
+    created_on_ms: i64,
+}
+
+fn encode(definitions: &Definitions) -> Result<Bytes> {
+    let stored = Stored {
+        format: FORMAT,
+        functions: definitions.functions.iter().map(StoredFunction::from).collect(),
+        pipes: definitions.pipes().map(StoredPipe::from).collect(),
+        streaming: definitions.streaming.clone(),
+        views: definitions.views().map(StoredView::from).collect(),
+        streams: definitions.streams().cloned().collect(),
+        plain_views: definitions.plain_views().map(StoredPlainView::from).collect(),
+    };
+    serde_json::to_vec_pretty(&stored)
+        .map(Bytes::from)
+        .map_err(|error| Error::caused_by(ErrorKind::Other, error))
+}
+
+pub(super) type DecodeError = Box<dyn std::error::Error>;
+
+fn decode(version: u64, bytes: &[u8]) -> Result<Definitions, DecodeError> {
+    let Header { format } = serde_json::from_slice(bytes)?;
+    if format != FORMAT {
+        return Err(format!(
+            "they are in format {format}, and this release reads {FORMAT}; upgrade datafusion-pipes"
+        )
+        .into());
+    }
+    let stored: Stored = serde_json::from_slice(bytes)?;
+    let mut definitions =
+        Definitions { version: Some(version), streaming: stored.streaming, ..Definitions::default() };
+    for function in stored.functions {
+        definitions.functions.put(function.try_into()?);
+    }
+    for pipe in stored.pipes {
+        definitions.put_pipe(pipe.try_into()?);
+    }
+    for stream in stored.streams {
+        definitions.put_stream(stream);
+    }
+    for view in stored.views {
+        definitions.put_view(view.try_into()?);
+    }
+    for view in stored.plain_views {
+        definitions.put_plain_view(view.try_into()?);
+    }
+    Ok(definitions)
+}
+
+impl From<&Function> for StoredFunction {
+    fn from(function: &Function) -> Self {
+        Self {
+            schema: function.name.schema.clone(),
+            sql: format!("CREATE {}", function.text),
+            created_on_ms: function.created_on.timestamp_millis(),
+        }
+    }
+}
+
+impl TryFrom<StoredFunction> for Function {
+    type Error = DecodeError;
+
+    fn try_from(stored: StoredFunction) -> Result<Self, DecodeError> {
+        let Statement::CreateFunction(create) = Statement::parse(&stored.sql)? else {
+            return Err("a function's text is not a CREATE FUNCTION statement".into());
+        };
+        Ok(Self::new(
+            stored.schema,
+            *create,
+            DateTime::from_timestamp_millis(stored.created_on_ms).unwrap_or_default(),
+        ))
+    }
+}
+
+impl From<&PipeDefinition> for StoredPipe {
+    fn from(pipe: &PipeDefinition) -> Self {
+        Self {
+            id: pipe.id,
+            schema: pipe.name.schema.clone(),
+            name: pipe.name.name.clone(),
+            sql: pipe.copy.text.clone(),
+            default_schema: pipe.default_schema.clone(),
+            time_zone: pipe.settings.time_zone.name().to_owned(),
+            strict: pipe.settings.strict,
+            paused: pipe.paused,
+            comment: pipe.comment.clone(),
+            created_on_ms: pipe.created_on.timestamp_millis(),
+        }
+    }
+}
+
+impl TryFrom<StoredPipe> for PipeDefinition {
+    type Error = DecodeError;
+
+    fn try_from(stored: StoredPipe) -> Result<Self, DecodeError> {
+        let copy = CopyInto::parse(&stored.sql)?;
+        Ok(Self {
+            id: stored.id,
+            name: ObjectName { schema: stored.schema, name: stored.name },
+            target: ObjectName::resolve(&copy.target, &stored.default_schema)?,
+            copy,
+            default_schema: stored.default_schema,
+            settings: Settings { time_zone: stored.time_zone.parse()?, strict: stored.strict },
+            paused: stored.paused,
+            comment: stored.comment,
+            reads: None,
+            created_on: DateTime::from_timestamp_millis(stored.created_on_ms).unwrap_or_default(),
+        })
+    }
+}

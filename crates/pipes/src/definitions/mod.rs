@@ -1,0 +1,149 @@
+//! The pipes, functions and materialized views of a warehouse.
+//!
+//! They are one document, replaced whole by put-if-absent, so every process sees the same sequence of versions.
+//! A pipe or a function only names what it uses: it is bound to tables and functions each time it is planned.
+
+mod document;
+mod functions;
+mod pipelines;
+mod plain_views;
+mod streams;
+mod views;
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use datafusion_pipes_exec::pipe::DeclaredSource;
+use datafusion_pipes_sql::statement::{CopyInto, CreatePipe};
+use datafusion_pipes_sql::types::Settings;
+use uuid::Uuid;
+
+pub(crate) use self::document::DefinitionStore;
+pub(crate) use self::functions::{Function, Functions};
+pub(crate) use self::pipelines::{EndDefinition, PipelineDefinition, Streaming};
+pub(crate) use self::plain_views::PlainView;
+pub(crate) use self::streams::{Followed, FollowedFunction, StreamDefinition, StreamMode};
+pub(crate) use self::views::{Base, BaseColumn, ViewDefinition, WrittenView};
+use crate::Result;
+use crate::engine::{Engine, ObjectName};
+
+/// One version of the definitions.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Definitions {
+    version: Option<u64>,
+    pipes: BTreeMap<ObjectName, PipeDefinition>,
+    pub(crate) streaming: Streaming,
+    functions: Functions,
+    views: BTreeMap<ObjectName, ViewDefinition>,
+    streams: BTreeMap<ObjectName, StreamDefinition>,
+    plain_views: BTreeMap<ObjectName, PlainView>,
+}
+
+impl Definitions {
+    /// Grows with each change. There is none before the first.
+    pub(crate) fn version(&self) -> Option<u64> {
+        self.version
+    }
+
+    pub(crate) fn pipe(&self, name: &ObjectName) -> Option<&PipeDefinition> {
+        self.pipes.get(name)
+    }
+
+    pub(crate) fn pipe_mut(&mut self, name: &ObjectName) -> Option<&mut PipeDefinition> {
+        self.pipes.get_mut(name)
+    }
+
+    /// In order of name.
+    pub(crate) fn pipes(&self) -> impl Iterator<Item = &PipeDefinition> {
+        self.pipes.values()
+    }
+
+    /// Adds `pipe`. If it replaces one, it takes over that one's id, and so its positions.
+    pub(crate) fn put_pipe(&mut self, mut pipe: PipeDefinition) {
+        if let Some(replaced) = self.pipes.get(&pipe.name) {
+            pipe.id = replaced.id;
+        }
+        self.pipes.insert(pipe.name.clone(), pipe);
+    }
+
+    pub(crate) fn remove_pipe(&mut self, name: &ObjectName) -> Option<PipeDefinition> {
+        self.pipes.remove(name)
+    }
+
+    pub(crate) fn view(&self, name: &ObjectName) -> Option<&ViewDefinition> {
+        self.views.get(name)
+    }
+
+    /// In order of name.
+    pub(crate) fn views(&self) -> impl Iterator<Item = &ViewDefinition> {
+        self.views.values()
+    }
+
+    /// Adds `view`, and returns the one that it replaces.
+    pub(crate) fn put_view(&mut self, view: ViewDefinition) -> Option<ViewDefinition> {
+        self.views.insert(view.name().clone(), view)
+    }
+
+    pub(crate) fn remove_view(&mut self, name: &ObjectName) -> Option<ViewDefinition> {
+        self.views.remove(name)
+    }
+
+    pub(crate) fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    pub(crate) fn functions_mut(&mut self) -> &mut Functions {
+        &mut self.functions
+    }
+}
+
+/// A pipe, with as much of its creator's session as its meaning depends on.
+#[derive(Debug, Clone)]
+pub(crate) struct PipeDefinition {
+    /// `OR REPLACE` keeps it, and `DROP` ends it.
+    pub(crate) id: Uuid,
+    pub(crate) name: ObjectName,
+    pub(crate) copy: CopyInto,
+    /// The table that `copy` names.
+    pub(crate) target: ObjectName,
+    /// The schema of the unqualified names in `copy`.
+    pub(crate) default_schema: String,
+    pub(crate) settings: Settings,
+    pub(crate) paused: bool,
+    pub(crate) comment: Option<String>,
+    pub(crate) created_on: DateTime<Utc>,
+    /// Present if this stands for a pipeline.
+    pub(crate) reads: Option<Reads>,
+}
+
+/// What a pipeline has beyond a pipe.
+#[derive(Debug, Clone)]
+pub(crate) struct Reads {
+    pub(crate) source: DeclaredSource,
+    /// Whether rejected records go to the error table.
+    pub(crate) logs: bool,
+}
+
+impl PipeDefinition {
+    /// What a message calls it.
+    pub(crate) fn title(&self) -> String {
+        format!("{} {}", if self.reads.is_some() { "pipeline" } else { "pipe" }, self.name)
+    }
+
+    /// The pipe that `create` describes in the engine's session, not yet checked or stored.
+    pub(crate) fn new(engine: &Engine, create: CreatePipe) -> Result<Self> {
+        let default_schema = engine.current_schema();
+        Ok(Self {
+            id: Uuid::new_v4(),
+            name: ObjectName::resolve(&create.name, &default_schema)?,
+            target: ObjectName::resolve(&create.copy.target, &default_schema)?,
+            copy: create.copy,
+            default_schema,
+            settings: engine.settings(),
+            paused: false,
+            comment: create.comment,
+            created_on: Utc::now(),
+            reads: None,
+        })
+    }
+}

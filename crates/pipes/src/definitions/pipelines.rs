@@ -1,0 +1,111 @@
+//! Sources, sinks and pipelines, which are held as they are stored: as text, parsed when one is used.
+//!
+//! A pipeline's source and sink always exist, since the one document that holds them is replaced whole.
+
+use std::collections::BTreeMap;
+
+use datafusion_pipes_sql::statement::End;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::engine::ObjectName;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Streaming {
+    sources: Vec<EndDefinition>,
+    sinks: Vec<EndDefinition>,
+    pipelines: Vec<PipelineDefinition>,
+}
+
+/// A source or a sink.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct EndDefinition {
+    pub(crate) name: ObjectName,
+    /// The column list as written, without its parentheses.
+    pub(crate) columns: String,
+    /// Paths are absolute, and names are looked up in its own schema, so they mean the same to every process.
+    pub(crate) options: BTreeMap<String, String>,
+    pub(crate) created_on_ms: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PipelineDefinition {
+    /// `OR REPLACE` keeps it, and `DROP` ends it.
+    pub(crate) id: Uuid,
+    pub(crate) name: ObjectName,
+    /// Its `INSERT INTO`, as written.
+    pub(crate) sql: String,
+    pub(crate) source: ObjectName,
+    pub(crate) sink: ObjectName,
+    pub(crate) default_schema: String,
+    pub(crate) time_zone: String,
+    pub(crate) strict: bool,
+    pub(crate) options: BTreeMap<String, String>,
+    /// The wanted state.
+    pub(crate) started: bool,
+    /// Why it does not run, whatever is wanted.
+    pub(crate) failure: Option<String>,
+    /// Grows when its runners must look at their positions again, though nothing else here has changed.
+    pub(crate) revision: u64,
+    pub(crate) created_on_ms: i64,
+}
+
+impl PipelineDefinition {
+    pub(crate) fn end(&self, end: End) -> &ObjectName {
+        match end {
+            End::Source => &self.source,
+            End::Sink => &self.sink,
+        }
+    }
+
+    pub(crate) fn should_run(&self) -> bool {
+        self.started && self.failure.is_none()
+    }
+}
+
+/// Each list is in order of name.
+impl Streaming {
+    pub(crate) fn ends(&self, end: End) -> impl Iterator<Item = &EndDefinition> {
+        if end == End::Source { self.sources.iter() } else { self.sinks.iter() }
+    }
+
+    pub(crate) fn end(&self, end: End, name: &ObjectName) -> Option<&EndDefinition> {
+        self.ends(end).find(|definition| definition.name == *name)
+    }
+
+    /// Adds or replaces the source or sink called `name` or, given none, removes it.
+    pub(crate) fn set_end(&mut self, end: End, name: &ObjectName, definition: Option<EndDefinition>) {
+        let ends = if end == End::Source { &mut self.sources } else { &mut self.sinks };
+        ends.retain(|other| other.name != *name);
+        ends.extend(definition);
+        ends.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    pub(crate) fn pipelines(&self) -> impl Iterator<Item = &PipelineDefinition> {
+        self.pipelines.iter()
+    }
+
+    pub(crate) fn pipeline(&self, name: &ObjectName) -> Option<&PipelineDefinition> {
+        self.pipelines().find(|pipeline| pipeline.name == *name)
+    }
+
+    pub(crate) fn pipeline_mut(&mut self, name: &ObjectName) -> Option<&mut PipelineDefinition> {
+        self.pipelines.iter_mut().find(|pipeline| pipeline.name == *name)
+    }
+
+    /// Adds `pipeline`. If it replaces one, it takes over that one's id, and so its positions.
+    pub(crate) fn put_pipeline(&mut self, mut pipeline: PipelineDefinition) {
+        if let Some(replaced) = self.remove_pipeline(&pipeline.name) {
+            pipeline.id = replaced.id;
+        }
+        self.pipelines.push(pipeline);
+        self.pipelines.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    pub(crate) fn remove_pipeline(&mut self, name: &ObjectName) -> Option<PipelineDefinition> {
+        self.pipelines.extract_if(.., |pipeline| pipeline.name == *name).next()
+    }
+}

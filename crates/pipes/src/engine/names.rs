@@ -1,0 +1,87 @@
+//! The names of objects in the warehouse, and how a name as written resolves to one.
+
+use std::fmt;
+
+use datafusion::common::TableReference;
+use datafusion::common::utils::quote_identifier;
+use datafusion_pipes_exec::table::{CATALOG, DEFAULT_SCHEMA, RESERVED_PREFIX};
+use datafusion_pipes_sql::statement::{SchemaName, parse_name};
+use datafusion_pipes_table::TableName;
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use crate::{Error, ErrorKind, Result};
+
+/// The full name of a table, a pipe or a function. Both parts are exact: folding to lower case is done.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct ObjectName {
+    pub(crate) schema: String,
+    pub(crate) name: String,
+}
+
+impl ObjectName {
+    /// Resolves `reference` against `default_schema`.
+    pub(crate) fn resolve(reference: &TableReference, default_schema: &str) -> Result<Self> {
+        check_database(reference.catalog())?;
+        if reference.table().starts_with(RESERVED_PREFIX) {
+            return Err(Error::invalid_input(format!(
+                "names that begin with {RESERVED_PREFIX} are reserved; choose another for {reference}"
+            )));
+        }
+        Ok(Self {
+            schema: reference.schema().unwrap_or(default_schema).to_owned(),
+            name: reference.table().to_owned(),
+        })
+    }
+
+    pub(crate) fn table_name(&self) -> TableName {
+        TableName { namespace: self.schema.clone(), name: self.name.clone() }
+    }
+}
+
+impl From<&TableName> for ObjectName {
+    fn from(table: &TableName) -> Self {
+        Self { schema: table.namespace.clone(), name: table.name.clone() }
+    }
+}
+
+/// As SQL would write it, leaving out the default schema.
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.schema != DEFAULT_SCHEMA {
+            write!(f, "{}.", quote_identifier(&self.schema))?;
+        }
+        f.write_str(&quote_identifier(&self.name))
+    }
+}
+
+impl Engine {
+    /// Resolves a parsed name against the current schema.
+    pub(crate) fn resolve(&self, reference: &TableReference) -> Result<ObjectName> {
+        ObjectName::resolve(reference, &self.current_schema())
+    }
+
+    /// Resolves a name given as SQL text, such as `sales."Orders"`.
+    pub(crate) fn resolve_text(&self, text: &str) -> Result<ObjectName> {
+        let reference = parse_name(text).map_err(|error| {
+            Error::from(error)
+                .context(format!("'{text}' is not a SQL name (double-quote one that holds other characters)"))
+        })?;
+        self.resolve(&reference)
+    }
+}
+
+/// The schema that `name` stands for.
+pub(crate) fn resolve_schema(name: &SchemaName) -> Result<&str> {
+    check_database(name.database.as_deref()).map(|()| name.schema.as_str())
+}
+
+pub(crate) fn check_database(database: Option<&str>) -> Result<()> {
+    match database {
+        None | Some(CATALOG) => Ok(()),
+        Some(other) => Err(Error::new(
+            ErrorKind::NotFound,
+            format!("the warehouse has no database {other}; its one database is {CATALOG}"),
+        )),
+    }
+}

@@ -1,0 +1,164 @@
+//! What `SET`, `ALTER SESSION` and `USE` change. It lasts as long as the process, and is never stored.
+
+use datafusion_pipes_exec::table::DEFAULT_SCHEMA;
+use datafusion_pipes_sql::types::Settings;
+
+use crate::definitions::Functions;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub(crate) schema: String,
+    pub(crate) settings: Settings,
+    pub(crate) limits: Limits,
+    pub(crate) error_on_nondeterministic_merge: bool,
+    pub(crate) error_on_nondeterministic_update: bool,
+    pub(crate) temporary_functions: Functions,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        Self {
+            schema: DEFAULT_SCHEMA.to_owned(),
+            settings: Settings::default(),
+            limits: Limits::default(),
+            error_on_nondeterministic_merge: true,
+            error_on_nondeterministic_update: false,
+            temporary_functions: Functions::default(),
+        }
+    }
+}
+
+/// The most that a pipe takes on. [`PARAMETERS`] describes each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(clippy::struct_field_names, reason = "each field is named as its setting is")]
+pub(crate) struct Limits {
+    pub(crate) max_dimensions: usize,
+    pub(crate) max_dimension_bytes: usize,
+    pub(crate) max_record_bytes: usize,
+    pub(crate) max_nesting: usize,
+    pub(crate) max_rows_per_record: usize,
+    pub(crate) max_decompressed_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let files = datafusion_pipes_source::Limits::default();
+        Self {
+            max_dimensions: 4,
+            max_dimension_bytes: 1 << 30,
+            max_record_bytes: files.max_record_bytes,
+            max_nesting: 512,
+            max_rows_per_record: 10_000_000,
+            max_decompressed_bytes: files.max_decompressed_bytes,
+        }
+    }
+}
+
+impl Limits {
+    /// Those that the reader of a file enforces.
+    pub(crate) fn of_files(self) -> datafusion_pipes_source::Limits {
+        let Self { max_record_bytes, max_decompressed_bytes, .. } = self;
+        datafusion_pipes_source::Limits { max_record_bytes, max_decompressed_bytes, ..<_>::default() }
+    }
+}
+
+/// One setting of the session.
+pub(crate) struct Parameter {
+    pub(crate) name: &'static str,
+    pub(crate) description: &'static str,
+    pub(crate) get: fn(&Session) -> String,
+    /// Fails with a description of the values that it takes.
+    set: fn(&mut Session, &str) -> Result<(), String>,
+}
+
+macro_rules! limit {
+    ($field:ident, $most:expr, $description:literal) => {
+        Parameter {
+            name: concat!("pipes.", stringify!($field)),
+            description: $description,
+            get: |session| session.limits.$field.to_string(),
+            set: |session, value| parse_limit(value, $most).map(|limit| session.limits.$field = limit),
+        }
+    };
+}
+
+macro_rules! switch {
+    ($name:literal, $($field:ident).+, $description:literal) => {
+        Parameter {
+            name: $name,
+            description: $description,
+            get: |session| session.$($field).+.to_string(),
+            set: |session, value| {
+                session.$($field).+ = value.to_ascii_lowercase().parse().map_err(|_| "true or false")?;
+                Ok(())
+            },
+        }
+    };
+}
+
+pub(crate) const PARAMETERS: &[Parameter] = &[
+    Parameter {
+        name: "timezone",
+        description: "The zone of TIMESTAMP_LTZ values, and of text that states no offset",
+        get: |session| session.settings.time_zone.name().to_owned(),
+        set: |session, value| {
+            let zone = chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(value));
+            session.settings.time_zone =
+                *zone.ok_or("the name of a time zone, such as 'Europe/Berlin' or 'UTC'")?;
+            Ok(())
+        },
+    },
+    switch!(
+        "error_on_nondeterministic_merge",
+        error_on_nondeterministic_merge,
+        "Fail a MERGE that would update a row from several rows of its source"
+    ),
+    switch!(
+        "error_on_nondeterministic_update",
+        error_on_nondeterministic_update,
+        "Fail an UPDATE that would update a row from several joined rows"
+    ),
+    switch!("pipes.strict", settings.strict, "Refuse what Snowflake would refuse"),
+    limit!(max_dimensions, 64, "Tables that one pipe may join"),
+    limit!(max_dimension_bytes, usize::MAX, "Memory that one joined table may take"),
+    // Offsets into a chunk, and into its rows, are 32 bits wide.
+    limit!(max_record_bytes, 1 << 30, "Size of one record"),
+    limit!(max_nesting, 4096, "Depth of arrays and objects in one record"),
+    limit!(max_rows_per_record, 1 << 30, "Rows that one record may flatten into"),
+    limit!(max_decompressed_bytes, u64::MAX, "Size that one compressed file may expand to"),
+];
+
+impl Session {
+    /// Sets a parameter or, given no value, restores its default.
+    pub(crate) fn set(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        let Some(parameter) = PARAMETERS.iter().find(|parameter| parameter.name == name) else {
+            let names: Vec<_> = PARAMETERS.iter().map(|parameter| parameter.name).collect();
+            return Err(Error::invalid_input(format!(
+                "there is no setting {name}; the settings are {}, and those that begin with datafusion.",
+                names.join(", ")
+            )));
+        };
+        let value = value.map_or_else(|| (parameter.get)(&Self::default()), str::to_owned);
+        (parameter.set)(self, &value)
+            .map_err(|takes| Error::invalid_input(format!("{name} takes {takes}, not '{value}'")))
+    }
+}
+
+/// A positive whole number, optionally followed by a unit that counts in powers of 1024.
+fn parse_limit<T: TryFrom<u64> + PartialOrd + std::fmt::Display + Copy>(
+    value: &str,
+    most: T,
+) -> Result<T, String> {
+    let (digits, unit) = value.split_at(value.find(|c: char| !c.is_ascii_digit()).unwrap_or(value.len()));
+    let unit = unit.trim().to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|known| *known == unit.trim_end_matches("IB").trim_end_matches('B'));
+    power
+        .and_then(|power| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)))
+        .filter(|&limit| limit > 0)
+        .and_then(|limit| T::try_from(limit).ok())
+        .filter(|limit| *limit <= most)
+        .ok_or_else(|| format!("a whole number from 1 to {most}"))
+}

@@ -1,0 +1,203 @@
+//! The library's one error type, sorted by what the caller should do next.
+//!
+//! An [`Error`] keeps its kind and its message on a round trip through [`DataFusionError`].
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use datafusion_pipes_source::Error as SourceError;
+use datafusion_pipes_sql::kernel::RowErrors;
+use datafusion_pipes_table::Error as TableError;
+
+/// A result whose error is ours.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What to do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The cause is passing, or can be mended elsewhere: make the same call again later.
+    Retry,
+    /// The channel is over. Open it again, and resume after its committed offset.
+    ReopenChannel,
+    /// The SQL, the data or an argument is at fault: correct it.
+    InvalidInput,
+    /// Something that was named does not exist: create it, or correct the name.
+    NotFound,
+    /// Anything else; the message says what is known.
+    Other,
+}
+
+/// A failure, whose message names the cause and, where there is one, the remedy.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    /// Already described by `message`.
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// What to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), cause: None }
+    }
+
+    pub(crate) fn invalid_input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Says that the `object` (a table, a pipe) called `name` does not exist.
+    pub(crate) fn not_found(object: &str, name: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::NotFound, format!("{object} {name} does not exist"))
+    }
+
+    /// Says that the `object` called `name` exists, and that `CREATE` was not told what to do then.
+    pub(crate) fn already_exists(object: &str, name: impl fmt::Display) -> Self {
+        Self::invalid_input(format!("{object} {name} already exists; use OR REPLACE or IF NOT EXISTS"))
+    }
+
+    pub(crate) fn caused_by(kind: ErrorKind, cause: impl StdError + Send + Sync + 'static) -> Self {
+        Self { kind, message: cause.to_string(), cause: Some(Arc::new(cause)) }
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        let cause = self.source().and_then(|cause| cause.downcast_ref::<DataFusionError>());
+        cause.is_some_and(|cause| matches!(cause.find_root(), DataFusionError::ResourcesExhausted(_)))
+    }
+
+    /// Puts `context` before the message.
+    pub(crate) fn context(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        Self { kind: kind_of(&error), message: message_of(&error), cause: Some(Arc::new(error)) }
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        let Error { kind, message, cause } = error;
+        let original = cause.as_deref().and_then(|cause| (cause as &dyn StdError).downcast_ref::<Self>());
+        match (original.map(Self::find_root), kind) {
+            (Some(Self::SQL(error, _)), _) if message == error.to_string() => Self::SQL(error.clone(), None),
+            (Some(Self::NotImplemented(_)), _) => Self::NotImplemented(message),
+            (Some(Self::ResourcesExhausted(_)), _) => Self::ResourcesExhausted(message),
+            (None | Some(Self::Plan(_) | Self::SQL(..) | Self::SchemaError(..)), ErrorKind::InvalidInput) => {
+                Self::Plan(message)
+            }
+            _ => Self::External(Box::new(Error { kind, message, cause })),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<TableError> for Error {
+    fn from(error: TableError) -> Self {
+        Self::caused_by(kind_of_table_error(&error), error)
+    }
+}
+
+impl From<SourceError> for Error {
+    fn from(error: SourceError) -> Self {
+        Self::caused_by(kind_of_source_error(&error), error)
+    }
+}
+
+/// The message without DataFusion's prefix for the phase, which tells a user nothing.
+fn message_of(error: &DataFusionError) -> String {
+    match error {
+        DataFusionError::Context(context, inner) => format!("{context}: {}", message_of(inner)),
+        DataFusionError::Diagnostic(_, inner) => message_of(inner),
+        DataFusionError::Shared(inner) => message_of(inner),
+        DataFusionError::SQL(error, _) => error.to_string(),
+        DataFusionError::Plan(_)
+        | DataFusionError::Execution(_)
+        | DataFusionError::NotImplemented(_)
+        | DataFusionError::External(_) => error.message().into_owned(),
+        _ => error.strip_backtrace(),
+    }
+}
+
+fn kind_of(error: &DataFusionError) -> ErrorKind {
+    match error.find_root() {
+        DataFusionError::External(inner) => {
+            if let Some(ours) = inner.downcast_ref::<Error>() {
+                ours.kind
+            } else if let Some(storage) = inner.downcast_ref() {
+                kind_of_table_error(storage)
+            } else if RowErrors::find(error).is_some() {
+                ErrorKind::InvalidInput
+            } else {
+                ErrorKind::Other
+            }
+        }
+        DataFusionError::ArrowError(inner, _) => match **inner {
+            ArrowError::CastError(_) | ArrowError::DivideByZero | ArrowError::ArithmeticOverflow(_) => {
+                ErrorKind::InvalidInput
+            }
+            _ => ErrorKind::Other,
+        },
+        DataFusionError::SQL(..)
+        | DataFusionError::Plan(_)
+        | DataFusionError::SchemaError(..)
+        | DataFusionError::NotImplemented(_)
+        | DataFusionError::Configuration(_)
+        | DataFusionError::Execution(_) => ErrorKind::InvalidInput,
+        DataFusionError::ResourcesExhausted(_) => ErrorKind::Retry,
+        _ => ErrorKind::Other,
+    }
+}
+
+fn kind_of_table_error(error: &TableError) -> ErrorKind {
+    match error {
+        TableError::Invalid(_) | TableError::TableExists(_) | TableError::ColumnExists(..) => {
+            ErrorKind::InvalidInput
+        }
+        TableError::NoNamespace(_) => ErrorKind::NotFound,
+        TableError::Replaced(_)
+        | TableError::Conflict(..)
+        | TableError::Expired(_)
+        | TableError::Storage(..) => ErrorKind::Retry,
+        // Among them an unknown outcome, which must not simply be tried again.
+        _ => ErrorKind::Other,
+    }
+}
+
+fn kind_of_source_error(error: &SourceError) -> ErrorKind {
+    match error {
+        SourceError::NotFound { .. } => ErrorKind::NotFound,
+        SourceError::Changed { .. } | SourceError::Unsupported { .. } | SourceError::Options(_) => {
+            ErrorKind::InvalidInput
+        }
+        SourceError::Broker { .. } => ErrorKind::Retry,
+        _ => ErrorKind::Other,
+    }
+}

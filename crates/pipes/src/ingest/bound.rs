@@ -1,0 +1,255 @@
+//! A pipe bound to its tables: its plan, its target and its lookup indexes, as of one moment.
+//!
+//! It never changes. A chunk keeps the one under which it was accepted, and later chunks get a newer one.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion_pipes_exec::pipe::{
+    ChunkInput, Dimension, IndexError, LookupIndex, PipeLimits, PipePlan, PipeSpec, Target,
+};
+use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_table::Table;
+use futures::future::BoxFuture;
+use tokio::sync::OnceCell;
+
+use super::Batch;
+use crate::definitions::PipeDefinition;
+use crate::engine::{Engine, Limits};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A table of the host's cannot tell us that it changed, so it is read again this often.
+const HOST_TABLE_LIFETIME: Duration = Duration::from_mins(1);
+
+pub(crate) struct BoundPipe {
+    pub(crate) definition: PipeDefinition,
+    pub(crate) target: SqlTable,
+    pub(crate) plan: PipePlan,
+    pub(super) indexes: Vec<LoadedIndex>,
+    definitions_version: Option<u64>,
+    limits: Limits,
+    error_table: OnceCell<Table>,
+}
+
+#[derive(Clone)]
+pub(super) struct LoadedIndex {
+    pub(super) index: Arc<LookupIndex>,
+    /// The dimension's snapshot that `index` holds, if it is a stored table that has one.
+    pub(super) snapshot: Option<i64>,
+    /// Why `index` is older than the dimension.
+    pub(super) problem: Option<String>,
+    read: Reading,
+}
+
+/// The version of a dimension that was last read.
+#[derive(Clone)]
+enum Reading {
+    Stored(Table),
+    Host(Instant),
+}
+
+/// Which of an earlier binding's indexes a new one may take over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Unchanged,
+    /// Only one whose dimension has a duplicate key now.
+    LastResort,
+}
+
+impl BoundPipe {
+    /// Plans `definition` and loads its dimensions, or says why it cannot run.
+    pub(crate) async fn check(engine: &Engine, definition: PipeDefinition) -> Result<Self> {
+        Self::bind(engine, definition, None, None).await
+    }
+
+    pub(super) async fn bind(
+        engine: &Engine,
+        definition: PipeDefinition,
+        definitions_version: Option<u64>,
+        earlier: Option<(&Self, Reuse)>,
+    ) -> Result<Self> {
+        let name = definition.title();
+        let binding = async {
+            let limits = engine.limits();
+            let Some(target) = engine.table(&definition.target).await? else {
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    format!("its target table {} does not exist; create it", definition.target),
+                ));
+            };
+            let plan = plan(engine, &definition, Target::of(&target), limits).await?;
+            if definition.settings.strict && plan.flattens() && target.error_logging() == Some(true) {
+                return Err(Error::invalid_input(format!(
+                    "Snowflake does not allow FLATTEN into a table with ERROR_LOGGING = TRUE; \
+                     unset it on {}, or SET pipes.strict = false",
+                    definition.target
+                )));
+            }
+            let loading = plan
+                .dimensions()
+                .iter()
+                .map(|dimension| LoadedIndex::load(dimension, &plan, limits, earlier));
+            let indexes = futures::future::try_join_all(loading).await?;
+            Ok(Self {
+                definition,
+                target,
+                plan,
+                indexes,
+                definitions_version,
+                limits,
+                error_table: OnceCell::new(),
+            })
+        };
+        Box::pin(binding).await.map_err(|error| error.context(name))
+    }
+
+    /// The same pipe planned for other columns, without changing the table.
+    pub(crate) fn plan_for<'a>(
+        &'a self,
+        engine: &'a Engine,
+        target: Target,
+    ) -> BoxFuture<'a, Result<PipePlan>> {
+        Box::pin(plan(engine, &self.definition, target, self.limits))
+    }
+
+    /// Whether binding again would give the same.
+    pub(super) async fn is_current(&self, engine: &Engine, definitions_version: Option<u64>) -> Result<bool> {
+        if self.definitions_version != definitions_version
+            || self.limits != engine.limits()
+            || (self.definition.name.is_default_pipe() && self.definition.settings != engine.settings())
+        {
+            return Ok(false);
+        }
+        let Some(target) = engine.table(&self.definition.target).await? else { return Ok(false) };
+        if !has_same_columns(target.table(), self.table())
+            || Target::of(&target) != Target::of(&self.target)
+            || target.error_logging() != self.target.error_logging()
+        {
+            return Ok(false);
+        }
+        for LoadedIndex { read, .. } in &self.indexes {
+            let now = match read {
+                Reading::Stored(table) => engine.warehouse.load_table(table.name()).await?,
+                Reading::Host(_) => None,
+            };
+            if !read.still_holds(now.as_ref()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        self.target.table()
+    }
+
+    pub(super) async fn error_table(&self) -> Result<&Table> {
+        Ok(self.error_table.get_or_try_init(|| self.table().errors_or_create()).await?)
+    }
+
+    pub(super) fn keeps_rejected(&self) -> bool {
+        self.target.error_logging() != Some(false)
+            && self.definition.reads.as_ref().is_none_or(|reads| reads.logs)
+    }
+
+    /// What to select the rejected records from, if they are kept.
+    pub(crate) fn error_table_name(&self) -> Option<String> {
+        self.keeps_rejected().then(|| format!("ERROR_TABLE({})", self.definition.target))
+    }
+
+    /// What the plan runs on, for some `records` of a batch. The clock is read here, once for them all.
+    pub(crate) fn input(
+        &self,
+        batch: &Batch,
+        records: Range<usize>,
+        source_name: &Arc<str>,
+        records_before_batch: u64,
+    ) -> ChunkInput {
+        ChunkInput {
+            records_before: records_before_batch + records.start as u64,
+            metadata: batch.metadata(records.clone()),
+            records: batch.records().slice(records),
+            source_name: Arc::clone(source_name),
+            scan_time: super::now_micros(),
+            indexes: self.indexes.iter().map(|loaded| Arc::clone(&loaded.index)).collect(),
+        }
+    }
+
+    pub(super) fn dimensions(&self) -> impl Iterator<Item = (&Dimension, &LoadedIndex)> {
+        self.plan.dimensions().iter().zip(&self.indexes)
+    }
+
+    pub(super) fn dimension_snapshots(&self) -> Vec<(String, i64)> {
+        self.dimensions()
+            .filter_map(|(dimension, loaded)| Some((dimension.name.clone(), loaded.snapshot?)))
+            .collect()
+    }
+}
+
+async fn plan(
+    engine: &Engine,
+    definition: &PipeDefinition,
+    target: Target,
+    limits: Limits,
+) -> Result<PipePlan> {
+    let planner = engine.planner_for(definition).await?;
+    let Limits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record, .. } = limits;
+    let limits = PipeLimits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record };
+    let source = definition.reads.as_ref().map(|reads| reads.source.clone());
+    let spec =
+        PipeSpec { target, source, copy: definition.copy.clone(), binary: definition.binary_text(), limits };
+    Ok(PipePlan::new(&spec, &planner).await?)
+}
+
+impl LoadedIndex {
+    async fn load(
+        dimension: &Dimension,
+        plan: &PipePlan,
+        limits: Limits,
+        earlier: Option<(&BoundPipe, Reuse)>,
+    ) -> Result<Self> {
+        let table = dimension.provider.downcast_ref::<SqlTable>().map(SqlTable::table);
+        let last_good = earlier
+            .and_then(|(bound, _)| bound.dimensions().find(|(known, _)| known.has_layout_of(dimension)));
+        let last_good = last_good.map(|(_, loaded)| loaded);
+        if let (Some(loaded), Some((_, Reuse::Unchanged))) = (last_good, earlier)
+            && loaded.read.still_holds(table)
+        {
+            return Ok(loaded.clone());
+        }
+
+        let read = table.cloned().map_or_else(|| Reading::Host(Instant::now()), Reading::Stored);
+        match (LookupIndex::load(dimension, plan.state(), limits.max_dimension_bytes).await, last_good) {
+            (Ok(index), _) => Ok(Self {
+                index: Arc::new(index),
+                snapshot: table.and_then(Table::snapshot_id),
+                problem: None,
+                read,
+            }),
+            (Err(IndexError::DuplicateKey(problem)), Some(loaded)) => {
+                tracing::warn!(%problem, "keeping the last good index");
+                Ok(Self { problem: Some(problem), read, ..loaded.clone() })
+            }
+            (Err(IndexError::DuplicateKey(problem)), None) => Err(Error::invalid_input(problem)),
+            (Err(IndexError::Other(error)), _) => Err(error.into()),
+        }
+    }
+}
+
+impl Reading {
+    /// `now` is the stored table that has the dimension's name, if there is one.
+    fn still_holds(&self, now: Option<&Table>) -> bool {
+        match (self, now) {
+            (Self::Stored(read), Some(now)) => {
+                has_same_columns(read, now) && read.data_version() == now.data_version()
+            }
+            (Self::Host(read_at), None) => read_at.elapsed() < HOST_TABLE_LIFETIME,
+            _ => false,
+        }
+    }
+}
+
+fn has_same_columns(a: &Table, b: &Table) -> bool {
+    a.uuid() == b.uuid() && a.schema_id() == b.schema_id()
+}

@@ -1,0 +1,49 @@
+//! What a load tells its caller.
+
+use crate::ingest::RejectedRecord;
+
+/// How far a load has read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadProgress {
+    /// Bytes read so far, as they are stored.
+    pub bytes_read: u64,
+    /// The size of all the inputs, unless one is a stream.
+    pub total_bytes: Option<u64>,
+}
+
+/// What one run of a load committed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadReport {
+    /// Inputs that had new records.
+    pub files_loaded: usize,
+    /// Inputs that had none: they are empty, or were loaded before.
+    pub files_skipped: usize,
+    /// Records read, whatever became of them.
+    pub records: u64,
+    /// Rows added to the table.
+    pub rows_inserted: u64,
+    /// Records that gave no row, because of WHERE or an empty FLATTEN.
+    pub records_filtered: u64,
+    /// Records set aside as bad.
+    pub records_rejected: u64,
+    /// The first few of those.
+    pub first_rejected: Vec<RejectedRecord>,
+    /// What to select from to see all of them, unless the table keeps none: `ERROR_TABLE(t)`.
+    pub error_table: Option<String>,
+    /// Files that end in the middle of a record. A later load takes that record, once it is complete.
+    pub unfinished: Vec<UnfinishedFile>,
+}
+
+/// A file that seems to be still being written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnfinishedFile {
+    /// Its path or URL.
+    pub file: String,
+    /// The line on which the incomplete part starts.
+    pub line: u64,
+    /// The size of that part. It is 0 when only the `]` of a top-level array is missing.
+    pub bytes: u64,
+}

@@ -1,0 +1,61 @@
+//! Notices a partition that nobody reads, as when a consumer that is not this pipeline is in its group.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use datafusion_pipes_source::kafka::Survey;
+
+use super::{Kafka, PATIENCE};
+use crate::error::{Error, ErrorKind};
+use crate::pipeline::Fault;
+use crate::pipeline::intake::Intake;
+
+pub(super) struct Stalls {
+    /// Long enough for a member to die, and for the next one to take over and commit.
+    interval: Duration,
+    looked: Instant,
+    /// The other members' partitions that were behind at the last look, and where they stood.
+    behind: BTreeMap<i32, i64>,
+    pub(super) found: Option<Error>,
+}
+
+impl Stalls {
+    pub(super) fn new(kafka: &Kafka, checkpoint_interval: Duration) -> Self {
+        let interval = kafka.topic.session_timeout() * 3 + checkpoint_interval * 2;
+        Self { interval, looked: Instant::now(), behind: BTreeMap::new(), found: None }
+    }
+
+    /// Looks, if that is due. It also finds brokers that have stopped answering without closing a connection.
+    pub(super) async fn watch(
+        &mut self,
+        kafka: &Kafka,
+        intake: &mut Intake<'_>,
+        owned: &[i32],
+    ) -> Result<(), Fault> {
+        if self.looked.elapsed() < self.interval {
+            return Ok(());
+        }
+        let bounds = kafka.survey(intake.pipeline, PATIENCE, Survey::bounds).await?;
+        let cursors = kafka.cursors(&intake.positions().await?);
+        let behind = bounds.into_iter().filter_map(|(partition, bounds)| {
+            let next = cursors.get(&partition).map_or(0, |cursor| cursor.next);
+            (next < bounds.end && !owned.contains(&partition)).then_some((partition, next))
+        });
+        let earlier = std::mem::replace(&mut self.behind, behind.collect());
+        let stalled = self.behind.iter().find(|(partition, next)| earlier.get(partition) == Some(next));
+        self.found = stalled.map(|(partition, _)| {
+            let message = format!(
+                "nobody is landing {}; the consumer group '{}' may have a member that is stuck, or that is not this \
+                 pipeline of this warehouse. Stop that member, or give the source another group_id",
+                kafka.input(*partition),
+                kafka.group_of(intake.pipeline)
+            );
+            Error::new(ErrorKind::InvalidInput, message)
+        });
+        if let Some(error) = &self.found {
+            intake.report_trouble(error).await;
+        }
+        self.looked = Instant::now();
+        Ok(())
+    }
+}

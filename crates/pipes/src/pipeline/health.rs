@@ -1,0 +1,83 @@
+//! A pipeline's last error, kept where every process can see it.
+//!
+//! It is a property of an internal table, and not part of the definitions, whose versions are never deleted.
+//! This process also remembers it, since the fault may be that the warehouse cannot be written.
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion_pipes_table::{Alteration, Error as TableError, IfExists, TableName, TableSpec};
+use serde::{Deserialize, Serialize};
+
+use super::Pipeline;
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ingest::now_micros;
+
+/// A later form gets a property of another name.
+const PROPERTY: &str = "pipes.pipeline.health.1";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Health {
+    pub(super) error: String,
+    /// When the error first came, in microseconds since 1970.
+    pub(super) since: i64,
+    /// Whether the pipeline is still trying to get past it.
+    pub(super) retrying: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Event<'a> {
+    Retrying(&'a Error),
+    GaveUp(&'a Error),
+    Recovered,
+}
+
+/// Writes only what is news, and never fails: a pipeline does not stop over its status.
+pub(super) async fn record(engine: &Engine, pipeline: &Pipeline, event: Event<'_>) {
+    let known = read(engine, pipeline).await.unwrap_or_default();
+    let health = match (event, known) {
+        (Event::Retrying(error), Some(known)) if known.retrying && known.error == error.to_string() => return,
+        (Event::Retrying(error) | Event::GaveUp(error), _) => {
+            let retrying = matches!(event, Event::Retrying(_));
+            tracing::warn!(pipeline = %pipeline.name(), retrying, "{error}");
+            Health { error: error.to_string(), since: now_micros(), retrying }
+        }
+        (Event::Recovered, Some(known)) if known.retrying => Health { retrying: false, ..known },
+        (Event::Recovered, _) => return,
+    };
+    let id = pipeline.definition.id;
+    engine.runners.unstored_health.lock().insert(id, health.clone());
+    match write(engine, pipeline, &health).await {
+        Ok(()) => _ = engine.runners.unstored_health.lock().remove(&id),
+        Err(error) => tracing::warn!(pipeline = %pipeline.name(), %error, "its status could not be stored"),
+    }
+}
+
+pub(super) async fn read(engine: &Engine, pipeline: &Pipeline) -> Result<Option<Health>> {
+    if let Some(health) = engine.runners.unstored_health.lock().get(&pipeline.definition.id) {
+        return Ok(Some(health.clone()));
+    }
+    let table = engine.warehouse.load_table(&pipeline.health_table()).await?;
+    Ok(table.and_then(|table| serde_json::from_str(table.properties().get(PROPERTY)?).ok()))
+}
+
+async fn write(engine: &Engine, pipeline: &Pipeline, health: &Health) -> Result<()> {
+    let json = serde_json::to_string(health).map_err(|error| Error::caused_by(ErrorKind::Other, error))?;
+    let (name, properties) = (pipeline.health_table(), [(PROPERTY.to_owned(), json)]);
+    if let Some(table) = engine.warehouse.load_table(&name).await? {
+        table.alter(Alteration { set_properties: properties.into(), ..Alteration::default() }).await?;
+    } else if pipeline.is_in(&engine.definitions().await?.streaming) {
+        let schema = Schema::new(vec![Field::new("unused", DataType::Boolean, true)]);
+        let spec = TableSpec { properties: properties.into(), ..TableSpec::new(schema) };
+        match engine.warehouse.create_table(&name, spec, IfExists::Fail).await {
+            Ok(_) | Err(TableError::TableExists(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+impl Pipeline {
+    pub(crate) fn health_table(&self) -> TableName {
+        TableName::new(&self.name().schema, format!("$pipeline-{}", self.definition.id))
+    }
+}

@@ -1,0 +1,142 @@
+//! Reads the `WITH (...)` of a source, a sink or a pipeline. An option that nothing asks for is an error.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+const MAX_PARALLELISM: usize = 1024;
+
+pub(crate) struct Options<'a> {
+    given: &'a BTreeMap<String, String>,
+    asked: BTreeSet<&'a str>,
+}
+
+/// What becomes of a record that cannot land.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BadData {
+    Log,
+    Drop,
+    Fail,
+}
+
+impl BadData {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::Drop => "drop",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+/// The options of a pipeline that set its pace.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tuning {
+    pub(crate) parallelism: Option<usize>,
+    pub(crate) checkpoint_interval: Option<Duration>,
+}
+
+impl Tuning {
+    pub(crate) const OPTIONS: [&str; 3] = ["parallelism", "checkpoint_interval", "bad_data"];
+
+    pub(crate) fn of(options: &BTreeMap<String, String>) -> Result<Self> {
+        let mut options = Options::new(options);
+        let parallelism = options.parsed(
+            "parallelism",
+            &format!("a whole number from 1 to {MAX_PARALLELISM}"),
+            |text| text.parse().ok().filter(|workers| (1..=MAX_PARALLELISM).contains(workers)),
+        )?;
+        let checkpoint_interval = options.duration("checkpoint_interval")?;
+        options.bad_data()?;
+        options.finish("a pipeline")?;
+        Ok(Self { parallelism, checkpoint_interval })
+    }
+}
+
+impl<'a> Options<'a> {
+    pub(crate) fn new(given: &'a BTreeMap<String, String>) -> Self {
+        Self { given, asked: BTreeSet::new() }
+    }
+
+    pub(super) fn text(&mut self, name: &'a str) -> Option<&'a str> {
+        self.asked.insert(name);
+        self.given.get(name).map(String::as_str)
+    }
+
+    pub(super) fn required(&mut self, name: &'a str) -> Result<&'a str> {
+        self.text(name).ok_or_else(|| Error::invalid_input(format!("it needs the option {name} = '...'")))
+    }
+
+    /// The options whose names start with `prefix`, by the rest of their names.
+    #[cfg(feature = "kafka")]
+    pub(super) fn prefixed(&mut self, prefix: &str) -> Vec<(&'a str, &'a str)> {
+        let names = self.given.keys().filter_map(|name| Some((name, name.strip_prefix(prefix)?)));
+        names.filter_map(|(name, rest)| Some((rest, self.text(name)?))).collect()
+    }
+
+    fn parsed<T>(
+        &mut self,
+        name: &'a str,
+        takes: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let refusal = |text| Error::invalid_input(format!("{name} takes {takes}, not '{text}'"));
+        self.text(name).map(|text| parse(text).ok_or_else(|| refusal(text))).transpose()
+    }
+
+    pub(crate) fn choice<T: Copy>(&mut self, name: &'a str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let names: Vec<_> = choices.iter().map(|(choice, _)| format!("'{choice}'")).collect();
+        self.parsed(name, &names.join(" or "), |text| {
+            choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(text)).map(|(_, value)| *value)
+        })
+    }
+
+    pub(super) fn required_choice<T: Copy>(&mut self, name: &'a str, choices: &[(&str, T)]) -> Result<T> {
+        self.choice(name, choices)?.ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(choice, _)| format!("'{choice}'")).collect();
+            Error::invalid_input(format!("it needs the option {name} = {}", names.join(" or ")))
+        })
+    }
+
+    pub(super) fn duration(&mut self, name: &'a str) -> Result<Option<Duration>> {
+        self.parsed(
+            name,
+            "a time from a millisecond to a day, such as '500 ms' or '10 seconds'",
+            parse_duration,
+        )
+    }
+
+    pub(super) fn bad_data(&mut self) -> Result<Option<BadData>> {
+        self.choice(
+            "bad_data",
+            &[BadData::Log, BadData::Drop, BadData::Fail].map(|choice| (choice.name(), choice)),
+        )
+    }
+
+    /// Refuses the options that were not asked for.
+    pub(super) fn finish(self, owner: &str) -> Result<()> {
+        let Some(unknown) = self.given.keys().find(|name| !self.asked.contains(name.as_str())) else {
+            return Ok(());
+        };
+        let known: Vec<&str> = self.asked.into_iter().collect();
+        Err(Error::invalid_input(format!(
+            "{owner} has no option {unknown}; its options are {}",
+            known.join(", ")
+        )))
+    }
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.trim().split_at(text.trim().find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let scale = match unit.trim_start().to_ascii_lowercase().as_str() {
+        "ms" | "millisecond" | "milliseconds" => 0.001,
+        "s" | "sec" | "second" | "seconds" => 1.0,
+        "m" | "min" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        "d" | "day" => 86_400.0,
+        _ => return None,
+    };
+    let seconds = number.parse::<f64>().ok()? * scale;
+    (0.001..=86_400.0).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
+}

@@ -1,0 +1,155 @@
+//! A sink: the name of a table, and how to make it if it is missing.
+
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion_pipes_exec::pipe::{PipelineQuery, Target};
+use datafusion_pipes_exec::table::{Column, SqlTable, table_spec};
+use datafusion_pipes_source::Folder;
+use datafusion_pipes_sql::statement::{
+    ColumnList, CreateTable, OnExisting, SourceColumn, Storage, parse_name,
+};
+use datafusion_pipes_table::{Error as TableError, Format, IfExists};
+use futures::future::BoxFuture;
+
+use super::{BadData, Options, Pipeline};
+use crate::definitions::{EndDefinition, PipeDefinition};
+use crate::engine::{Engine, ObjectName};
+use crate::error::{Error, Result};
+use crate::ingest::BoundPipe;
+
+pub(crate) struct Sink {
+    name: ObjectName,
+    pub(crate) table: ObjectName,
+    /// Where its Parquet files go, unless it is an Iceberg table.
+    pub(crate) folder: Option<Folder>,
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Iceberg,
+    Parquet,
+}
+
+impl Sink {
+    pub(crate) fn of(EndDefinition { name, columns, options, .. }: &EndDefinition) -> Result<Self> {
+        let mut options = Options::new(options);
+        let (table, folder) = match options
+            .required_choice("connector", &[("iceberg", Kind::Iceberg), ("parquet", Kind::Parquet)])?
+        {
+            Kind::Iceberg => (Some(options.required("table")?), None),
+            Kind::Parquet => (options.text("table"), Some(Folder::new(options.required("path")?, None)?)),
+        };
+        options.bad_data()?;
+        options.finish("this sink")?;
+        let table = match table {
+            Some(table) => ObjectName::resolve(&parse_name(table)?, &name.schema)?,
+            None => ObjectName { name: format!("{}_files", name.name), ..name.clone() },
+        };
+        let column = |SourceColumn { name, sql_type, nullable, .. }| Column {
+            nullable,
+            ..Column::new(name, sql_type)
+        };
+        let columns = ColumnList::parse(columns)?.columns.into_iter().map(column).collect();
+        Ok(Self { name: name.clone(), table, folder, columns })
+    }
+
+    /// Its table, if that exists. One that is not what the sink describes is refused.
+    pub(crate) async fn existing_table(&self, engine: &Engine) -> Result<Option<SqlTable>> {
+        let Some(table) = engine.table(&self.table).await? else { return Ok(None) };
+        let mismatch = |what: String| {
+            let Self { name, table, .. } = self;
+            Err(Error::invalid_input(format!(
+                "table {table} {what}; change the sink {name}, or give it another table"
+            )))
+        };
+        match (&self.folder, table.table().format()) {
+            (None, Format::Iceberg) => {}
+            (Some(folder), Format::Parquet { location }) if folder.is(location) => {}
+            (_, Format::Parquet { location }) => return mismatch(format!("is Parquet files in {location}")),
+            (_, Format::Iceberg) => return mismatch("is an Iceberg table".to_owned()),
+        }
+        for Column { name, sql_type, nullable, .. } in &self.columns {
+            match table.columns().iter().find(|column| column.name == *name) {
+                None => return mismatch(format!("has no column {name}")),
+                Some(found) if found.sql_type != *sql_type => {
+                    return mismatch(format!("has {name} as {}, not {sql_type}", found.sql_type));
+                }
+                Some(found) if found.nullable && !nullable => {
+                    return mismatch(format!("allows NULL in {name}"));
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(Some(table))
+    }
+
+    /// The columns for a new table: the sink's own if it declares any, which the query must then fit.
+    async fn columns_for(&self, engine: &Engine, pipe: &PipeDefinition) -> Result<Vec<Column>> {
+        let Some(reads) = &pipe.reads else { return Ok(Vec::new()) };
+        let query = PipelineQuery::plan(&pipe.copy, &reads.source, &engine.planner_for(pipe).await?).await?;
+        if self.columns.is_empty() {
+            return Ok(query.columns()?);
+        }
+        let (name, columns) = (format!("the sink {}", self.name), self.columns.clone());
+        query.check_fits(&Target { name, columns, stored: Vec::new(), key: Vec::new(), evolves: false })?;
+        Ok(self.columns.clone())
+    }
+
+    /// False if another process was first.
+    async fn create_table(&self, engine: &Engine, columns: Vec<Column>) -> Result<bool> {
+        let location = self.folder.as_ref().map(|folder| folder.location().to_owned());
+        let spec = table_spec(&CreateTable {
+            name: TableReference::bare(self.table.name.as_str()),
+            on_existing: OnExisting::Keep,
+            columns,
+            key: None,
+            options: Vec::new(),
+            storage: location.map_or(Storage::Iceberg, |location| Storage::Parquet { location }),
+        })?;
+        match engine.warehouse.create_table(&self.table.table_name(), spec, IfExists::Fail).await {
+            Err(TableError::TableExists(_)) => Ok(false),
+            created => created.map(|_| true).map_err(Error::from),
+        }
+    }
+}
+
+impl Pipeline {
+    /// Refuses a `bad_data = 'log'` that would have no effect.
+    pub(crate) async fn check_can_log(&self, engine: &Engine) -> Result<()> {
+        let table = self.sink()?.table;
+        if self.stated_bad_data()? == Some(BadData::Log)
+            && engine.table(&table).await?.is_some_and(|table| table.error_logging() == Some(false))
+        {
+            let message =
+                format!("bad_data is 'log', but {table} has ERROR_LOGGING = FALSE; unset one of them");
+            return Err(Error::invalid_input(message));
+        }
+        Ok(())
+    }
+
+    /// Checks that the pipeline can run, and creates its table if that is missing.
+    pub(crate) fn prepare<'a>(&'a self, engine: &'a Arc<Engine>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let titled = |error: Error| error.context(format!("pipeline {}", self.name()));
+            let (sink, pipe) = (self.sink()?, self.pipe(engine).await.map_err(titled)?);
+            self.connector()?.check_apart_from(engine, &sink).await.map_err(titled)?;
+            self.check_can_log(engine).await?;
+            let existing = sink.existing_table(engine).await?;
+            if existing.is_some() && sink.columns.is_empty() {
+                return BoundPipe::check(engine, pipe).await.map(drop);
+            }
+            let columns = sink.columns_for(engine, &pipe).await.map_err(titled)?;
+            let is_new = existing.is_none() && sink.create_table(engine, columns).await?;
+            engine.note_change();
+            let checked = BoundPipe::check(engine, pipe).await;
+            // A refusal leaves nothing behind, unless someone has used the table meanwhile.
+            let is_unused = |table: SqlTable| table.table().snapshot_id().is_none();
+            if checked.is_err() && is_new && engine.table(&sink.table).await?.is_some_and(is_unused) {
+                engine.warehouse.drop_table(&sink.table.table_name()).await?;
+            }
+            checked.map(drop)
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The entry point: installing on a session, running SQL and shutting down.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::common::plan_err;
+use datafusion::prelude::{DataFrame, SessionContext};
+use futures::TryStreamExt;
+
+use crate::engine::Engine;
+use crate::{Error, Result, split_script, statements};
+
+const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A warehouse of tables and pipes, installed on a DataFusion session.
+///
+/// Clones are cheap and share everything, the session's settings included.
+#[derive(Clone)]
+pub struct Pipes {
+    pub(crate) engine: Arc<Engine>,
+}
+
+/// The options of [`Pipes`], before it is installed.
+#[derive(Clone)]
+#[must_use]
+pub struct PipesBuilder {
+    warehouse: String,
+    commit_interval: Duration,
+}
+
+impl Pipes {
+    /// Starts on the warehouse at a folder or an object-store URL. It is created if need be.
+    pub fn builder(warehouse: impl Into<String>) -> PipesBuilder {
+        PipesBuilder { warehouse: warehouse.into(), commit_interval: DEFAULT_COMMIT_INTERVAL }
+    }
+
+    /// Runs SQL in our dialect.
+    ///
+    /// Whatever changes something (`CREATE`, `INSERT`, `SET` and so on) has taken effect when this returns. A
+    /// query runs when its `DataFrame` is collected.
+    ///
+    /// Several statements run in order, each atomic by itself, and the result is that of the last. They stop at
+    /// the first error, which names its line. [`Error::from`] gives the error's [kind](Error::kind).
+    pub async fn sql(&self, sql: &str) -> datafusion::error::Result<DataFrame> {
+        let script = split_script(sql);
+        let Some((last, earlier)) = script.split_last() else {
+            return plan_err!("the SQL text holds no statement");
+        };
+        let located = |error: Error, line: usize| {
+            if earlier.is_empty() { error } else { error.context(format!("statement at line {line}")) }
+        };
+        for statement in earlier {
+            self.run_to_end(statement.text()).await.map_err(|error| located(error, statement.line()))?;
+        }
+        Ok(statements::run(&self.engine, last.text()).await.map_err(|error| located(error, last.line()))?)
+    }
+
+    async fn run_to_end(&self, statement: &str) -> Result<()> {
+        let mut batches = statements::run(&self.engine, statement).await?.execute_stream().await?;
+        while batches.try_next().await?.is_some() {}
+        Ok(())
+    }
+
+    /// Commits what the channels and pipelines have accepted and ends every background task.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.engine.shutdown().await
+    }
+}
+
+impl PipesBuilder {
+    /// Sets how long appended rows wait for their commit when nobody flushes. The default is one second.
+    pub fn commit_interval(self, commit_interval: Duration) -> Self {
+        Self { commit_interval, ..self }
+    }
+
+    /// Opens the warehouse and installs it on `ctx`, whose object stores, functions and memory pool it uses.
+    ///
+    /// `ctx` gains the catalog `lake`, `LATERAL FLATTEN`, and those of our functions whose names are free. Its
+    /// existing SQL means what it did before. A session that already has a `lake` is refused.
+    pub async fn install(self, ctx: &SessionContext) -> Result<Pipes> {
+        if self.commit_interval.is_zero() {
+            return Err(Error::invalid_input("the commit interval must be longer than zero"));
+        }
+        Ok(Pipes { engine: Arc::new(Engine::install(ctx, &self.warehouse, self.commit_interval).await?) })
+    }
+}
+
+// Neither prints the warehouse's location, as a URL may hold credentials.
+impl fmt::Debug for Pipes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pipes").field("commit_interval", &self.engine.commit_interval).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for PipesBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PipesBuilder").field("commit_interval", &self.commit_interval).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,154 @@
+//! The statements on sources and sinks.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::TableReference;
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion_pipes_sql::statement::{CreateEnd, End, OnExisting, Scope, SourceColumn, Statement};
+use serde_json::json;
+
+use super::listing::{Listing, schemas_in};
+use super::{missing, pipelines};
+use crate::definitions::{EndDefinition, Streaming};
+use crate::engine::{Engine, ObjectName};
+use crate::pipeline::{Pipeline, Sink, connector};
+use crate::{Error, Result};
+
+pub(super) async fn create(engine: &Arc<Engine>, create: CreateEnd) -> Result<()> {
+    let CreateEnd { end, name, on_existing, columns, options } = create;
+    let name = engine.resolve(&name)?;
+    engine.require_schema(&name.schema).await?;
+    let created_on_ms = Utc::now().timestamp_millis();
+    let mut definition = EndDefinition { name: name.clone(), columns: columns.text, options, created_on_ms };
+    let settled = match end {
+        End::Source => check_source(engine, &definition, columns.columns).await,
+        End::Sink => check_sink(engine, &definition).await,
+    };
+    let settled = settled.map_err(|error| error.context(format!("{} {name}", end.noun())))?;
+    definition.options.extend(settled.map(|(option, value)| (option.to_owned(), value)));
+    let storing = engine.update_definitions(|definitions| {
+        match (definitions.streaming.end(end, &name), on_existing) {
+            (Some(_), OnExisting::Fail) => return Err(Error::already_exists(end.noun(), &name)),
+            (Some(_), OnExisting::Keep) => {}
+            _ => definitions.streaming.set_end(end, &name, Some(definition.clone())),
+        }
+        pipelines::check_claims(&definitions.streaming)
+    });
+    storing.await?;
+    let definitions = engine.definitions().await?;
+    let running = definitions.streaming.pipelines().filter(|pipeline| pipeline.should_run());
+    for pipeline in running.filter(|pipeline| *pipeline.end(end) == name) {
+        // This makes a new sink's table. A pipeline that no longer fits stalls, and its status says why.
+        _ = Pipeline::new(&definitions.streaming, pipeline.clone())?.prepare(engine).await;
+    }
+    Ok(())
+}
+
+/// An option in the form in which it is stored.
+type Settled = Option<(&'static str, String)>;
+
+async fn check_source(
+    engine: &Arc<Engine>,
+    source: &EndDefinition,
+    columns: Vec<SourceColumn>,
+) -> Result<Settled> {
+    let connector = connector(source)?;
+    let keys: Vec<&str> = connector.metadata().iter().map(|(key, _)| *key).collect();
+    for key in
+        connector.columns(engine, columns).await?.iter().filter_map(|column| column.metadata.as_deref())
+    {
+        if !keys.contains(&key) {
+            let remedy = match keys.as_slice() {
+                [] => "a query can select METADATA$FILENAME".to_owned(),
+                keys => format!("it has {}", keys.join(", ")),
+            };
+            return Err(Error::invalid_input(format!("its connector has no metadata '{key}'; {remedy}")));
+        }
+    }
+    Ok(connector.settled_option())
+}
+
+async fn check_sink(engine: &Engine, definition: &EndDefinition) -> Result<Settled> {
+    let sink = Sink::of(definition)?;
+    engine.require_schema(&sink.table.schema).await?;
+    sink.existing_table(engine).await?;
+    Ok(sink.folder.map(|folder| ("path", folder.location().to_owned())))
+}
+
+pub(super) async fn remove(engine: &Engine, end: End, name: &ObjectName, if_exists: bool) -> Result<()> {
+    let removing = engine.update_definitions(|definitions| {
+        let streaming = &mut definitions.streaming;
+        if streaming.end(end, name).is_none() {
+            return missing(if_exists, end.noun(), name);
+        }
+        if let Some(pipeline) = users(streaming, end, name).first() {
+            return Err(Error::invalid_input(format!(
+                "{} {name} is used by the pipeline {pipeline}; drop that first",
+                end.noun()
+            )));
+        }
+        streaming.set_end(end, name, None);
+        Ok(())
+    });
+    removing.await
+}
+
+fn users(streaming: &Streaming, end: End, name: &ObjectName) -> Vec<String> {
+    let users = streaming.pipelines().filter(|pipeline| pipeline.end(end) == name);
+    users.map(|pipeline| pipeline.name.to_string()).collect()
+}
+
+pub(super) async fn show(engine: &Engine, end: End, scope: &Scope) -> Result<RecordBatch> {
+    let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
+    let shown =
+        definitions.streaming.ends(end).filter(|definition| schemas.contains(&definition.name.schema));
+    list(&definitions.streaming, end, &shown.collect::<Vec<_>>())
+}
+
+pub(super) async fn describe(engine: &Engine, end: End, name: &TableReference) -> Result<RecordBatch> {
+    let (name, definitions) = (engine.resolve(name)?, engine.definitions().await?);
+    let definition =
+        definitions.streaming.end(end, &name).ok_or_else(|| Error::not_found(end.noun(), &name))?;
+    list(&definitions.streaming, end, &[definition])
+}
+
+/// The options can be shown whole, since a secret is only ever a reference.
+fn list(streaming: &Streaming, end: End, definitions: &[&EndDefinition]) -> Result<RecordBatch> {
+    Listing::of(definitions)
+        .instant("created_on", |definition| DateTime::from_timestamp_millis(definition.created_on_ms))
+        .names(|definition| &definition.name)
+        .optional_text("connector", |definition| Some(definition.options.get("connector")?.to_lowercase()))
+        .optional_text("columns", |definition| Some(&definition.columns).filter(|text| !text.is_empty()))
+        .text("options", |definition| json!(definition.options).to_string())
+        .text("pipelines", |definition| users(streaming, end, &definition.name).join(", "))
+        .finish()
+}
+
+/// A better error for a query that failed, if it took a source or a sink for a table.
+pub(super) async fn misuse_in(engine: &Engine, text: &str) -> Option<Error> {
+    let Ok(Statement::DataFusion(statement)) = Statement::parse(text) else { return None };
+    let (tables, _) = resolve_table_references(&statement, true).ok()?;
+    let definitions = engine.definitions().await.ok()?;
+    for name in tables.iter().filter_map(|table| engine.resolve(table).ok()) {
+        let (end, remedy) = match (
+            definitions.streaming.end(End::Source, &name),
+            definitions.streaming.end(End::Sink, &name),
+        ) {
+            (Some(_), _) => (
+                End::Source,
+                "land its records with CREATE STREAMING PIPELINE, and query the table".to_owned(),
+            ),
+            (_, Some(sink)) => (End::Sink, format!("use its table, {}", Sink::of(sink).ok()?.table)),
+            (None, None) => continue,
+        };
+        if engine.table_or_view(&name).await.ok()?.is_none() {
+            let noun = end.noun();
+            return Some(Error::invalid_input(format!(
+                "{name} is a {noun}, which only a pipeline can use; {remedy}"
+            )));
+        }
+    }
+    None
+}

@@ -1,0 +1,110 @@
+//! Builds the rows that `SHOW` and `DESCRIBE` return.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
+use datafusion::arrow::compute::{filter_record_batch, ilike};
+use datafusion_pipes_exec::table::CATALOG;
+use datafusion_pipes_sql::statement::Scope;
+
+use crate::Result;
+use crate::engine::{Engine, ObjectName, PARAMETERS, Session, check_database, resolve_schema};
+
+/// A result with one row for each item, built a column at a time.
+pub(super) struct Listing<'a, T> {
+    items: &'a [T],
+    columns: Vec<(&'static str, ArrayRef, bool)>,
+}
+
+impl<'a, T> Listing<'a, T> {
+    pub(super) fn of(items: &'a [T]) -> Self {
+        Self { items, columns: Vec::new() }
+    }
+
+    pub(super) fn text<S: AsRef<str>>(self, name: &'static str, value: impl Fn(&'a T) -> S) -> Self {
+        self.optional_text(name, |item| Some(value(item)))
+    }
+
+    pub(super) fn optional_text<S: AsRef<str>>(
+        self,
+        name: &'static str,
+        value: impl Fn(&'a T) -> Option<S>,
+    ) -> Self {
+        let array: StringViewArray = self.items.iter().map(value).collect();
+        self.column(name, array)
+    }
+
+    pub(super) fn flag<V: Into<Option<bool>>>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
+        let array: BooleanArray = self.items.iter().map(|item| value(item).into()).collect();
+        self.column(name, array)
+    }
+
+    pub(super) fn count<V: Into<Option<u64>>>(self, name: &'static str, value: impl Fn(&'a T) -> V) -> Self {
+        let array: Int64Array =
+            self.items.iter().map(|item| i64::try_from(value(item).into()?).ok()).collect();
+        self.column(name, array)
+    }
+
+    pub(super) fn instant<V: Into<Option<DateTime<Utc>>>>(
+        self,
+        name: &'static str,
+        value: impl Fn(&'a T) -> V,
+    ) -> Self {
+        let micros = self.items.iter().map(|item| Some(value(item).into()?.timestamp_micros()));
+        let array = micros.collect::<TimestampMicrosecondArray>().with_timezone_utc();
+        self.column(name, array)
+    }
+
+    /// The columns `name`, `database_name` and `schema_name`.
+    pub(super) fn names(self, name: impl Fn(&'a T) -> &'a ObjectName) -> Self {
+        self.text("name", |item| &name(item).name)
+            .text("database_name", |_| CATALOG)
+            .text("schema_name", |item| &name(item).schema)
+    }
+
+    fn column(mut self, name: &'static str, array: impl Array + 'static) -> Self {
+        self.columns.push((name, Arc::new(array), true));
+        self
+    }
+
+    pub(super) fn finish(self) -> Result<RecordBatch> {
+        Ok(RecordBatch::try_from_iter_with_nullable(self.columns)?)
+    }
+}
+
+/// The rows whose column `name` matches a `LIKE` pattern, in any case.
+pub(super) fn named_like(rows: &RecordBatch, pattern: &str) -> Result<RecordBatch> {
+    let names = rows.column(rows.schema().index_of("name")?);
+    Ok(filter_record_batch(rows, &ilike(names, &StringViewArray::new_scalar(pattern))?)?)
+}
+
+/// The schemas that `scope` reaches into, in order of name.
+pub(super) async fn schemas_in(engine: &Engine, scope: &Scope) -> Result<Vec<String>> {
+    let schema = match scope {
+        Scope::Database(database) => {
+            check_database(database.as_deref())?;
+            let mut schemas = engine.warehouse.namespaces().await?;
+            schemas.sort();
+            return Ok(schemas);
+        }
+        Scope::Current => engine.current_schema(),
+        Scope::Schema(name) => resolve_schema(name)?.to_owned(),
+        Scope::Table(name) | Scope::Pipe(name) => engine.resolve(name)?.schema,
+    };
+    engine.require_schema(&schema).await?;
+    Ok(vec![schema])
+}
+
+/// `SHOW PARAMETERS`
+pub(super) fn parameters(engine: &Engine) -> Result<RecordBatch> {
+    let (session, defaults) = (engine.session.read(), Session::default());
+    Listing::of(PARAMETERS)
+        .text("name", |parameter| parameter.name)
+        .text("value", |parameter| (parameter.get)(&session))
+        .text("default", |parameter| (parameter.get)(&defaults))
+        .text("description", |parameter| parameter.description)
+        .finish()
+}

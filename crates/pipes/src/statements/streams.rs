@@ -1,0 +1,80 @@
+//! The statements on streams.
+
+use chrono::DateTime;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::TableReference;
+use datafusion_pipes_sql::statement::{Scope, StreamStatement, Target};
+
+use super::listing::{Listing, schemas_in};
+use crate::definitions::{StreamDefinition, StreamMode};
+use crate::engine::{Engine, ObjectName};
+use crate::relations::{Kind, check_kind};
+use crate::{Error, ErrorKind, Result, streams};
+
+const OBJECT: &str = "stream";
+
+pub(super) async fn run(engine: &Engine, statement: &StreamStatement) -> Result<()> {
+    let (Target { name, if_exists }, was_there) = match statement {
+        StreamStatement::Create(create) => return streams::create(engine, create).await,
+        StreamStatement::Drop(target) => {
+            (target, streams::remove(engine, &engine.resolve(&target.name)?).await?)
+        }
+        StreamStatement::Comment(target, comment) => {
+            let name = engine.resolve(&target.name)?;
+            let commented = engine.update_definitions(|definitions| {
+                Ok(definitions.stream_mut(&name).map(|stream| stream.comment.clone_from(comment)))
+            });
+            (target, commented.await?.is_some())
+        }
+    };
+    if was_there || *if_exists {
+        return Ok(());
+    }
+    let name = engine.resolve(name)?;
+    check_kind(engine, &name, Kind::Stream).await?;
+    Err(Error::not_found(OBJECT, name))
+}
+
+/// `SYSTEM$STREAM_HAS_DATA`
+pub(super) async fn has_data(engine: &Engine, name: &ObjectName) -> Result<bool> {
+    let stream = engine.stream(name).await?.ok_or_else(|| Error::not_found(OBJECT, name))?;
+    stream.has_data(&stream.offset).await
+}
+
+pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
+    let (name, definitions) = (engine.resolve(name)?, engine.definitions().await?);
+    list(engine, vec![definitions.stream(&name).ok_or_else(|| Error::not_found(OBJECT, name))?]).await
+}
+
+pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
+    let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
+    list(engine, definitions.streams().filter(|stream| schemas.contains(&stream.name.schema)).collect()).await
+}
+
+async fn list(engine: &Engine, streams: Vec<&StreamDefinition>) -> Result<RecordBatch> {
+    let mut rows = Vec::new();
+    for stream in streams {
+        rows.push((stream, has_data(engine, &stream.name).await.err()));
+    }
+    Listing::of(&rows)
+        .instant("created_on", |(stream, _)| {
+            DateTime::from_timestamp_millis(stream.created_on_ms).unwrap_or_default()
+        })
+        .names(|(stream, _)| &stream.name)
+        .optional_text("comment", |(stream, _)| stream.comment.as_ref())
+        .text("table_name", |(stream, _)| stream.source.to_string())
+        .text("source_type", |(stream, _)| if stream.is_on_view() { "View" } else { "Table" })
+        .text("base_tables", |(stream, _)| {
+            stream.tables.iter().map(|table| table.name.to_string()).collect::<Vec<_>>().join(", ")
+        })
+        .text("type", |_| "DELTA")
+        .flag("stale", |(_, problem)| {
+            problem.as_ref().is_some_and(|problem| problem.kind() != ErrorKind::Retry)
+        })
+        .text("mode", |(stream, _)| match stream.mode {
+            StreamMode::Standard => "DEFAULT",
+            StreamMode::AppendOnly => "APPEND_ONLY",
+        })
+        .optional_text("invalid_reason", |(_, problem)| problem.as_ref().map(Error::to_string))
+        .finish()
+}

@@ -1,0 +1,216 @@
+//! The statements on tables.
+//!
+//! `DROP` and `DESCRIBE` find a name as a query does, so they also reach external tables, which are the host's.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Constraint, TableReference};
+use datafusion_pipes_exec::table::{CATALOG, Column, SqlTable, plan_default, table_spec};
+use datafusion_pipes_sql::statement::{CreateTable, OnExisting, Scope, TableChange, Target};
+use datafusion_pipes_sql::types::type_name;
+use datafusion_pipes_table::{Error as TableError, Format, IfExists, TableSpec};
+
+use super::listing::{Listing, schemas_in};
+use super::missing;
+use crate::engine::{Engine, ObjectName};
+use crate::relations::{Kind, check_kind};
+use crate::{Error, Result, streams};
+
+pub(super) async fn create(engine: &Engine, create: &CreateTable) -> Result<()> {
+    let name = engine.resolve(&create.name)?;
+    let (spec, if_exists) = new_table(engine, &name, create).await?;
+    match (engine.warehouse.create_table(&name.table_name(), spec, if_exists).await, create.on_existing) {
+        (Ok(_), _) | (Err(TableError::TableExists(_)), OnExisting::Keep) => Ok(()),
+        (Err(TableError::TableExists(_)), _) => Err(Error::already_exists("table", name)),
+        (Err(error), _) => Err(error.into()),
+    }
+}
+
+/// Checks that the table can be created, and says how.
+pub(crate) async fn new_table(
+    engine: &Engine,
+    name: &ObjectName,
+    create: &CreateTable,
+) -> Result<(TableSpec, IfExists)> {
+    engine.require_schema(&name.schema).await?;
+    check_kind(engine, name, Kind::Table).await?;
+    let spec = table_spec(create)?;
+    check_defaults(engine, &create.columns).await?;
+    if create.on_existing != OnExisting::Replace {
+        return Ok((spec, IfExists::Fail));
+    }
+    streams::settle_into(engine, &name.table_name()).await;
+    Ok((spec, IfExists::Replace))
+}
+
+/// Evaluates each default once, so that a bad one fails now and not in every later row.
+async fn check_defaults(engine: &Engine, columns: &[Column]) -> Result<()> {
+    for column in columns {
+        if let Some(default) = plan_default(column, &engine.settings()).await? {
+            let evaluated = engine.host.read_empty()?.select([default])?.collect().await;
+            evaluated.map_err(|error| {
+                Error::from(error).context(format!("the default of column {}", column.name))
+            })?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn alter(engine: &Engine, target: &Target, change: TableChange) -> Result<()> {
+    let Some(table) = stored_table(engine, target).await? else { return Ok(()) };
+    match change {
+        TableChange::AddColumns { mut columns, if_not_exists } => {
+            columns.retain(|column| !if_not_exists || table.column_index(&column.name).is_none());
+            check_defaults(engine, &columns).await?;
+            if let Some(column) =
+                columns.iter().find(|column| column.default.is_some() && table.table().row_count() != Some(0))
+            {
+                return Err(Error::invalid_input(format!(
+                    "the rows already in {} cannot be given the default of {}; add the column without DEFAULT",
+                    target.name, column.name
+                )));
+            }
+            if !columns.is_empty() {
+                table.add_columns(columns).await?;
+            }
+        }
+        TableChange::DropColumns { mut names, if_exists } => {
+            names.retain(|name| !if_exists || table.column_index(name).is_some());
+            if !names.is_empty() {
+                table.drop_columns(names).await?;
+            }
+        }
+        TableChange::Options(options) => _ = table.set_options(&options).await?,
+    }
+    Ok(())
+}
+
+pub(super) async fn truncate_errors(engine: &Engine, target: &Target) -> Result<()> {
+    let Some(table) = stored_table(engine, target).await? else { return Ok(()) };
+    Ok(table.table().clear_errors().await?)
+}
+
+/// The table that `target` names; `None` only if it may be missing.
+async fn stored_table(engine: &Engine, target: &Target) -> Result<Option<SqlTable>> {
+    let name = engine.resolve(&target.name)?;
+    check_kind(engine, &name, Kind::Table).await?;
+    match engine.table(&name).await? {
+        None => missing(target.if_exists, "table", name).map(|()| None),
+        found => Ok(found),
+    }
+}
+
+pub(super) async fn drop(engine: &Engine, target: &Target) -> Result<()> {
+    if may_be_stored(&target.name) {
+        let name = engine.resolve(&target.name)?;
+        check_kind(engine, &name, Kind::Table).await?;
+        streams::settle_into(engine, &name.table_name()).await;
+        if engine.warehouse.drop_table(&name.table_name()).await? {
+            return Ok(());
+        }
+    }
+    if is_hosts(engine, &target.name) {
+        engine.host.deregister_table(target.name.clone())?;
+        return Ok(());
+    }
+    missing(target.if_exists, "table", &target.name)
+}
+
+fn may_be_stored(name: &TableReference) -> bool {
+    name.catalog().is_none_or(|catalog| catalog == CATALOG)
+}
+
+fn is_hosts(engine: &Engine, name: &TableReference) -> bool {
+    (name.schema().is_none() || !may_be_stored(name))
+        && engine.host.table_exist(name.clone()).unwrap_or(false)
+}
+
+pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
+    let mut tables = Vec::new();
+    for schema in schemas_in(engine, scope).await? {
+        let stored = engine.tables_in(&schema).await?;
+        tables.extend(stored.into_iter().map(|table| (ObjectName::from(table.table().name()), table)));
+    }
+    tables.sort_by(|(left, _), (right, _)| left.cmp(right));
+    Listing::of(&tables)
+        .names(|(name, _)| name)
+        .text("format", |(_, table)| if parquet_location(table).is_some() { "parquet" } else { "iceberg" })
+        .count("rows", |(_, table)| table.table().row_count())
+        .flag("error_logging", |(_, table)| table.error_logging() != Some(false))
+        .flag("enable_schema_evolution", |(_, table)| table.schema_evolution())
+        .optional_text("location", |(_, table)| parquet_location(table))
+        .optional_text("comment", |(_, table)| table.comment())
+        .finish()
+}
+
+fn parquet_location(table: &SqlTable) -> Option<String> {
+    match table.table().format() {
+        Format::Iceberg => None,
+        Format::Parquet { location } => Some(location.clone()),
+    }
+}
+
+/// One row of `DESCRIBE TABLE`.
+struct Described {
+    name: String,
+    type_name: String,
+    nullable: bool,
+    default: Option<String>,
+    in_key: bool,
+    comment: Option<String>,
+}
+
+pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
+    let stored = if may_be_stored(name) { engine.table_or_view(&engine.resolve(name)?).await? } else { None };
+    let columns = match stored {
+        Some(table) => describe_stored(&table),
+        None => describe_other(look_up(engine, name).await?.as_ref()),
+    };
+    Listing::of(&columns)
+        .text("name", |column| &column.name)
+        .text("type", |column| &column.type_name)
+        .flag("nullable", |column| column.nullable)
+        .optional_text("default", |column| column.default.as_ref())
+        .flag("primary_key", |column| column.in_key)
+        .optional_text("comment", |column| column.comment.as_ref())
+        .finish()
+}
+
+fn describe_stored(table: &SqlTable) -> Vec<Described> {
+    let describe = |(index, column): (usize, &Column)| Described {
+        name: column.name.clone(),
+        type_name: column.sql_type.to_string(),
+        nullable: column.nullable,
+        default: column.default.clone(),
+        in_key: table.primary_key().is_some_and(|key| key.columns.contains(&index)),
+        comment: column.comment.clone(),
+    };
+    table.columns().iter().enumerate().map(describe).collect()
+}
+
+/// Whatever a query would find under `name`.
+async fn look_up(engine: &Engine, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
+    let schema = engine.state_in(&engine.current_schema(), &engine.settings()).schema_for_ref(name.clone());
+    let missing = || Error::not_found("table", name);
+    schema.map_err(|_| missing())?.table(name.table()).await?.ok_or_else(missing)
+}
+
+fn describe_other(provider: &dyn TableProvider) -> Vec<Described> {
+    let in_key = |index| {
+        let mut constraints = provider.constraints().into_iter().flat_map(|constraints| constraints.iter());
+        constraints
+            .any(|constraint| matches!(constraint, Constraint::PrimaryKey(key) if key.contains(&index)))
+    };
+    let describe = |(index, field): (usize, &FieldRef)| Described {
+        name: field.name().clone(),
+        type_name: type_name(field.data_type()),
+        nullable: field.is_nullable(),
+        default: provider.get_column_default(field.name()).map(ToString::to_string),
+        in_key: in_key(index),
+        comment: None,
+    };
+    provider.schema().fields().iter().enumerate().map(describe).collect()
+}

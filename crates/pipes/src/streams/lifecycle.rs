@@ -1,0 +1,196 @@
+//! Creates, replaces and drops streams.
+//!
+//! As for a materialized view, the write of the definitions decides: a crash leaves the old stream or the new one,
+//! and at worst an unused offset.
+
+use chrono::Utc;
+use datafusion_pipes_exec::stream::StreamSource;
+use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_sql::statement::{CreateStream, OnExisting, SourceKind};
+use datafusion_pipes_table::Alteration;
+use uuid::Uuid;
+
+use super::offset::Record;
+use super::{Offset, Stream, current_offset, source};
+use crate::definitions::{Definitions, StreamDefinition, StreamMode};
+use crate::engine::{Engine, ObjectName};
+use crate::relations::{Kind, check_kind, kind_of};
+use crate::{Error, ErrorKind, Result};
+
+/// How the properties begin by which a table knows the streams that follow it. The stream's id comes next.
+const FOLLOWER: &str = "pipes.follower.stream.";
+
+pub(crate) async fn create(engine: &Engine, create: &CreateStream) -> Result<()> {
+    let name = engine.resolve(&create.name)?;
+    engine.require_schema(&name.schema).await?;
+    check_kind(engine, &name, Kind::Stream).await?;
+    let may_store = |definitions: &Definitions| match (definitions.stream(&name), create.on_existing) {
+        (Some(_), OnExisting::Fail) => Err(Error::already_exists("stream", &name)),
+        (Some(_), OnExisting::Keep) => Ok(false),
+        _ => Ok(true),
+    };
+    let definitions = engine.definitions().await?;
+    if !may_store(&definitions)? {
+        return Ok(());
+    }
+    let cannot = |error: Error| error.context(format!("cannot create stream {name}"));
+    let (mut stream, source) = define(engine, &definitions, &name, create).await.map_err(cannot)?;
+    let at = create.at.as_ref().map(|at| engine.resolve(at)).transpose()?;
+    let at =
+        at.map(|at| definitions.stream(&at).ok_or_else(|| Error::not_found("stream", at))).transpose()?;
+    let start = start(engine, &stream, &source, at, create.show_initial_rows).await.map_err(cannot)?;
+
+    // Taking over the very record leaves no moment in which a consumer could move it unnoticed.
+    if let Some(own) =
+        at.filter(|at| at.name == name && at.tables == stream.tables && !create.show_initial_rows)
+    {
+        stream.id = own.id;
+        return take_over(engine, &stream).await;
+    }
+    if let Err(error) = register(engine, &stream, start).await {
+        discard(engine, &stream).await;
+        return Err(error);
+    }
+    let stored = engine.update_definitions(|definitions| {
+        // The first is our own write, whose reply was lost.
+        Ok(if definitions.stream(&name).is_some_and(|stored| stored.id == stream.id) {
+            None
+        } else if may_store(definitions)? {
+            definitions.put_stream(stream.clone())
+        } else {
+            Some(stream.clone())
+        })
+    });
+    match stored.await {
+        Ok(Some(unused)) => discard(engine, &unused).await,
+        Ok(None) => {}
+        Err(error) => {
+            // After any other failure the definition may have been written.
+            if error.kind() == ErrorKind::InvalidInput {
+                discard(engine, &stream).await;
+            }
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+/// Drops the stream called `name`. Returns false if there was none.
+pub(crate) async fn remove(engine: &Engine, name: &ObjectName) -> Result<bool> {
+    let removed = engine.update_definitions(|definitions| Ok(definitions.remove_stream(name))).await?;
+    if let Some(removed) = &removed {
+        discard(engine, removed).await;
+    }
+    Ok(removed.is_some())
+}
+
+/// Ties a stream to the tables and views that its source stands for now.
+async fn define(
+    engine: &Engine,
+    definitions: &Definitions,
+    name: &ObjectName,
+    create: &CreateStream,
+) -> Result<(StreamDefinition, StreamSource)> {
+    let on = engine.resolve(&create.source)?;
+    let wanted = if create.source_kind == SourceKind::Table { Kind::Table } else { Kind::View };
+    match kind_of(engine, &on).await? {
+        Some(kind) if kind == wanted => {}
+        Some(kind @ (Kind::Table | Kind::View)) => {
+            let keyword = kind.to_string().to_uppercase();
+            return Err(Error::invalid_input(format!("{on} is a {kind}; write ON {keyword}")));
+        }
+        Some(kind) => {
+            return Err(Error::invalid_input(format!("{on} is a {kind}, not a table or a plain view")));
+        }
+        None => return Err(Error::not_found(&wanted.to_string(), on)),
+    }
+    let lake = engine.lake.for_statement(&engine.settings());
+    let source = source::plan(engine.host.state(), &lake, definitions, &on).await?;
+    let views = source::views_of(definitions, &on)?;
+    let stream = StreamDefinition {
+        id: Uuid::new_v4(),
+        name: name.clone(),
+        mode: if create.append_only { StreamMode::AppendOnly } else { StreamMode::Standard },
+        functions: source::functions_of(&engine.host.state(), &lake, definitions, &views)?,
+        views,
+        tables: source::tables_of(&source),
+        source: on,
+        comment: create.comment.clone(),
+        created_on_ms: Utc::now().timestamp_millis(),
+    };
+    Ok((stream, source))
+}
+
+/// The first offset of `stream`: that of the stream `at`, or else now. Fails if it could not be read from there.
+async fn start(
+    engine: &Engine,
+    stream: &StreamDefinition,
+    source: &StreamSource,
+    at: Option<&StreamDefinition>,
+    initial_rows: bool,
+) -> Result<Offset> {
+    let Some(at) = at else {
+        let points =
+            source.tables().iter().map(SqlTable::table).map(|table| Ok((table.uuid(), table.point()?)));
+        return Ok(Offset { tables: points.collect::<Result<_>>()?, initial_rows });
+    };
+    if let Some(other) = stream.tables.iter().find(|table| !at.tables.contains(table)) {
+        return Err(Error::invalid_input(format!(
+            "stream {} has no offset in table {} as it is now; leave out AT",
+            at.name, other.name
+        )));
+    }
+    let mut offset = current_offset(&engine.lake, at).await?;
+    offset.tables.retain(|&id, _| stream.tables.iter().any(|table| table.id == id));
+    offset.initial_rows |= initial_rows;
+    let (lake, definitions) = (engine.lake.for_statement(&engine.settings()), engine.definitions().await?);
+    let source = source::plan_again(engine.host.state(), &lake, &definitions, stream).await?;
+    Stream { definition: stream.clone(), offset: offset.clone(), source }.has_data(&offset).await?;
+    Ok(offset)
+}
+
+/// Replaces the stream that has the same id, and so the same offset.
+async fn take_over(engine: &Engine, stream: &StreamDefinition) -> Result<()> {
+    let replace = |definitions: &mut Definitions| match definitions.stream_mut(&stream.name) {
+        Some(stored) if stored.id == stream.id => {
+            stored.clone_from(stream);
+            Ok(())
+        }
+        _ => Err(Error::new(
+            ErrorKind::Retry,
+            format!("stream {} was dropped or replaced meanwhile; try again", stream.name),
+        )),
+    };
+    engine.update_definitions(replace).await
+}
+
+/// Stores the offset, and registers through a commit of each table, so that every later one knows of the stream.
+async fn register(engine: &Engine, stream: &StreamDefinition, offset: Offset) -> Result<()> {
+    let follower = (format!("{FOLLOWER}{}", stream.id), stream.offset_table().to_string());
+    alter_tables(engine, stream, Alteration { set_properties: [follower].into(), ..Alteration::default() })
+        .await?;
+    Ok(Record::create(&engine.warehouse, stream, offset).await?)
+}
+
+/// Removes the offset and the registrations of a stream that is not defined. Failing to only wastes space.
+async fn discard(engine: &Engine, stream: &StreamDefinition) {
+    let discarded = async {
+        engine.warehouse.drop_table(&stream.offset_table()).await?;
+        let remove_properties = vec![format!("{FOLLOWER}{}", stream.id)];
+        alter_tables(engine, stream, Alteration { remove_properties, ..Alteration::default() }).await
+    };
+    if let Err(error) = discarded.await {
+        tracing::warn!(%error, stream = %stream.name, "the offset of a stream was left behind");
+    }
+}
+
+/// Alters those of a stream's tables that still exist.
+async fn alter_tables(engine: &Engine, stream: &StreamDefinition, alteration: Alteration) -> Result<()> {
+    for followed in &stream.tables {
+        let table = engine.warehouse.load_table(&followed.name.table_name()).await?;
+        if let Some(table) = table.filter(|table| table.uuid() == followed.id) {
+            table.alter(alteration.clone()).await?;
+        }
+    }
+    Ok(())
+}

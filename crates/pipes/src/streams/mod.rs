@@ -1,0 +1,191 @@
+//! Streams, which give the changes of a table or a view since their offset.
+//!
+//! A stream holds no rows. Its offset is a point in the history of each table that it follows, and reading it plans
+//! the changes from there to the tables' current versions. A read gives all of those or fails, and writes nothing.
+//! Only a consumer's commit moves the offset, as `claim` describes.
+
+mod claim;
+mod consume;
+mod follow;
+mod lifecycle;
+mod offset;
+mod provider;
+mod source;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::SessionState;
+use datafusion_pipes_exec::stream::{StreamScanExec, StreamSource, TableChanges, Wanted};
+use datafusion_pipes_exec::table::{Lake, SqlTable};
+use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_table::{Difference, Gap, Point, Table};
+use uuid::Uuid;
+
+use self::claim::Keeper;
+pub(crate) use self::consume::{Consumption, settle_into};
+pub(crate) use self::follow::Portion;
+pub(crate) use self::lifecycle::{create, remove};
+pub(crate) use self::offset::Offset;
+pub(crate) use self::provider::StreamTable;
+use crate::definitions::{Definitions, StreamDefinition, StreamMode};
+use crate::engine::{Engine, ObjectName};
+use crate::{Error, ErrorKind, Result};
+
+/// One look at a stream and at its tables, none of which is older than its offset. It never changes.
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub(crate) definition: StreamDefinition,
+    pub(crate) offset: Offset,
+    source: StreamSource,
+}
+
+/// The files that make up a stream's changes between two offsets.
+#[derive(Debug)]
+struct Range {
+    tables: HashMap<Uuid, TableChanges>,
+    wanted: Wanted,
+}
+
+impl Engine {
+    /// The stream called `name` as it is now.
+    pub(crate) async fn stream(&self, name: &ObjectName) -> Result<Option<Stream>> {
+        let definitions = self.definitions().await?;
+        let Some(definition) = definitions.stream(name) else { return Ok(None) };
+        let lake = self.lake.for_statement(&Settings::default());
+        Stream::open(self.host.state(), &lake, &definitions, definition).await.map(Some)
+    }
+}
+
+impl Stream {
+    async fn open(
+        host: SessionState,
+        lake: &Lake,
+        definitions: &Definitions,
+        definition: &StreamDefinition,
+    ) -> Result<Self> {
+        let offset = current_offset(lake, definition).await?;
+        let mut source = source::plan_again(host.clone(), lake, definitions, definition).await?;
+        // The statement looked a table up earlier, and another consumer has gone past that version since.
+        if source.tables().iter().any(|table| is_older(table.table(), &offset)) {
+            let lake = lake.for_statement(&Settings::default());
+            source = source::plan_again(host, &lake, definitions, definition).await?;
+        }
+        Ok(Self { definition: definition.clone(), offset, source })
+    }
+
+    /// The source's columns, and then the three `METADATA$` ones.
+    pub(crate) fn schema(&self) -> SchemaRef {
+        self.source.schema()
+    }
+
+    /// The end of the range that begins at `from`: after the initial rows, or else after all that is committed.
+    /// With `most_rows`, it takes no more of a table's commits once they have inserted that many.
+    pub(crate) fn next_offset(&self, from: &Offset, most_rows: Option<u64>) -> Result<Offset> {
+        let mut next = Offset { tables: from.tables.clone(), initial_rows: false };
+        if from.initial_rows {
+            return Ok(next);
+        }
+        for table in self.source.tables().iter().map(SqlTable::table) {
+            let mut end = table.point()?;
+            if let Some(rows) = most_rows {
+                end = self.or_stale(table.history(self.point(from, table)?, end))?.after_rows(rows);
+            }
+            next.tables.insert(table.uuid(), end);
+        }
+        Ok(next)
+    }
+
+    /// Whether there may be changes after `from`. It reads no data, and so cannot tell those that cancel out.
+    pub(crate) async fn has_data(&self, from: &Offset) -> Result<bool> {
+        let mut has_data = false;
+        if from.initial_rows {
+            has_data = self.source.has_constant_rows();
+            for changes in self.range(from, from).await?.tables.values() {
+                has_data |= !changes.table.table().files_at(changes.from).await?.is_empty();
+            }
+        }
+        let from = Offset { initial_rows: false, ..from.clone() };
+        let later = self.range(&from, &self.next_offset(&from, None)?).await?;
+        let is_changed =
+            |TableChanges { files, .. }: &TableChanges| files.removed.len() + files.added.len() > 0;
+        Ok(has_data || later.tables.values().any(is_changed))
+    }
+
+    /// Finds the files of the changes `from..to`, or says why the stream is stale.
+    async fn range(&self, from: &Offset, to: &Offset) -> Result<Range> {
+        let mut tables = HashMap::new();
+        for table in self.source.tables() {
+            let (stored, start) = (table.table(), self.point(from, table.table())?);
+            if from.initial_rows || self.source.joins() {
+                self.or_stale(stored.check_retains(start))?;
+            }
+            let history = self.or_stale(stored.history(start, self.point(to, stored)?))?;
+            let files = match self.definition.mode {
+                _ if from.initial_rows => Difference::default(),
+                StreamMode::Standard => self.or_stale(history.difference().await?)?,
+                StreamMode::AppendOnly => self.or_stale(history.insertions().await?)?,
+            };
+            tables.insert(stored.uuid(), TableChanges { table: table.clone(), from: start, files });
+        }
+        Ok(Range { tables, wanted: if from.initial_rows { Wanted::InitialRows } else { Wanted::Changes } })
+    }
+
+    fn scan(
+        &self,
+        range: &Range,
+        projection: Option<&Vec<usize>>,
+        state: SessionState,
+    ) -> Result<Arc<StreamScanExec>> {
+        let changes = self.source.changes(&range.tables, range.wanted)?;
+        Ok(Arc::new(StreamScanExec::try_new(self.definition.name.to_string(), changes, projection, state)?))
+    }
+
+    fn point(&self, offset: &Offset, table: &Table) -> Result<Point> {
+        let point = offset.tables.get(&table.uuid()).copied();
+        point.ok_or_else(|| self.definition.stale(format!("it has no offset in table {}", table.name())))
+    }
+
+    fn or_stale<T>(&self, found: Result<T, Gap>) -> Result<T> {
+        found.map_err(|gap| self.definition.stale(gap))
+    }
+}
+
+async fn current_offset(lake: &Lake, stream: &StreamDefinition) -> Result<Offset> {
+    Keeper { warehouse: lake.warehouse(), stream }.offset().await?.ok_or_else(|| {
+        Error::new(
+            ErrorKind::Retry,
+            format!(
+                "stream {} was dropped or replaced just now; try again. If this stays, its offset is lost: {}",
+                stream.name,
+                stream.start_afresh()
+            ),
+        )
+    })
+}
+
+fn is_older(table: &Table, offset: &Offset) -> bool {
+    offset.tables.get(&table.uuid()).zip(table.point().ok()).is_some_and(|(ours, its)| its.is_before(*ours))
+}
+
+impl StreamDefinition {
+    fn stale(&self, reason: impl Display) -> Error {
+        Error::invalid_input(format!(
+            "stream {} is stale, because {reason}; {}",
+            self.name,
+            self.start_afresh()
+        ))
+    }
+
+    fn start_afresh(&self) -> String {
+        format!(
+            "read its source from the start with CREATE OR REPLACE STREAM {} ON {} {}{} SHOW_INITIAL_ROWS = TRUE",
+            self.name,
+            if self.is_on_view() { "VIEW" } else { "TABLE" },
+            self.source,
+            if self.mode == StreamMode::AppendOnly { " APPEND_ONLY = TRUE" } else { "" },
+        )
+    }
+}

@@ -1,0 +1,86 @@
+//! Adds the states of new rows to the stored ones, and keeps their files few.
+//!
+//! Absorbing only appends, so its cost follows the new rows. Files are merged with others of their size, so a state
+//! is rewritten a logarithmic number of times, and a small commit never rewrites a large file.
+
+use std::collections::BTreeMap;
+
+use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_table::{Commit, IfExists, Remove};
+
+use super::sources::{Which, every_column, scan_splits};
+use super::view::{Absorbed, LAYOUT_PROPERTY, Standing, View, try_commit};
+use crate::{ErrorKind, Result};
+
+/// This many files of one size class become one.
+const MERGE_WIDTH: u64 = 8;
+/// Without aggregation merging only saves files, so one with this many rows is left alone.
+const FULL_FILE_ROWS: u64 = MERGE_WIDTH.pow(6);
+
+impl View {
+    /// Creates the table of states, from the rows that `base` has.
+    pub(super) async fn fill(&self, base: &SqlTable) -> Result<()> {
+        let spec = self.table_spec(self.plan.state_columns(), LAYOUT_PROPERTY)?;
+        let states =
+            self.warehouse.create_table(&self.definition.states_name(), spec, IfExists::Fail).await?;
+        let states = SqlTable::new(states)?;
+        let file = self.write(self.states_of(base, Which::All).await?, &states).await?;
+        let absorbed =
+            Absorbed { base_snapshot: base.table().snapshot_id(), states_added: file.rows(), failure: None };
+        let commit =
+            Commit { files: vec![file], advances: vec![self.advance(None, &absorbed)?], ..Commit::default() };
+        try_commit(states.table(), commit).await.map(drop)
+    }
+
+    /// Absorbs every row that was committed before the call.
+    pub(super) async fn absorb(&self) -> Result<Standing> {
+        loop {
+            let standing = self.standing().await?;
+            let new_states = self.new_states(&standing).await?;
+            if !standing.is_behind() {
+                return Ok(standing);
+            }
+            let Standing { states, absorbed, base } = standing;
+            let (mut next, mut files) = (absorbed.state, Vec::new());
+            match self.write(new_states, &states).await {
+                Ok(file) => {
+                    next.base_snapshot = base.table().snapshot_id();
+                    next.states_added += file.rows();
+                    files.push(file);
+                }
+                // The same row would fail again, so the failure is stored and the work stops.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    next.failure = Some(error.to_string());
+                }
+                Err(error) => return Err(error),
+            }
+            let advances = vec![self.advance(Some(&absorbed.position), &next)?];
+            if try_commit(states.table(), Commit { files, advances, ..Commit::default() }).await? {
+                return self.standing().await;
+            }
+        }
+    }
+
+    /// Merges the files of each size class that has enough of them.
+    pub(super) async fn merge_files(&self, states: &SqlTable) -> Result<()> {
+        let mut classes: BTreeMap<u32, Vec<String>> = BTreeMap::new();
+        // With no columns, a split is a whole file.
+        for file in states.table().scan(&[]).await? {
+            if self.plan.aggregates() || file.rows() < FULL_FILE_ROWS {
+                classes.entry(file.rows().max(1).ilog(MERGE_WIDTH)).or_default().push(file.path().to_owned());
+            }
+        }
+        for paths in classes.into_values().filter(|paths| paths.len() as u64 >= MERGE_WIDTH) {
+            let mut splits = states.table().scan(&every_column(states)).await?;
+            splits.retain(|split| paths.iter().any(|path| path == split.path()));
+            let merged = self.compile(&self.plan.merge(scan_splits(states, splits)?)?).await?;
+            let rewritten = vec![self.write(merged, states).await?];
+            try_commit(
+                states.table(),
+                Commit { rewritten, remove: Remove::Files(paths), ..Commit::default() },
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Materialized views, which follow the inserts of one table.
+//!
+//! A view keeps its *states* in an internal table. Each commit there adds the states of some new rows, and moves a
+//! fenced position to the snapshot of the base that they came from. A read merges the stored states with those of
+//! the rows after that position, so it is right whoever wrote the base, and wherever a crash fell.
+//!
+//! Everything else only saves work, and runs in the background: *absorbing* new rows into the states, merging the
+//! files of states, and *publishing* the results to an ordinary table under the view's name.
+
+mod absorb;
+mod background;
+mod lifecycle;
+mod publish;
+mod read;
+mod sources;
+mod stand_in;
+mod view;
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+use datafusion_pipes_exec::view::ViewCatalog;
+use datafusion_pipes_table::{Table, TableName, Warehouse};
+use parking_lot::RwLock;
+
+use self::background::Background;
+pub(crate) use self::lifecycle::{check_not_view, remove, store};
+use self::read::ViewProvider;
+use self::view::View;
+use crate::definitions::{DefinitionStore, ViewDefinition};
+use crate::engine::ObjectName;
+use crate::{Error, ErrorKind, Result};
+
+/// The views of one warehouse.
+///
+/// The host's session owns this through its catalog, and can read views for as long as it lives.
+pub(crate) struct Views {
+    warehouse: Warehouse,
+    definitions: DefinitionStore,
+    host: Weak<RwLock<SessionState>>,
+    background: Background,
+}
+
+/// How a view stands, for `SHOW`.
+pub(crate) struct ViewStatus {
+    /// Why reading it fails.
+    pub(crate) problem: Option<String>,
+    /// Whether other engines see its current results.
+    pub(crate) is_published: bool,
+}
+
+impl Views {
+    pub(crate) fn new(warehouse: &Warehouse, host: &SessionContext, commit_interval: Duration) -> Self {
+        Self {
+            warehouse: warehouse.clone(),
+            definitions: DefinitionStore::new(warehouse),
+            host: host.state_weak_ref(),
+            background: Background::new(commit_interval),
+        }
+    }
+
+    /// Brings what other engines read up to date, whatever that costs.
+    pub(crate) async fn publish(&self, definition: ViewDefinition) -> Result<()> {
+        let view = self.plan(definition).await?;
+        view.publish(&view.absorb().await?, &self.definitions).await
+    }
+
+    pub(crate) async fn status(&self, definition: ViewDefinition) -> ViewStatus {
+        let is_published = async {
+            let view = self.plan(definition).await?;
+            let standing = view.standing().await?;
+            Ok::<_, Error>(
+                view.count_new_states(&standing).await? == 0 && view.is_published(&standing).await?,
+            )
+        };
+        match is_published.await {
+            Ok(is_published) => ViewStatus { problem: None, is_published },
+            Err(error) => ViewStatus { problem: Some(error.to_string()), is_published: false },
+        }
+    }
+
+    async fn definition(&self, name: &ObjectName) -> Result<Option<ViewDefinition>> {
+        Ok(self.definitions.read().await?.view(name).cloned())
+    }
+
+    async fn plan(&self, definition: ViewDefinition) -> Result<View> {
+        let host = self.host.upgrade().map(|host| host.read().clone());
+        let host =
+            host.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))?;
+        let name = definition.name().clone();
+        let planned = View::plan(definition, host, self.warehouse.clone()).await;
+        planned.map_err(|error| error.context(format!("materialized view {name}")))
+    }
+}
+
+#[async_trait]
+impl ViewCatalog for Views {
+    async fn provider(
+        self: Arc<Self>,
+        name: &TableName,
+    ) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
+        let Some(definition) = self.definition(&name.into()).await? else { return Ok(None) };
+        let view = self.plan(definition).await?;
+        Ok(Some(Arc::new(ViewProvider::new(self, view))))
+    }
+
+    fn inserted(self: Arc<Self>, table: &Table) {
+        self.schedule(lifecycle::followers(table));
+    }
+}
+
+impl fmt::Debug for Views {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Views").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,220 @@
+//! A planned view, and how far its states have come.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::stand_in::StandIn;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, SchemaProvider, TableProvider,
+};
+use datafusion::common::TableReference;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_pipes_exec::table::{CATALOG, Column, SqlTable, table_spec};
+use datafusion_pipes_exec::view::ViewPlan;
+use datafusion_pipes_sql::planner::Planner;
+use datafusion_pipes_sql::statement::{CreateTable, OnExisting, Storage};
+use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_table::{
+    Advance, Commit, Error as TableError, Expect, InputId, Position, Table, TableSpec, Warehouse, WrittenFile,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::sources::{BaseRows, Which};
+use crate::definitions::ViewDefinition;
+use crate::{Error, ErrorKind, Result};
+
+/// The property of a table of states that holds [`LAYOUT`].
+pub(super) const LAYOUT_PROPERTY: &str = "pipes.view.layout";
+/// The version of everything that a view stores: its states, their encodings, and its positions.
+pub(super) const LAYOUT: &str = "1";
+/// The one input of a table of states, and of a published table.
+const INPUT: &str = "view";
+
+#[derive(Debug)]
+pub(super) struct View {
+    pub(super) definition: Arc<ViewDefinition>,
+    pub(super) plan: ViewPlan,
+    pub(super) warehouse: Warehouse,
+    planner: Planner,
+}
+
+/// The stored states, and a version of the base that is no older than they are.
+pub(super) struct Standing {
+    pub(super) states: SqlTable,
+    pub(super) absorbed: Mark<Absorbed>,
+    pub(super) base: SqlTable,
+}
+
+/// What a table of states has taken in.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Absorbed {
+    /// It holds the states of every insert up to this snapshot of the base.
+    pub(super) base_snapshot: Option<i64>,
+    /// How many states were ever added to it.
+    pub(super) states_added: u64,
+    /// Why it can go no further.
+    pub(super) failure: Option<String>,
+}
+
+/// A stored position, with its state decoded.
+pub(super) struct Mark<State> {
+    pub(super) position: Position,
+    pub(super) state: State,
+}
+
+impl<State: DeserializeOwned> Mark<State> {
+    pub(super) async fn of(table: &Table) -> Result<Option<Self>> {
+        let Some(position) = table.position(&InputId(INPUT.to_owned())).await? else { return Ok(None) };
+        let state = State::deserialize(&position.state).map_err(|error| {
+            Error::caused_by(ErrorKind::Other, error).context(format!("the position of {}", table.name()))
+        })?;
+        Ok(Some(Self { position, state }))
+    }
+}
+
+impl Standing {
+    pub(super) fn is_behind(&self) -> bool {
+        self.base.table().snapshot_id() != self.absorbed.state.base_snapshot
+    }
+}
+
+impl View {
+    /// Plans the query in a copy of the host's session where its base, as it was, is the only table.
+    pub(super) async fn plan(
+        definition: ViewDefinition,
+        mut state: SessionState,
+        warehouse: Warehouse,
+    ) -> Result<Self> {
+        let ViewDefinition { written, base, functions, .. } = &definition;
+        let tables = MemorySchemaProvider::new();
+        tables.register_table(base.name.name.clone(), Arc::new(StandIn(definition.base_schema())))?;
+        let schemas = MemoryCatalogProvider::new();
+        schemas.register_schema(&base.name.schema, Arc::new(tables))?;
+        let catalogs = MemoryCatalogProviderList::new();
+        catalogs.register_catalog(CATALOG.to_owned(), Arc::new(schemas));
+        state.register_catalog_list(Arc::new(catalogs));
+        crate::engine::resolve_names_in(&mut state, &written.default_schema);
+        // The rule fails on a struct that is built and then taken apart, and no scan of ours gains from it.
+        state.config_mut().options_mut().optimizer.enable_leaf_expression_pushdown = false;
+
+        let planner = Planner::new(state, written.settings.clone(), Arc::new(functions.for_planner()));
+        let query = planner.plan_query(written.query.tree.as_ref().clone()).await?;
+        let plan = ViewPlan::try_new(query, written.columns.as_deref(), &planner)?;
+        Ok(Self { definition: Arc::new(definition), plan, warehouse, planner })
+    }
+
+    /// Loads the states and the base, or says why the view is stale.
+    pub(super) async fn standing(&self) -> Result<Standing> {
+        let definition = &self.definition;
+        let missing = || definition.stale("its stored states are missing");
+        let states = self.warehouse.load_table(&definition.states_name()).await?.ok_or_else(missing)?;
+        let states = SqlTable::new(states)?;
+        if states.table().properties().get(LAYOUT_PROPERTY).is_none_or(|layout| layout != LAYOUT)
+            || states.columns() != self.plan.state_columns()
+        {
+            return Err(definition.stale("another release of datafusion-pipes laid out its states"));
+        }
+        let absorbed = Mark::<Absorbed>::of(states.table()).await?.ok_or_else(missing)?;
+
+        let name = &definition.base.name;
+        let base = match self.warehouse.load_table(&name.table_name()).await? {
+            Some(base) if base.uuid() == definition.base.uuid => SqlTable::new(base)?,
+            Some(_) => return Err(definition.stale(format!("table {name} was replaced"))),
+            None => return Err(definition.stale(format!("table {name} was dropped"))),
+        };
+        match &absorbed.state.failure {
+            Some(failure) => Err(definition.failed(failure)),
+            None => Ok(Standing { states, absorbed, base }),
+        }
+    }
+
+    /// Computes the states of the rows that are not yet absorbed. Planning it fails if those cannot be told.
+    pub(super) async fn new_states(&self, standing: &Standing) -> Result<Arc<dyn ExecutionPlan>> {
+        self.states_of(&standing.base, Which::InsertedSince(standing.absorbed.state.base_snapshot)).await
+    }
+
+    pub(super) async fn states_of(&self, base: &SqlTable, which: Which) -> Result<Arc<dyn ExecutionPlan>> {
+        let rows = BaseRows { view: Arc::clone(&self.definition), base: base.clone(), which };
+        self.compile(&self.plan.states_of(&(Arc::new(rows) as Arc<dyn TableProvider>))?).await
+    }
+
+    pub(super) async fn compile(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.planner.state().create_physical_plan(plan).await?)
+    }
+
+    pub(super) fn task_context(&self) -> Arc<TaskContext> {
+        self.planner.state().task_ctx()
+    }
+
+    /// Writes the rows of `plan` to a file of `table`.
+    pub(super) async fn write(&self, plan: Arc<dyn ExecutionPlan>, table: &SqlTable) -> Result<WrittenFile> {
+        let context = self.task_context();
+        Ok(table.write_file(execute_stream(plan, Arc::clone(&context))?, &context).await?)
+    }
+
+    /// Moves a table's position on from `from`, and fences whoever else tries to.
+    pub(super) fn advance(&self, from: Option<&Position>, state: &impl Serialize) -> Result<Advance> {
+        let state = serde_json::to_value(state).map_err(|error| Error::caused_by(ErrorKind::Other, error))?;
+        let offset = from.map_or(0, |from| from.offset.saturating_add(1));
+        Ok(Advance {
+            input: InputId(INPUT.to_owned()),
+            from: Expect::of(from),
+            to: Some(Position { epoch: self.definition.id, offset, state }),
+            finished: false,
+        })
+    }
+
+    /// What to store for a table of `columns` that bears one more property.
+    pub(super) fn table_spec(&self, columns: Vec<Column>, property: &str) -> Result<TableSpec> {
+        let mut spec = table_spec(&CreateTable {
+            name: TableReference::bare(self.definition.name().name.as_str()),
+            on_existing: OnExisting::Fail,
+            columns,
+            key: None,
+            options: Vec::new(),
+            storage: Storage::Iceberg,
+        })?;
+        spec.properties.insert(property.to_owned(), LAYOUT.to_owned());
+        Ok(spec)
+    }
+}
+
+impl ViewDefinition {
+    pub(super) fn base_schema(&self) -> SchemaRef {
+        schema_of(self.base.columns.iter().map(|column| (&column.name, &column.sql_type)))
+    }
+
+    pub(super) fn stale(&self, reason: impl Display) -> Error {
+        let name = self.name();
+        Error::invalid_input(format!(
+            "materialized view {name} is stale, because {reason}; rebuild it with ALTER MATERIALIZED VIEW {name} REFRESH"
+        ))
+    }
+
+    pub(super) fn failed(&self, cause: impl Display) -> Error {
+        self.stale(format!("its query failed on a row of {} ({cause})", self.base.name))
+    }
+}
+
+pub(super) fn schema_of<'a>(columns: impl Iterator<Item = (&'a String, &'a SqlType)>) -> SchemaRef {
+    let fields = columns.map(|(name, sql_type)| Field::new(name, sql_type.arrow_type(), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// Whether `commit` landed. It does not if another process did the same work first, or dropped the view.
+pub(super) async fn try_commit(table: &Table, commit: Commit) -> Result<bool> {
+    let outcome = match table.commit(&commit).await {
+        Ok(outcome) => Ok(outcome.committed().is_some()),
+        Err(TableError::Conflict(..)) => Ok(false),
+        Err(error) => Err(error),
+    };
+    if !matches!(outcome, Ok(true) | Err(TableError::UnknownOutcome(..))) {
+        table.discard([commit.files, commit.rewritten].concat()).await;
+    }
+    Ok(outcome?)
+}

@@ -1,0 +1,61 @@
+//! `INSERT`, `INSERT OVERWRITE` and `TRUNCATE`.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::datasource::{ViewTable, source_as_provider};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
+use datafusion_pipes_sql::planner::Planner;
+use datafusion_pipes_sql::statement::Target;
+use datafusion_pipes_table::{Commit, Remove, Table};
+
+use super::landing::{Attempt, land, until_done};
+use super::{report, stored, target, write};
+use crate::engine::Engine;
+use crate::relations::check_writable;
+use crate::streams::StreamTable;
+use crate::{Error, Result};
+
+/// Runs `plan` if it inserts into a stored table.
+pub(crate) async fn insert(
+    engine: &Engine,
+    planner: &Planner,
+    plan: &LogicalPlan,
+) -> Result<Option<Attempt<RecordBatch>>> {
+    let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(op), table_name, target: into, input, .. }) =
+        plan
+    else {
+        return Ok(None);
+    };
+    let provider = source_as_provider(into)?;
+    if provider.is::<ViewTable>() || provider.is::<StreamTable>() {
+        check_writable(engine, &engine.resolve(table_name)?).await?;
+    }
+    let Some(table) = stored(provider) else { return Ok(None) };
+    let mut commit = match op {
+        InsertOp::Append => Commit::default(),
+        InsertOp::Overwrite => emptying(table.table()).await?,
+        InsertOp::Replace => return Err(Error::invalid_input("REPLACE INTO is not supported; use MERGE")),
+    };
+    let file = write(planner, input, &table).await?;
+    let report = report(&[("count", file.rows())])?;
+    commit.files.push(file);
+    Ok(Some(land(engine, Some(input), table.table(), commit).await?.map(|()| report)))
+}
+
+pub(crate) async fn truncate(engine: &Engine, Target { name, if_exists }: &Target) -> Result<()> {
+    until_done(|| async {
+        match target(engine, &engine.planner().await?, name).await? {
+            Some(table) => land(engine, None, table.table(), emptying(table.table()).await?).await,
+            None if *if_exists => Ok(Attempt::Done(())),
+            None => Err(Error::not_found("table", name)),
+        }
+    })
+    .await
+}
+
+/// Removes the rows of this version, and no later ones: a query that overwrites its own table has not seen those.
+async fn emptying(table: &Table) -> Result<Commit> {
+    let paths: Vec<_> = table.files().await?.iter().map(|file| file.path().to_owned()).collect();
+    let remove = if paths.is_empty() { Remove::Nothing } else { Remove::Files(paths) };
+    Ok(Commit { remove, read: Some(table.clone()), ..Commit::default() })
+}

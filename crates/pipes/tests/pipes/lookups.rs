@@ -1,0 +1,115 @@
+//! How a lookup's index follows its dimension.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion_pipes::datafusion::arrow::array::{Int32Array, RecordBatch, StringArray};
+use datafusion_pipes::datafusion::common::{Constraint, Constraints};
+use datafusion_pipes::datafusion::datasource::MemTable;
+use serde_json::json;
+
+use crate::fixture::Fixture;
+use crate::ingesting::{NEVER, SOURCE};
+
+async fn regions(interval: Duration) -> Fixture {
+    let script = format!(
+        "CREATE TABLE d (k STRING PRIMARY KEY RELY, region STRING); INSERT INTO d VALUES ('k7', 'north');
+         CREATE TABLE t (id INT, region STRING);
+         CREATE PIPE p AS COPY INTO t (id, region) FROM (
+           SELECT s.$1:id::INT, d.region FROM {SOURCE} s LEFT OUTER JOIN d ON s.$1:k::STRING = d.k)"
+    );
+    Fixture::committing_every(interval, &script).await
+}
+
+async fn landed(fixture: &Fixture) -> String {
+    fixture.rows("SELECT region FROM t ORDER BY id").await.replace('\n', " ")
+}
+
+#[tokio::test]
+async fn a_change_in_this_process_shows_at_the_next_append() {
+    let fixture = regions(NEVER).await;
+    let mut channel = fixture.open("c").await;
+    channel
+        .append(r#"{"id": 1, "k": "k7"} {"id": 2, "k": "k8"} {"id": 3, "k": null} {"id": 4}"#, 4)
+        .await
+        .unwrap();
+    fixture.run("INSERT INTO d VALUES ('k8', 'south')").await;
+    channel.append(r#"{"id": 5, "k": "k8"}"#, 5).await.unwrap();
+    channel.flush().await.unwrap();
+
+    assert_eq!(landed(&fixture).await, "north NULL NULL NULL south");
+    let dimension = &fixture.another().await.status("p").await["dimensions"]["d"];
+    assert_eq!(
+        (&dimension["hits"], &dimension["misses"], &dimension["rows"]),
+        (&json!(2), &json!(3), &json!(2))
+    );
+    let summary = fixture.snapshots().pop().unwrap();
+    let used: serde_json::Value =
+        serde_json::from_str(summary["pipes.dimensions"].as_str().unwrap()).unwrap();
+    assert_eq!(used["d"].as_array().unwrap().len(), 2);
+    assert!(used["d"].as_array().unwrap().contains(&dimension["snapshot"]));
+}
+
+#[tokio::test]
+async fn a_change_in_another_process_shows_after_a_commit_interval() {
+    let interval = Duration::from_millis(20);
+    let fixture = regions(interval).await;
+    let mut channel = fixture.open("c").await;
+    fixture.another().await.run("INSERT INTO d VALUES ('k8', 'south')").await;
+    tokio::time::sleep(interval).await;
+    channel.append(r#"{"id": 1, "k": "k8"}"#, 1).await.unwrap();
+    channel.flush().await.unwrap();
+    assert_eq!(landed(&fixture).await, "south");
+}
+
+#[tokio::test]
+async fn a_duplicate_key_on_reload_keeps_the_last_good_index_and_says_so() {
+    let fixture = regions(NEVER).await;
+    fixture.run("INSERT INTO d VALUES ('k7', 'west'), ('k8', 'south')").await;
+    fixture.land("p", r#"{"id": 1, "k": "k7"} {"id": 2, "k": "k8"}"#).await.unwrap();
+    assert_eq!(landed(&fixture).await, "north NULL");
+    let status = fixture.status("p").await;
+    assert_eq!(status["executionState"], "RUNNING");
+    assert!(status["fault"].as_str().unwrap().contains(r#"more than one row with k = "k7""#), "{status}");
+}
+
+#[tokio::test]
+async fn a_pipe_stalls_while_its_dimension_is_gone_and_loses_nothing() {
+    let fixture = regions(NEVER).await;
+    let mut channel = fixture.open("c").await;
+    channel.append(r#"{"id": 1, "k": "k7"}"#, 1).await.unwrap();
+    fixture.run("DROP TABLE d").await;
+    let second = r#"{"id": 2, "k": "k7"}"#;
+    let refusal = channel.append(second, 2).await.unwrap_err().to_string();
+    assert!(refusal.starts_with("pipe p:") && refusal.contains("public.d"), "{refusal}");
+    assert_eq!(fixture.status("p").await["executionState"], "STALLED_COMPILATION_ERROR");
+
+    fixture
+        .run("CREATE TABLE d (region STRING, k STRING PRIMARY KEY RELY); INSERT INTO d VALUES ('east', 'k7')")
+        .await;
+    channel.append(second, 2).await.unwrap();
+    channel.flush().await.unwrap();
+    assert_eq!(landed(&fixture).await, "north east");
+}
+
+#[tokio::test]
+async fn a_table_of_the_host_is_read_again_on_refresh() {
+    let fixture = Fixture::with("CREATE TABLE t (id INT, region STRING)").await;
+    let rows = RecordBatch::try_from_iter([
+        ("k", Arc::new(Int32Array::from(vec![7])) as _),
+        ("region", Arc::new(StringArray::from(vec!["north"])) as _),
+    ])
+    .unwrap();
+    let key = Constraints::new_unverified(vec![Constraint::PrimaryKey(vec![0])]);
+    let table = MemTable::try_new(rows.schema(), vec![vec![rows]]).unwrap().with_constraints(key);
+    fixture.ctx.register_table("own", Arc::new(table)).unwrap();
+    let select =
+        format!("SELECT s.$1:id::INT, own.region FROM {SOURCE} s LEFT JOIN own ON own.k = s.$1:k::INT");
+    fixture.run(&format!("CREATE PIPE p AS COPY INTO t (id, region) FROM ({select})")).await;
+
+    fixture.land("p", r#"{"id": 1, "k": 7} {"id": 2, "k": 8}"#).await.unwrap();
+    fixture.host_rows("INSERT INTO own VALUES (8, 'south')").await;
+    fixture.run("ALTER PIPE p REFRESH").await;
+    fixture.land("p", r#"{"id": 3, "k": 8}"#).await.unwrap();
+    assert_eq!(landed(&fixture).await, "north NULL south");
+}

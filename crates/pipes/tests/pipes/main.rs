@@ -1,0 +1,20 @@
+//! Tests of the library through its public API, a module for each topic.
+
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
+
+mod channels;
+mod equivalence;
+mod fixture;
+mod foreign_columns;
+mod host;
+mod ingesting;
+mod lookups;
+mod mortal;
+mod pipelines;
+mod rejected;
+mod row_changes;
+mod scripts;
+mod slt;
+mod streams;
+mod views;
+mod warehouses;
