@@ -1,0 +1,145 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::generate::GenerateArgs;
+use crate::output::Format;
+
+/// The file name that stands for standard input.
+pub(crate) const STANDARD_INPUT: &str = "-";
+
+/// Turns JSON into Iceberg or Parquet tables, exactly once.
+///
+/// With no SQL and no command, it runs the SQL on standard input, or opens a shell on a terminal.
+#[derive(Parser)]
+#[command(
+    name = "dfpipe",
+    version,
+    after_help = "Exit status: 0 success, 1 failure, 2 wrong usage, \
+                                                  3 loaded but some records were rejected."
+)]
+pub(crate) struct Args {
+    /// Where tables and pipes are kept; created if need be
+    #[arg(long, global = true, value_name = "DIR|URL", default_value = "warehouse")]
+    pub(crate) warehouse: String,
+
+    /// How rows are printed
+    #[arg(long, global = true, value_enum, default_value_t = Format::Table)]
+    pub(crate) format: Format,
+
+    /// How often a running load or pipeline commits, such as 200ms, 5s or 1m
+    #[arg(long, global = true, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
+    pub(crate) commit_interval: Duration,
+
+    /// Run this SQL; -c and -f may repeat, and run in order before any command
+    #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    sql: Vec<String>,
+
+    /// Run the SQL in this file; `-` is standard input
+    #[arg(short = 'f', long = "file", value_name = "FILE")]
+    sql_files: Vec<PathBuf>,
+
+    /// `sql` and `sql_files` in the order given.
+    #[arg(skip)]
+    pub(crate) scripts: Vec<ScriptSource>,
+
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Print the SQL that deploys a model, or loads it
+    Generate(GenerateArgs),
+    /// Load JSON, CSV or Parquet files through a pipe; run again, it adds only what is new
+    Load(LoadArgs),
+    /// Run a pipeline, started or not, until it has caught up with its source
+    Drain {
+        /// The pipeline's name
+        pipeline: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LoadArgs {
+    /// The pipe, or TABLE-streaming to match keys to a table's columns by name
+    pub(crate) pipe: String,
+
+    /// Files, folders, globs or object-store URLs; `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub(crate) files: Vec<String>,
+
+    /// Load a file again from its start if the part already loaded has changed
+    #[arg(long)]
+    pub(crate) force: bool,
+
+    /// What to do about a record that is rejected
+    #[arg(long, value_enum, default_value_t = OnError::Continue)]
+    pub(crate) on_error: OnError,
+
+    /// Print the first rows and rejections, and write nothing
+    #[arg(long, conflicts_with_all = ["force", "on_error"])]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum OnError {
+    /// Set it aside and load the others
+    Continue,
+    /// Stop at it, and commit nothing past it
+    Abort,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum ScriptSource {
+    Text(String),
+    File(PathBuf),
+    StandardInput,
+}
+
+impl Args {
+    /// Parses the command line. On wrong usage, it says so and ends the program.
+    pub(crate) fn from_command_line() -> Self {
+        let matches = <Self as CommandFactory>::command().get_matches();
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        args.scripts = args.scripts_in_order(&matches);
+        if args.readers_of_standard_input() > 1 {
+            let message = "`-` is given more than once, but standard input can be read only once";
+            <Self as CommandFactory>::command().error(ErrorKind::ArgumentConflict, message).exit();
+        }
+        args
+    }
+
+    fn scripts_in_order(&self, matches: &ArgMatches) -> Vec<ScriptSource> {
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let texts = self.sql.iter().cloned().map(ScriptSource::Text);
+        let files = self.sql_files.iter().map(|path| match path.to_str() {
+            Some(STANDARD_INPUT) => ScriptSource::StandardInput,
+            _ => ScriptSource::File(path.clone()),
+        });
+        let mut scripts: Vec<_> =
+            positions("sql").zip(texts).chain(positions("sql_files").zip(files)).collect();
+        scripts.sort_by_key(|(position, _)| *position);
+        scripts.into_iter().map(|(_, script)| script).collect()
+    }
+
+    fn readers_of_standard_input(&self) -> usize {
+        let files = if let Some(Command::Load(load)) = &self.command { load.files.as_slice() } else { &[] };
+        files.iter().filter(|file| *file == STANDARD_INPUT).count()
+            + self.scripts.iter().filter(|script| **script == ScriptSource::StandardInput).count()
+    }
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0)];
+    let seconds =
+        units.iter().find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
+    seconds
+        .filter(|seconds| (0.001..=86_400.0).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or("give a time between a millisecond and a day, with its unit: 200ms, 5s or 1m")
+}

@@ -1,0 +1,85 @@
+//! `dfpipe load`: runs a load, shows its progress on a terminal, and says what became of the records.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use datafusion_pipes::{Load, LoadReport, Pipes};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::args::{LoadArgs, OnError, STANDARD_INPUT};
+use crate::output::{self, Format};
+use crate::summary::{count, list, tell_of_rowless, warn_of};
+use crate::{Exit, Result, commit_and_stop, tell, unless_interrupted};
+
+const DRY_RUN_ROWS: usize = 20;
+
+pub(crate) async fn run(pipes: &Pipes, args: &LoadArgs, format: Format) -> Result<Exit> {
+    let on_error = match args.on_error {
+        OnError::Continue => datafusion_pipes::OnError::Continue,
+        OnError::Abort => datafusion_pipes::OnError::Abort,
+    };
+    let mut load = pipes.load(&args.pipe).force(args.force).on_error(on_error);
+    for file in &args.files {
+        load = if file == STANDARD_INPUT { load.reader("stdin", io::stdin()) } else { load.file(file) };
+    }
+    if args.dry_run { preview(load, format).await } else { land(pipes, load).await }
+}
+
+async fn land(pipes: &Pipes, load: Load) -> Result<Exit> {
+    let started = Instant::now();
+    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+    let load = if io::stderr().is_terminal() { with_progress(load, bar.clone())? } else { load };
+    let report = unless_interrupted(Box::pin(load.run())).await;
+    bar.finish_and_clear();
+    let Some(report) = report.transpose()? else {
+        return commit_and_stop(pipes, "load the same files again").await;
+    };
+    summarize(&report, started.elapsed());
+    Ok(if report.records_rejected > 0 { Exit::Rejections } else { Exit::Success })
+}
+
+fn with_progress(load: Load, bar: ProgressBar) -> Result<Load> {
+    let sized =
+        ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left")?;
+    bar.set_style(ProgressStyle::with_template("{spinner} {bytes}, {bytes_per_sec}")?);
+    Ok(load.on_progress(move |progress| {
+        if let (None, Some(total)) = (bar.length(), progress.total_bytes) {
+            bar.set_style(sized.clone());
+            bar.set_length(total);
+        }
+        bar.set_position(progress.bytes_read);
+    }))
+}
+
+async fn preview(load: Load, format: Format) -> Result<Exit> {
+    let preview = load.preview(DRY_RUN_ROWS).await?;
+    let rows = count(preview.rows.num_rows() as u64, "row");
+    output::print(format, &preview.rows.schema(), futures::stream::iter([Ok(preview.rows)])).await?;
+    list(&preview.first_rejected, preview.records_rejected);
+    tell(format_args!(
+        "Dry run: the first {rows} from {}, of which {} would be rejected. Nothing was written.",
+        count(preview.records, "record"),
+        HumanCount(preview.records_rejected),
+    ));
+    Ok(Exit::Success)
+}
+
+fn summarize(report: &LoadReport, elapsed: Duration) {
+    list(&report.first_rejected, report.records_rejected);
+    report.unfinished.iter().for_each(warn_of);
+    let skipped = count(report.files_skipped as u64, "file");
+    if report.files_loaded == 0 {
+        return tell(format_args!("Nothing new in {skipped}: empty, or loaded before."));
+    }
+    tell(format_args!(
+        "Loaded {} from {} in {} ({:.2} s).",
+        count(report.rows_inserted, "row"),
+        count(report.records, "record"),
+        count(report.files_loaded as u64, "file"),
+        elapsed.as_secs_f64(),
+    ));
+    if report.files_skipped > 0 {
+        tell(format_args!("{skipped} had nothing new."));
+    }
+    tell_of_rowless(report.records_filtered, report.records_rejected, report.error_table.as_deref());
+}

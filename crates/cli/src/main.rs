@@ -1,0 +1,118 @@
+//! `dfpipe` runs SQL, loads files and drains pipelines, through the public API of `datafusion-pipes` alone.
+//!
+//! Only rows go to standard output. Progress, summaries and errors go to standard error.
+
+mod args;
+mod drain;
+mod generate;
+mod load;
+mod output;
+mod script;
+mod shell;
+mod stores;
+mod summary;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use datafusion_pipes::Pipes;
+use datafusion_pipes::datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
+
+use crate::args::{Args, Command, ScriptSource};
+use crate::script::Script;
+use crate::stores::CloudStores;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Plans are walked by recursion on the worker threads too, so they get as much as the main thread.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Every failure ends the same way, with its message, so its type does not matter.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// How the program ends. Wrong usage ends it with 2, in the argument parser.
+#[derive(Clone, Copy)]
+enum Exit {
+    Success = 0,
+    Failure = 1,
+    Rejections = 3,
+    Interrupted = 130,
+}
+
+fn main() -> ExitCode {
+    let args = Args::from_command_line();
+    if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_env("DFPIPE_LOG") {
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).init();
+    }
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(args));
+        // A thread may be waiting on standard input, and would never be joined.
+        runtime.shutdown_background();
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        tell(format_args!("error: {error}"));
+        Exit::Failure
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn run(mut args: Args) -> Result<Exit> {
+    // Opening the warehouse would create it.
+    if let (Some(Command::Generate(model)), []) = (&args.command, args.scripts.as_slice()) {
+        return generate::run(model);
+    }
+    if args.scripts.is_empty() && args.command.is_none() && !io::stdin().is_terminal() {
+        args.scripts.push(ScriptSource::StandardInput);
+    }
+    // A script that cannot be read stops the run before any other has changed something.
+    let scripts = args.scripts.iter().map(Script::read).collect::<Result<Vec<_>>>()?;
+    let pipes = open(&args).await?;
+    for script in &scripts {
+        script.run(&pipes, args.format).await?;
+    }
+    let exit = match &args.command {
+        Some(Command::Generate(model)) => generate::run(model)?,
+        Some(Command::Load(load)) => load::run(&pipes, load, args.format).await?,
+        Some(Command::Drain { pipeline }) => drain::run(&pipes, pipeline).await?,
+        None if scripts.is_empty() => shell::run(&pipes, args.format).await?,
+        None => Exit::Success,
+    };
+    if !matches!(exit, Exit::Interrupted) {
+        pipes.shutdown().await?;
+    }
+    Ok(exit)
+}
+
+async fn open(args: &Args) -> Result<Pipes> {
+    let runtime =
+        RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(CloudStores::default())).build_arc()?;
+    let context =
+        SessionContext::new_with_config_rt(SessionConfig::new().with_information_schema(true), runtime);
+    Ok(Pipes::builder(&args.warehouse).commit_interval(args.commit_interval).install(&context).await?)
+}
+
+async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => None,
+        outcome = work => Some(outcome),
+    }
+}
+
+/// Ends an interrupted command. A second interruption ends it without the commit.
+async fn commit_and_stop(pipes: &Pipes, remedy: &str) -> Result<Exit> {
+    tell(format_args!("Interrupted. Committing what was read; {remedy} to go on from there."));
+    unless_interrupted(pipes.shutdown()).await.transpose()?;
+    Ok(Exit::Interrupted)
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic when nobody is reading.
+fn tell(line: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}

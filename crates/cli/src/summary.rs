@@ -1,0 +1,48 @@
+//! What `load` and `drain` say of the records that they read.
+
+use datafusion_pipes::{RejectedRecord, UnfinishedFile};
+use indicatif::HumanCount;
+
+use crate::tell;
+
+/// Accounts for the records that gave no row.
+pub(crate) fn tell_of_rowless(filtered: u64, rejected: u64, error_table: Option<&str>) {
+    if filtered > 0 {
+        tell(format_args!("{} gave no row.", count(filtered, "record")));
+    }
+    if rejected > 0 {
+        let rejected = count(rejected, "record");
+        match error_table {
+            Some(table) => tell(format_args!("{rejected} rejected; see SELECT * FROM {table}")),
+            None => tell(format_args!(
+                "{rejected} rejected, and not kept: the table has ERROR_LOGGING = FALSE, or bad_data is 'drop'."
+            )),
+        }
+    }
+}
+
+pub(crate) fn list(first: &[RejectedRecord], total: u64) {
+    for record in first {
+        tell(format_args!("rejected: {record}"));
+    }
+    let others = total.saturating_sub(first.len() as u64);
+    if others > 0 {
+        tell(format_args!("... and {} more", HumanCount(others)));
+    }
+}
+
+pub(crate) fn warn_of(UnfinishedFile { file, line, bytes, .. }: &UnfinishedFile) {
+    if *bytes == 0 {
+        tell(format_args!(
+            "warning: {file}:{line}: the file is cut off before the `]` that closes its array"
+        ));
+    } else {
+        tell(format_args!(
+            "warning: {file}:{line}: the last record is cut off and was not loaded; load again once it is complete"
+        ));
+    }
+}
+
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+}

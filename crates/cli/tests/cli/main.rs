@@ -1,0 +1,11 @@
+//! `dfpipe`, through the real binary.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
+
+mod draining;
+mod exactly_once;
+mod loading;
+mod models;
+mod output;
+mod scripts;
+mod support;
