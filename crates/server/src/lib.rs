@@ -1,0 +1,1 @@
+//! Serves datafusion-pipes over HTTP, in the protocol of Snowpipe Streaming.
