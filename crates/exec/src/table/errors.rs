@@ -77,7 +77,7 @@ fn table_argument(arguments: &[FunctionArg], context: &dyn RelationPlannerContex
     if *resolved.catalog != *CATALOG {
         return plan_err!("{resolved} has no error table, as it is not in the database {CATALOG}");
     }
-    Ok(TableName { namespace: resolved.schema.to_string(), name: resolved.table.to_string() })
+    Ok(TableName::new(&*resolved.schema, &*resolved.table))
 }
 
 fn declaration() -> Declaration {

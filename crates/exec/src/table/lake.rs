@@ -166,7 +166,7 @@ impl SchemaProvider for LakeSchema {
         if name.starts_with(RESERVED_PREFIX) {
             return Ok(None);
         }
-        let name = TableName { namespace: self.name.clone(), name: name.to_owned() };
+        let name = TableName::new(&self.name, name);
         let Some(found) = &self.lake.found else { return self.lake.look_up(&name).await };
         match found.get(&name) {
             None => Ok(self.lake.look_up(&name).await?.inspect(|provider| found.insert(name, provider))),

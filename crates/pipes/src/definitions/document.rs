@@ -204,7 +204,7 @@ impl TryFrom<StoredPipe> for PipeDefinition {
         let copy = CopyInto::parse(&stored.sql)?;
         Ok(Self {
             id: stored.id,
-            name: ObjectName { schema: stored.schema, name: stored.name },
+            name: ObjectName::new(stored.schema, stored.name),
             target: ObjectName::resolve(&copy.target, &stored.default_schema)?,
             copy,
             default_schema: stored.default_schema,

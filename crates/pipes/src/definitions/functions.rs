@@ -24,7 +24,7 @@ pub(crate) struct Function {
 impl Function {
     pub(crate) fn new(schema: String, create: CreateFunction, created_on: DateTime<Utc>) -> Self {
         let CreateFunction { mut definition, text, .. } = create;
-        let name = ObjectName { schema, name: definition.base_name() };
+        let name = ObjectName::new(schema, definition.base_name());
         // Unquoted where that reads back the same, since messages show this name.
         let ident = |part: &str| {
             if quote_identifier(part) == part { Ident::new(part) } else { Ident::with_quote('"', part) }

@@ -88,7 +88,7 @@ impl TryFrom<StoredPlainView> for PlainView {
 
     fn try_from(stored: StoredPlainView) -> Result<Self, DecodeError> {
         let written = WrittenView {
-            name: ObjectName { schema: stored.schema, name: stored.name },
+            name: ObjectName::new(stored.schema, stored.name),
             columns: stored.columns,
             query: ViewQuery::parse(&stored.sql)?,
             default_schema: stored.default_schema,

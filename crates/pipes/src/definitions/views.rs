@@ -117,7 +117,7 @@ impl TryFrom<StoredView> for ViewDefinition {
             functions.put(function.try_into()?);
         }
         let written = WrittenView {
-            name: ObjectName { schema: stored.schema, name: stored.name },
+            name: ObjectName::new(stored.schema, stored.name),
             columns: stored.columns,
             query: ViewQuery::parse(&stored.sql)?,
             default_schema: stored.default_schema,

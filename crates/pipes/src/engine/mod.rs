@@ -152,7 +152,7 @@ impl Engine {
     pub(crate) async fn tables_in(&self, schema: &str) -> Result<Vec<SqlTable>> {
         let mut tables = Vec::new();
         for name in self.warehouse.tables(schema).await? {
-            let table = self.table_or_view(&ObjectName { schema: schema.to_owned(), name }).await?;
+            let table = self.table_or_view(&ObjectName::new(schema, name)).await?;
             tables.extend(table.filter(|table| !is_view(table.table())));
         }
         Ok(tables)

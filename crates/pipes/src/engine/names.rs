@@ -12,14 +12,22 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use crate::{Error, ErrorKind, Result};
 
-/// The full name of a table, a pipe or a function. Both parts are exact: folding to lower case is done.
+/// The full name of a table, a pipe or a function. Its parts are exact: folding to lower case is done.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ObjectName {
+    /// `None` is `lake`. Only a table and its default pipe can be elsewhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) database: Option<String>,
     pub(crate) schema: String,
     pub(crate) name: String,
 }
 
 impl ObjectName {
+    /// A name in `lake`.
+    pub(crate) fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { database: None, schema: schema.into(), name: name.into() }
+    }
+
     /// Resolves `reference` against `default_schema`.
     pub(crate) fn resolve(reference: &TableReference, default_schema: &str) -> Result<Self> {
         check_database(reference.catalog())?;
@@ -28,27 +36,27 @@ impl ObjectName {
                 "names that begin with {RESERVED_PREFIX} are reserved; choose another for {reference}"
             )));
         }
-        Ok(Self {
-            schema: reference.schema().unwrap_or(default_schema).to_owned(),
-            name: reference.table().to_owned(),
-        })
+        Ok(Self::new(reference.schema().unwrap_or(default_schema), reference.table()))
     }
 
     pub(crate) fn table_name(&self) -> TableName {
-        TableName { namespace: self.schema.clone(), name: self.name.clone() }
+        TableName { database: self.database.clone(), ..TableName::new(&self.schema, &self.name) }
     }
 }
 
 impl From<&TableName> for ObjectName {
     fn from(table: &TableName) -> Self {
-        Self { schema: table.namespace.clone(), name: table.name.clone() }
+        Self { database: table.database.clone(), ..Self::new(&table.namespace, &table.name) }
     }
 }
 
 /// As SQL would write it, leaving out the default schema.
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.schema != DEFAULT_SCHEMA {
+        if let Some(database) = &self.database {
+            write!(f, "{}.", quote_identifier(database))?;
+        }
+        if self.database.is_some() || self.schema != DEFAULT_SCHEMA {
             write!(f, "{}.", quote_identifier(&self.schema))?;
         }
         f.write_str(&quote_identifier(&self.name))

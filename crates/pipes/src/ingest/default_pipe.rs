@@ -28,7 +28,7 @@ impl ObjectName {
     }
 
     fn default_pipe(&self) -> Self {
-        Self { schema: self.schema.clone(), name: format!("{}{SUFFIX}", self.name) }
+        Self { name: format!("{}{SUFFIX}", self.name), ..self.clone() }
     }
 }
 
@@ -89,7 +89,7 @@ impl Engine {
     }
 
     pub(crate) fn default_pipe(&self, table: &Table) -> Result<PipeDefinition> {
-        let target = ObjectName { schema: table.name().namespace.clone(), name: table.name().name.clone() };
+        let target = ObjectName::from(table.name());
         let copy = CopyInto::parse(&format!(
             "COPY INTO {} FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
             quote_identifier(&target.name)

@@ -144,7 +144,7 @@ async fn contents(engine: &Engine, schema: &str) -> Result<Vec<(Kind, ObjectName
         .chain(definitions.views().map(|view| (Kind::View, view.name().clone())))
         .chain(functions.iter().map(|function| (Kind::Function, function.name.clone())))
         .filter(|(_, object)| object.schema == schema)
-        .chain(tables.into_iter().map(|name| (Kind::Table, ObjectName { schema: schema.to_owned(), name })))
+        .chain(tables.into_iter().map(|name| (Kind::Table, ObjectName::new(schema, name))))
         .filter(|(kind, object)| *kind != Kind::Table || definitions.view(object).is_none())
         .collect();
     contents.sort();
