@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 
 use crate::builtin::Typed;
 use crate::cast::unify;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, arguments_of};
 use crate::types::{Settings, SqlType, holds_json, instant, ordered};
 use crate::variant::sort_key;
 
@@ -28,6 +28,11 @@ pub fn key(value: Typed) -> Typed {
         Some(SqlType::Float) => Typed::new(float_key(value), SqlType::Float),
         _ => value,
     }
+}
+
+/// The FLOAT or the `TIMESTAMP_TZ` whose [`key`] `expr` is, if it is one.
+pub fn value_of_key(expr: &Expr) -> Option<&Expr> {
+    arguments_of(expr, "float_key").or_else(|| arguments_of(expr, "instant"))?.first()
 }
 
 /// Whether values of this type are among ours that no operator of DataFusion understands.

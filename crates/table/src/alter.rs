@@ -68,6 +68,13 @@ impl Alteration {
         if let Some(missing) = named.find(|&name| !fields.iter().any(|field| field.name == *name)) {
             return Err(Error::Invalid(format!("table {table} has no column named {missing}")));
         }
+        if let Some(term) = base.partition_by().iter().find(|term| self.drop_columns.contains(&term.column)) {
+            return Err(Error::Invalid(format!(
+                "column {} cannot be dropped, as table {table} is partitioned by it; \
+                 copy the other columns to a new table",
+                term.column
+            )));
+        }
         fields.retain(|field| !self.drop_columns.contains(&field.name));
         for field in fields.iter_mut().filter(|field| self.make_nullable.contains(&field.name)) {
             Arc::make_mut(field).required = false;

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{is_null, nullif};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use iceberg::arrow::{arrow_schema_to_schema, schema_to_arrow_schema};
-use iceberg::spec::{NestedFieldRef, SchemaRef as IcebergSchemaRef};
+use iceberg::spec::{NestedFieldRef, PrimitiveType, SchemaRef as IcebergSchemaRef};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Table};
 
 pub(crate) struct Columns {
     pub(crate) iceberg: IcebergSchemaRef,
@@ -30,6 +32,81 @@ impl Columns {
         });
         Ok(Self { iceberg, plain: Arc::new(plain), stored: Arc::new(stored) })
     }
+
+    /// The field with this id, unless it lies in a list or a map.
+    pub(crate) fn leaf(&self, id: i32) -> Option<Leaf> {
+        Leaf::find(self.stored.fields(), id)
+    }
+}
+
+/// A column, or a field that structs lead to.
+#[derive(Clone, Debug)]
+pub(crate) struct Leaf {
+    /// Its place among its siblings.
+    index: usize,
+    /// With its id.
+    pub(crate) field: FieldRef,
+    /// The next step on the way.
+    inner: Option<Box<Self>>,
+}
+
+impl Leaf {
+    fn find(fields: &Fields, id: i32) -> Option<Self> {
+        fields.iter().enumerate().find_map(|(index, field)| {
+            let inner = match field.data_type() {
+                _ if field_id(field) == Some(id) => None,
+                DataType::Struct(members) => Some(Box::new(Self::find(members, id)?)),
+                _ => return None,
+            };
+            Some(Self { index, field: Arc::clone(field), inner })
+        })
+    }
+
+    /// The column, and the fields within it down to this one.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &FieldRef> {
+        std::iter::successors(Some(self), |step| step.inner.as_deref()).map(|step| &step.field)
+    }
+
+    pub(crate) fn innermost(&self) -> &FieldRef {
+        self.fields().last().unwrap_or(&self.field)
+    }
+
+    /// Its values among a table's `columns`.
+    pub(crate) fn of(&self, columns: &[ArrayRef]) -> Result<ArrayRef> {
+        let column = &columns[self.index];
+        match &self.inner {
+            Some(inner) => within(column, inner.of(column.as_struct().columns())?),
+            None => Ok(Arc::clone(column)),
+        }
+    }
+}
+
+/// A member of a struct, with NULL where the struct is NULL.
+pub(crate) fn within(parent: &dyn Array, member: ArrayRef) -> Result<ArrayRef> {
+    Ok(if parent.null_count() == 0 { member } else { nullif(&member, &is_null(parent)?)? })
+}
+
+impl Table {
+    /// The id of a struct's first field. `column` must be an index into the schema.
+    pub fn first_member_id(&self, column: usize) -> Option<i32> {
+        let DataType::Struct(members) = self.columns().stored.field(column).data_type() else { return None };
+        field_id(members.first()?)
+    }
+
+    /// Whether a column of 16 bytes holds UUIDs.
+    pub fn holds_uuids(&self, column: usize) -> bool {
+        let field = self.columns().iceberg.field_by_id(self.field_id(column));
+        field.is_some_and(|field| field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid))
+    }
+
+    /// The columns that Iceberg's schema says identify a row, if it names any.
+    pub fn identifier_columns(&self) -> Option<Vec<usize>> {
+        let column = |id| self.columns().leaf(id).filter(|leaf| leaf.inner.is_none()).map(|leaf| leaf.index);
+        let mut columns: Vec<_> =
+            self.columns().iceberg.identifier_field_ids().map(column).collect::<Option<_>>()?;
+        columns.sort_unstable();
+        (!columns.is_empty()).then_some(columns)
+    }
 }
 
 /// The schema with strings as `Utf8View` and bytes as `Binary`, at every depth.
@@ -45,7 +122,7 @@ pub(crate) fn with_views(schema: &Schema) -> Schema {
 pub(crate) fn number(columns: &Schema, mut last_id: i32) -> Result<Vec<NestedFieldRef>> {
     let numbered = map_schema(columns, &mut |field| {
         last_id += 1;
-        field.with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), last_id.to_string())]))
+        with_field_id(field, last_id)
     });
     let convert = |field: &FieldRef| {
         let refused = |error: iceberg::Error| {
@@ -76,6 +153,10 @@ pub(crate) fn schema_of(fields: Vec<NestedFieldRef>) -> Result<iceberg::spec::Sc
 
 pub(crate) fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+pub(crate) fn with_field_id(field: Field, id: i32) -> Field {
+    field.with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]))
 }
 
 fn map_schema(schema: &Schema, change: &mut impl FnMut(Field) -> Field) -> Schema {

@@ -148,7 +148,7 @@ impl History<'_> {
                     self.table.name()
                 ))));
             };
-            added.extend(files.into_iter().map(StoredFile::from));
+            added.extend(files);
         }
         Ok(Ok(Difference { added, ..Difference::default() }))
     }
@@ -182,9 +182,9 @@ impl History<'_> {
 }
 
 impl StoredFile {
-    /// The `files` that are not among `others`.
+    /// The `files` that are not among `others`, or have other delete files there.
     pub fn except(files: &[Self], others: &[Self]) -> Vec<Self> {
-        let others: HashSet<_> = others.iter().map(Self::path).collect();
-        files.iter().filter(|file| !others.contains(file.path())).cloned().collect()
+        let others: HashSet<_> = others.iter().map(Self::identity).collect();
+        files.iter().filter(|file| !others.contains(&file.identity())).cloned().collect()
     }
 }

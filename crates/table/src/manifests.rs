@@ -8,14 +8,14 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    FormatVersion, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestListWriter, ManifestStatus,
-    ManifestWriterBuilder, Snapshot,
+    DataContentType, FormatVersion, ManifestEntry, ManifestFile, ManifestList, ManifestListWriter,
+    ManifestStatus, ManifestWriterBuilder, Snapshot,
 };
 use uuid::Uuid;
 
 use crate::cache::Cache;
 use crate::storage::{CONCURRENCY, Storage};
-use crate::{Error, Result, Table};
+use crate::{Error, Result, Table, entries};
 
 const CACHED_ENTRIES: usize = 32 * 1024;
 const CACHED_LIST_ENTRIES: usize = 4 * 1024;
@@ -59,7 +59,7 @@ impl Manifests {
         if let Some(cached) = self.entries.get(location) {
             return Ok(cached);
         }
-        let manifest = Manifest::parse_avro(&self.storage.read(location).await?)
+        let manifest = entries::parse(&self.storage.read(location).await?)
             .map_err(|error| Error::damaged(location, error))?;
         let inherit = |entry| {
             let mut entry: ManifestEntry = Arc::unwrap_or_clone(entry);
@@ -92,6 +92,15 @@ pub(crate) struct SnapshotFiles<'a> {
     files: Vec<(String, Bytes)>,
 }
 
+/// The manifest list of a new snapshot.
+pub(crate) struct Listed {
+    pub(crate) location: String,
+    /// In format version 3, the first of Iceberg's own row ids that it gives out, and their number.
+    pub(crate) row_range: Option<(u64, u64)>,
+    /// The list and the new manifests, still to be written.
+    pub(crate) files: Vec<(String, Bytes)>,
+}
+
 impl<'a> SnapshotFiles<'a> {
     pub(crate) fn new(base: &'a Table) -> Self {
         let (high, low) = Uuid::new_v4().as_u64_pair();
@@ -104,7 +113,7 @@ impl<'a> SnapshotFiles<'a> {
         }
     }
 
-    /// A manifest of entries that have their snapshot id and sequence numbers.
+    /// A manifest of entries that have their snapshot id and sequence numbers: all of data files, or none.
     pub(crate) async fn manifest(
         &mut self,
         spec_id: i32,
@@ -113,17 +122,23 @@ impl<'a> SnapshotFiles<'a> {
         let metadata = self.base.metadata();
         let location =
             format!("{}/metadata/{}-m{}.avro", metadata.location(), Uuid::now_v7(), self.files.len());
-        let spec = metadata
-            .partition_spec_by_id(spec_id)
-            .ok_or_else(|| self.base.unsupported("lacks a partition spec that its manifests use"))?;
-        let schema = Arc::clone(metadata.current_schema());
-        let output = self.memory.new_output(&location)?;
-        let mut writer =
-            ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, spec.as_ref().clone())
-                .build_v2_data();
+        let spec = self.base.spec(spec_id)?;
+        let ((schema, types), output) = (self.base.schema_for(spec)?, self.memory.new_output(&location)?);
+        let writer =
+            ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, entries::spelled(spec)?);
+        let lists_data = entries.iter().all(|entry| entry.content_type() == DataContentType::Data);
+        let mut writer = match (metadata.format_version(), lists_data) {
+            (FormatVersion::V1, _) => writer.build_v1(),
+            (FormatVersion::V2, true) => writer.build_v2_data(),
+            (FormatVersion::V2, false) => writer.build_v2_deletes(),
+            (FormatVersion::V3, true) => writer.build_v3_data(),
+            (FormatVersion::V3, false) => writer.build_v3_deletes(),
+        };
         for entry in &entries {
-            let (file, sequence_number) =
-                (entry.data_file.clone(), entry.sequence_number.unwrap_or_default());
+            let (file, sequence_number) = (
+                entries::promoted(&entry.data_file, spec_id, &types)?,
+                entry.sequence_number.unwrap_or_default(),
+            );
             match entry.status {
                 ManifestStatus::Added => writer.add_file(file, sequence_number)?,
                 ManifestStatus::Deleted => {
@@ -146,22 +161,30 @@ impl<'a> SnapshotFiles<'a> {
         Ok(manifest)
     }
 
-    /// Returns the location of the list, and every file to write.
-    pub(crate) async fn finish(
-        mut self,
-        manifests: Vec<ManifestFile>,
-    ) -> Result<(String, Vec<(String, Bytes)>)> {
-        let folder = self.base.metadata().location();
-        let location = format!("{folder}/metadata/snap-{}-{}.avro", self.snapshot_id, Uuid::now_v7());
+    /// Encodes the list, which completes the files.
+    pub(crate) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<Listed> {
+        let metadata = self.base.metadata();
+        let location =
+            format!("{}/metadata/snap-{}-{}.avro", metadata.location(), self.snapshot_id, Uuid::now_v7());
         let output = self.memory.new_output(&location)?.writer().await?;
-        let mut writer =
-            ManifestListWriter::v2(output, self.snapshot_id, self.base.snapshot_id(), self.sequence_number);
+        let (id, parent, first_row_id) = (self.snapshot_id, self.base.snapshot_id(), metadata.next_row_id());
+        let mut writer = match metadata.format_version() {
+            FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),
+            FormatVersion::V2 => ManifestListWriter::v2(output, id, parent, self.sequence_number),
+            FormatVersion::V3 => {
+                ManifestListWriter::v3(output, id, parent, self.sequence_number, Some(first_row_id))
+            }
+        };
         writer.add_manifests(manifests.iter().cloned())?;
+        let row_range = writer.next_row_id().map(|next| (first_row_id, next - first_row_id));
         writer.close().await?;
-        let weight = manifests.len();
-        self.base.warehouse.shared.manifests.lists.insert(&location, manifests, weight);
+        // Otherwise the writer has numbered the manifests' rows, in its own copy.
+        if row_range.is_none() {
+            let weight = manifests.len();
+            self.base.warehouse.shared.manifests.lists.insert(&location, manifests, weight);
+        }
         self.keep(location.clone()).await?;
-        Ok((location, self.files))
+        Ok(Listed { location, row_range, files: self.files })
     }
 
     async fn keep(&mut self, location: String) -> Result<()> {

@@ -3,6 +3,8 @@
 //! The commit records a numbered [`Publication`]. Anyone may then carry out the pending ones, in order, and confirm
 //! them. Every step can be repeated, by several processes at once, without effect.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -10,7 +12,7 @@ use uuid::Uuid;
 use crate::commit::{Proposal, Step};
 use crate::rejected::RejectedFile;
 use crate::storage::{CONCURRENCY, Storage};
-use crate::{Outcome, Result, Table, staging};
+use crate::{Error, Outcome, Result, Table, staging};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -67,19 +69,26 @@ impl Publication {
                 rename_all(storage, added.iter().map(|file| (staging::staged(file), file.clone())).collect())
                     .await
             }
-            Self::Purge { folder, table } => {
-                for name in storage.list(folder).await? {
-                    let Some(file) = staging::recognize(folder, *table, &name) else { continue };
-                    // In the order of renaming, so that a publisher still at work cannot carry a file past us.
-                    for location in [staging::staged(&file), file.clone(), staging::retired(&file)] {
-                        storage.delete(&location).await?;
-                    }
-                }
-                Ok(())
-            }
+            Self::Purge { folder, table } => purge(storage, folder, *table).await,
             Self::Rejected { .. } => Ok(()),
         }
     }
+}
+
+async fn purge(storage: &Storage, folder: &str, table: Uuid) -> Result<()> {
+    let paths = storage.list_tree(folder).await?;
+    let files: BTreeSet<_> =
+        paths.iter().filter_map(|path| staging::recognize(folder, table, path)).collect();
+    let delete = |file: String| async move {
+        // In the order of renaming, so that a publisher still at work cannot carry a file past us.
+        for location in [staging::staged(&file), file.clone(), staging::retired(&file)] {
+            storage.delete(&location).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    stream::iter(files.clone()).map(delete).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+    storage.discard_empty_folders(folder, files).await;
+    Ok(())
 }
 
 async fn rename_all(storage: &Storage, renames: Vec<(String, String)>) -> Result<()> {

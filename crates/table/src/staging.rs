@@ -23,8 +23,10 @@ pub(crate) fn retired(visible: &str) -> String {
     hidden(visible, RETIRED)
 }
 
-/// The visible location of the file called `name`, if `table` wrote it.
-pub(crate) fn recognize(folder: &str, table: Uuid, name: &str) -> Option<String> {
+/// The visible location of the file at `path` below `folder`, if `table` wrote it.
+pub(crate) fn recognize(folder: &str, table: Uuid, path: &str) -> Option<String> {
+    let found = format!("{folder}/{path}");
+    let (folder, name) = found.rsplit_once('/')?;
     let stem = match name.strip_prefix('.') {
         Some(name) => name.strip_suffix(STAGED).or_else(|| name.strip_suffix(RETIRED))?,
         None => name.strip_suffix(VISIBLE)?,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use iceberg::spec::{Operation, SnapshotRef, TableMetadata};
+use iceberg::spec::{FormatVersion, Operation, SnapshotRef, TableMetadata};
 use uuid::Uuid;
 
 use crate::columns::Columns;
@@ -176,6 +176,13 @@ impl Table {
     /// Fails if the last snapshot that moved a position is provably not an ancestor of the current one.
     pub(crate) fn check_not_rolled_back(&self) -> Result<()> {
         let Some(moved) = self.ledger().last_move else { return Ok(()) };
+        if self.metadata().format_version() == FormatVersion::V1 {
+            // Its snapshots are not numbered, so only one that is retained proves anything.
+            let is_ancestor = self.ancestors().any(|snapshot| snapshot.snapshot_id() == moved.snapshot_id);
+            if is_ancestor || self.metadata().snapshot_by_id(moved.snapshot_id).is_none() {
+                return Ok(());
+            }
+        }
         let mut parent_id = None;
         for snapshot in self.ancestors() {
             if snapshot.snapshot_id() == moved.snapshot_id {

@@ -33,7 +33,11 @@ pub(super) fn check<'a>(spec: &'a PipeSpec, planner: &Planner) -> Result<Mapping
     match (source, match_by_column_name, columns) {
         (CopySource::Query(query), None, Some(columns)) => {
             check_query(query, &spec.limits, planner)?;
-            Ok(Mapping::Query { query, columns: columns.iter().map(fold).collect() })
+            let known = |name: String| {
+                let column = spec.target.columns.iter().find(|column| column.stored_name() == name);
+                column.map_or(name, |column| column.name.clone())
+            };
+            Ok(Mapping::Query { query, columns: columns.iter().map(fold).map(known).collect() })
         }
         (CopySource::Stream, Some(case), None) => Ok(Mapping::ByName(*case)),
         (CopySource::Query(_), None, None) => {

@@ -4,16 +4,17 @@
 //! keyed by column name and only refine it: a declared type, and its default, count only while the type
 //! fits the stored one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{Constraint, Constraints, Result, plan_datafusion_err, plan_err};
-use datafusion_pipes_sql::statement::{Column, CreateTable, Storage, TableOption};
+use datafusion_pipes_sql::statement::{Column, CreateTable, Storage, TableKey, TableOption};
 use datafusion_pipes_sql::types::SqlType;
-use datafusion_pipes_table::{Format, TableSpec};
+use datafusion_pipes_table::{Format, Table, TableSpec};
 
-use super::encoding;
+use super::{encoding, partitioning};
 
 const VERSION: &str = "pipes.sql.version";
 const CURRENT_VERSION: &str = "1";
@@ -51,7 +52,8 @@ pub(super) struct Declaration {
 }
 
 impl Declaration {
-    pub(super) fn read(stored: &Schema, properties: &HashMap<String, String>) -> Result<Self> {
+    pub(super) fn read(table: &Table) -> Result<Self> {
+        let (stored, properties) = (table.schema(), table.properties());
         if let Some(version) = properties.get(VERSION).filter(|version| *version != CURRENT_VERSION) {
             return plan_err!(
                 "the table's columns are declared in format {version}, and this release reads \
@@ -59,13 +61,14 @@ impl Declaration {
             );
         }
         let flag = |key| properties.get(key).and_then(|value| value.parse::<bool>().ok());
-        let columns = stored.fields().iter().map(|field| read_column(field, properties)).collect();
+        let columns = (0..stored.fields().len()).map(|index| read_column(table, index)).collect();
         // Part of a key is not unique, so the key goes when another engine drops one of its columns.
         let key = properties
             .get(KEY)
             .and_then(|names| serde_json::from_str::<Vec<String>>(names).ok())
             .and_then(|names| names.iter().map(|name| stored.index_of(name).ok()).collect())
-            .map(|columns| PrimaryKey { columns, rely: flag(KEY_RELY) == Some(true) });
+            .map(|columns| PrimaryKey { columns, rely: flag(KEY_RELY) == Some(true) })
+            .or_else(|| table.identifier_columns().map(|columns| PrimaryKey { columns, rely: true }));
         Ok(Self {
             error_logging: flag(ERROR_LOGGING),
             schema_evolution: flag(SCHEMA_EVOLUTION) == Some(true),
@@ -92,15 +95,25 @@ impl Declaration {
     }
 }
 
-fn read_column(field: &Field, properties: &HashMap<String, String>) -> Column {
-    let property = |prefix| properties.get(&format!("{prefix}{}", field.name()));
+/// A column that another engine made goes by its name in lower case, as unquoted names do, unless that is ambiguous.
+fn read_column(table: &Table, index: usize) -> Column {
+    let stored = table.schema();
+    let field = stored.field(index);
+    let property = |prefix| table.properties().get(&format!("{prefix}{}", field.name()));
     let declared = property(TYPE_OF)
         .and_then(|text| text.parse::<SqlType>().ok())
         .filter(|sql_type| encoding::is_stored_as(sql_type, field.data_type()));
     let default = declared.as_ref().and(property(DEFAULT_OF)).cloned();
+    let folded = field.name().to_ascii_lowercase();
+    let namesakes =
+        || stored.fields().iter().filter(|other| other.name().eq_ignore_ascii_case(&folded)).count();
+    let is_folded = property(TYPE_OF).is_none() && folded != *field.name() && namesakes() == 1;
+    let nearest =
+        || if table.holds_uuids(index) { SqlType::TEXT } else { encoding::nearest_type(field.data_type()) };
     Column {
-        name: field.name().clone(),
-        sql_type: declared.unwrap_or_else(|| encoding::nearest_type(field.data_type())),
+        spelling: is_folded.then(|| field.name().clone()),
+        name: if is_folded { folded } else { field.name().clone() },
+        sql_type: declared.unwrap_or_else(nearest),
         nullable: field.is_nullable(),
         default,
         comment: property(COMMENT_OF).cloned(),
@@ -117,15 +130,7 @@ pub fn table_spec(create: &CreateTable) -> Result<TableSpec> {
     properties.extend(create.columns.iter().flat_map(column_properties));
     properties.extend(create.options.iter().map(option_property));
     if let Some(key) = &create.key {
-        let columns = key.columns.iter().map(|name| {
-            let column = create.columns.iter().find(|column| column.name == *name);
-            column.ok_or_else(|| {
-                plan_datafusion_err!("the primary key names {name}, which is no column of {}", create.name)
-            })
-        });
-        check_distinct(columns.collect::<Result<Vec<_>>>()?)?;
-        properties.push((KEY.into(), Some(serde_json::Value::from(key.columns.clone()).to_string())));
-        properties.push((KEY_RELY.into(), Some(key.rely.to_string())));
+        properties.extend(key_properties(key, &create.columns, &create.name)?);
     }
     Ok(TableSpec {
         schema: Schema::new(create.columns.iter().map(encoding::stored_field).collect::<Vec<_>>()),
@@ -134,7 +139,39 @@ pub fn table_spec(create: &CreateTable) -> Result<TableSpec> {
             Storage::Iceberg => Format::Iceberg,
             Storage::Parquet { location } => Format::Parquet { location: location.clone() },
         },
+        partition_by: partitioning::stored_terms(&create.partition_by, &create.columns)?,
     })
+}
+
+/// False if another engine created the table, or added a column to it.
+pub(super) fn declares_all(table: &Table) -> bool {
+    table
+        .schema()
+        .fields()
+        .iter()
+        .all(|field| table.properties().contains_key(&format!("{TYPE_OF}{}", field.name())))
+}
+
+pub(super) fn declares_key(table: &Table) -> bool {
+    table.properties().contains_key(KEY)
+}
+
+/// Checks the key of a table with these columns.
+pub(super) fn key_properties(
+    key: &TableKey,
+    columns: &[Column],
+    table: impl Display,
+) -> Result<[Property; 2]> {
+    let find = |name: &String| {
+        let column = columns.iter().find(|column| column.name == *name || column.stored_name() == name);
+        column.ok_or_else(|| {
+            plan_datafusion_err!("the primary key names {name}, which is no column of {table}")
+        })
+    };
+    let columns = key.columns.iter().map(find).collect::<Result<Vec<_>>>()?;
+    check_distinct(columns.iter().copied())?;
+    let names: serde_json::Value = columns.into_iter().map(Column::stored_name).collect();
+    Ok([(KEY.into(), Some(names.to_string())), (KEY_RELY.into(), Some(key.rely.to_string()))])
 }
 
 pub(crate) fn check_distinct<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<()> {
@@ -155,7 +192,7 @@ pub(super) fn column_properties(column: &Column) -> [Property; 3] {
         (DEFAULT_OF, column.default.clone()),
         (COMMENT_OF, column.comment.clone()),
     ]
-    .map(|(prefix, value)| (format!("{prefix}{}", column.name), value))
+    .map(|(prefix, value)| (format!("{prefix}{}", column.stored_name()), value))
 }
 
 pub(super) fn option_property(option: &TableOption) -> Property {

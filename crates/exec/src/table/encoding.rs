@@ -5,15 +5,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, new_null_array};
+use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
-use datafusion::common::{Result, exec_err, not_impl_err};
+use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::Expr;
 use datafusion_pipes_sql::kernel::{Kernel, text_array};
 use datafusion_pipes_sql::statement::Column;
 use datafusion_pipes_sql::types::SqlType;
 use datafusion_pipes_sql::{render, variant};
+
+use super::foreign::{self, UUID_TYPE};
 
 pub(super) fn stored_field(column: &Column) -> Field {
     Field::new(&column.name, stored_type(&column.sql_type), column.nullable)
@@ -57,15 +59,10 @@ pub(super) fn nearest_type(stored: &DataType) -> SqlType {
 
 pub(super) fn to_stored(array: ArrayRef, column: &Column, stored: &DataType) -> Result<ArrayRef> {
     match &column.sql_type {
+        SqlType::Varchar(_) if *stored == UUID_TYPE => foreign::uuids_from_text(&array, &column.name),
         SqlType::Varchar(_) => Ok(array),
         json if json.is_json() && stored.is_string() => Ok(Arc::new(variant::json_text(&array)?)),
-        json if json.is_json() && array.logical_null_count() == array.len() => {
-            Ok(new_null_array(stored, array.len()))
-        }
-        json if json.is_json() => not_impl_err!(
-            "column {} was added by another engine as a nested type; it can be read, but written only as NULL",
-            column.name
-        ),
+        json if json.is_json() => foreign::nested_from_json(&array, &column.name, stored),
         SqlType::Float if *stored == DataType::Float32 => {
             let overflows = |value: &f64| value.is_finite() && (*value as f32).is_infinite();
             match array.as_primitive::<Float64Type>().iter().flatten().find(overflows) {
@@ -75,6 +72,8 @@ pub(super) fn to_stored(array: ArrayRef, column: &Column, stored: &DataType) -> 
                 None => convert(array, stored),
             }
         }
+        SqlType::Binary if let DataType::FixedSizeBinary(length) = stored => convert(array, stored)
+            .or_else(|_| exec_err!("column {} holds only values of exactly {length} bytes", column.name)),
         _ => convert(array, stored),
     }
 }
@@ -87,11 +86,21 @@ pub(crate) fn storable(value: Expr, column: &Column, stored: &DataType) -> Expr 
     let kernel = Kernel::new("storable", &column.sql_type, [value]).with(&column.name);
     let (column, stored) = (column.clone(), stored.clone());
     kernel.batch(move |batch| {
-        to_stored(Arc::clone(&batch.args[0]), &column, &stored).map(|_| Arc::clone(&batch.args[0]))
+        let values = &batch.args[0];
+        // JSON's `null` is NULL in a nested type.
+        if to_stored(Arc::clone(values), &column, &stored)?.null_count() > values.null_count()
+            && !column.nullable
+        {
+            return exec_err!("column {} is NOT NULL, but got null", column.name);
+        }
+        Ok(Arc::clone(values))
     })
 }
 
 pub(super) fn from_stored(array: ArrayRef, sql_type: &SqlType) -> Result<ArrayRef> {
+    if *array.data_type() == UUID_TYPE && matches!(sql_type, SqlType::Varchar(_)) {
+        return Ok(foreign::uuids_to_text(&array));
+    }
     if !sql_type.is_json() {
         return convert(array, &sql_type.arrow_type());
     }

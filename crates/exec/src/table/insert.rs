@@ -33,12 +33,12 @@ impl InsertSink {
 }
 
 impl SqlTable {
-    /// Writes one file, ending its row groups early when the memory pool runs short.
-    pub async fn write_file(
+    /// Writes new files, ending their row groups early when the memory pool runs short.
+    pub async fn write_files(
         &self,
         mut batches: SendableRecordBatchStream,
         context: &TaskContext,
-    ) -> Result<WrittenFile> {
+    ) -> Result<Vec<WrittenFile>> {
         let mut writer = RowWriter::new(self, self.table.writer(), context);
         while let Some(batch) = batches.try_next().await? {
             writer.write(self.checked(batch.columns())?).await?;
@@ -96,14 +96,14 @@ impl DataSink for InsertSink {
     }
 
     async fn write_all(&self, batches: SendableRecordBatchStream, context: &Arc<TaskContext>) -> Result<u64> {
-        let file = self.table.write_file(batches, context).await?;
-        let rows = file.rows();
+        let files = self.table.write_files(batches, context).await?;
+        let rows = WrittenFile::rows_in(&files);
         if rows == 0 {
             return Ok(0);
         }
         let table = &self.table.table;
-        let commit = Commit { files: vec![file], ..Commit::default() };
-        // When the commit itself fails its outcome may be unknown, so the file stays.
+        let commit = Commit { files, ..Commit::default() };
+        // When the commit itself fails its outcome may be unknown, so the files stay.
         let Some(committed) = table.commit(&commit).await.map_err(external)?.committed() else {
             table.discard(commit.files).await;
             return exec_err!(

@@ -18,7 +18,7 @@ use parking_lot::RwLock;
 
 use super::lookup::{Found, Relations};
 use super::provider::Reader;
-use super::{SqlTable, external};
+use super::{SqlTable, external, namesake};
 use crate::view::{ViewCatalog, is_view};
 
 /// The name of the warehouse's database.
@@ -103,7 +103,12 @@ impl Lake {
             None if self.within.contains(name) => {
                 plan_err!("it would read itself, through view {}", name.name)
             }
-            None => self.relations.provider(self, name).await,
+            None => match self.relations.provider(self, name).await? {
+                None if let Some(table) = namesake(&self.warehouse, name).await? => {
+                    Ok(Some(Arc::new(SqlTable::new(table)?.bind(self).await?)))
+                }
+                relation => Ok(relation),
+            },
         }
     }
 

@@ -8,9 +8,13 @@ mod declaration;
 mod defaults;
 mod encoding;
 mod errors;
+mod filters;
+mod foreign;
 mod insert;
 mod lake;
 mod lookup;
+mod names;
+mod partitioning;
 mod provider;
 mod row_writer;
 mod scan;
@@ -21,7 +25,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Constraints, DataFusionError, Result, exec_err, internal_err, plan_err};
 pub use datafusion_pipes_sql::statement::Column;
-use datafusion_pipes_sql::statement::TableOption;
+use datafusion_pipes_sql::statement::{TableKey, TableOption};
 use datafusion_pipes_table::{Alteration, Table};
 
 pub use self::change::{Counts, OnAmbiguity};
@@ -33,6 +37,7 @@ pub(crate) use self::encoding::{convert, storable};
 pub use self::errors::ErrorTablePlanner;
 pub use self::lake::{CATALOG, DEFAULT_SCHEMA, Lake, RESERVED_PREFIX};
 pub use self::lookup::Relations;
+pub use self::names::{SPELLINGS, namesake};
 use self::provider::Binding;
 
 /// One version of a table, seen through SQL types.
@@ -46,7 +51,7 @@ pub struct SqlTable {
 impl SqlTable {
     /// Reads what SQL declared about `table`. A column that it never declared gets the nearest SQL type.
     pub fn new(table: Table) -> Result<Self> {
-        let declaration = Declaration::read(&table.schema(), table.properties())?;
+        let declaration = Declaration::read(&table)?;
         Ok(Self { table, declaration: Arc::new(declaration), binding: Arc::default() })
     }
 
@@ -60,9 +65,9 @@ impl SqlTable {
         &self.declaration.columns
     }
 
-    /// The position of the column called `name`.
+    /// The position of the column that SQL or the stored schema calls `name`.
     pub fn column_index(&self, name: &str) -> Option<usize> {
-        self.columns().iter().position(|column| column.name == name)
+        self.columns().iter().position(|column| column.name == name || column.stored_name() == name)
     }
 
     /// The primary key, which nothing enforces.
@@ -144,7 +149,8 @@ impl SqlTable {
             properties
                 .extend(declaration::column_properties(&self.columns()[index]).map(|(key, _)| (key, None)));
         }
-        if self.columns().iter().all(|column| names.contains(&column.name)) {
+        let names = self.stored_names(&names);
+        if self.columns().iter().all(|column| names.iter().any(|name| name == column.stored_name())) {
             return plan_err!("table {} must keep at least one column", self.name());
         }
         self.alter(Alteration { drop_columns: names, ..Alteration::default() }, properties).await
@@ -152,7 +158,23 @@ impl SqlTable {
 
     /// Drops `NOT NULL` from columns.
     pub async fn make_nullable(&self, names: &[String]) -> Result<Self> {
-        self.alter(Alteration { make_nullable: names.to_vec(), ..Alteration::default() }, Vec::new()).await
+        self.alter(
+            Alteration { make_nullable: self.stored_names(names), ..Alteration::default() },
+            Vec::new(),
+        )
+        .await
+    }
+
+    /// Declares the primary key. One that Iceberg's identifier fields gave the table gives way to it.
+    pub async fn add_key(&self, key: &TableKey) -> Result<Self> {
+        if self.primary_key().is_some() && declaration::declares_key(&self.table) {
+            return plan_err!("table {} has a primary key already", self.name());
+        }
+        self.alter(
+            Alteration::default(),
+            declaration::key_properties(key, self.columns(), self.name())?.into(),
+        )
+        .await
     }
 
     /// Sets and unsets options. Turning `ERROR_LOGGING` off discards the rejected records.
@@ -182,6 +204,11 @@ impl SqlTable {
             }
         }
         Self::new(self.table.alter(alteration).await.map_err(external)?)
+    }
+
+    fn stored_names(&self, names: &[String]) -> Vec<String> {
+        let stored = |name: &String| Some(self.columns()[self.column_index(name)?].stored_name().to_owned());
+        names.iter().map(|name| stored(name).unwrap_or_else(|| name.clone())).collect()
     }
 
     fn name(&self) -> &str {

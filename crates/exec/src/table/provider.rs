@@ -9,10 +9,10 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Constraints, Result, SchemaExt, not_impl_err, plan_err};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
-use datafusion_pipes_table::Split;
+use datafusion_pipes_table::{Scan, Split};
 
 use super::insert::InsertSink;
 use super::scan::TableScanExec;
@@ -109,11 +109,15 @@ impl TableProvider for SqlTable {
         self.binding.defaults.get(column)
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(self.pushdown(filters))
+    }
+
     async fn scan(
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
+        filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns().len()).collect());
@@ -121,9 +125,10 @@ impl TableProvider for SqlTable {
             Reader::Statement => (self.clone(), projection),
             Reader::Host => self.latest(&projection).await?,
         };
-        let splits = version.table.scan(&projection).await.map_err(external)?;
+        let scan = Scan { condition: version.condition(filters), ..Scan::of(&projection) };
+        let (splits, pruning) = version.table.select(&scan).await.map_err(external)?;
         let schema = Arc::new(version.schema().project(&projection)?);
-        Ok(version.read_splits(&projection, splits, schema, state.config()))
+        Ok(Arc::new(TableScanExec::new(&version, &projection, splits, schema, state.config()).after(pruning)))
     }
 
     async fn insert_into(

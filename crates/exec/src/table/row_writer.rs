@@ -9,7 +9,7 @@ use datafusion_pipes_table::{FileWriter, WrittenFile};
 
 use super::{SqlTable, external};
 
-/// Dropped unfinished, it removes its file.
+/// Dropped unfinished, it removes its files.
 pub(super) struct RowWriter {
     /// `None` after a failure.
     writer: Option<FileWriter>,
@@ -29,13 +29,13 @@ impl RowWriter {
         writer = blocking(move || writer.write(&stored).map(|()| writer)).await?;
         if self.memory.try_resize(writer.memory_size()).is_err() {
             writer = blocking(move || writer.flush().map(|()| writer)).await?;
-            self.memory.free();
+            self.memory.resize(writer.memory_size());
         }
         self.writer = Some(writer);
         Ok(())
     }
 
-    pub(super) async fn finish(mut self) -> Result<WrittenFile> {
+    pub(super) async fn finish(mut self) -> Result<Vec<WrittenFile>> {
         let writer = self.take()?;
         blocking(move || writer.finish()).await
     }

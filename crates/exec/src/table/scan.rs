@@ -21,7 +21,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use datafusion::prelude::SessionConfig;
 use datafusion_pipes_sql::types::SqlType;
-use datafusion_pipes_table::Split;
+use datafusion_pipes_table::{Pruning, Split, Tally};
 use futures::{StreamExt, stream};
 
 use super::{SqlTable, encoding, external};
@@ -31,6 +31,7 @@ pub(super) struct TableScanExec {
     table: String,
     types: Arc<[SqlType]>,
     partitions: Vec<Vec<Split>>,
+    pruning: Pruning,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -56,9 +57,15 @@ impl TableScanExec {
             table: table.name().to_owned(),
             types: projection.iter().map(|&index| table.columns()[index].sql_type.clone()).collect(),
             partitions,
+            pruning: Pruning::default(),
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    /// The same scan, which shows in `EXPLAIN` what was left out of it.
+    pub(super) fn after(self, pruning: Pruning) -> Self {
+        Self { pruning, ..self }
     }
 }
 
@@ -99,7 +106,16 @@ impl DisplayAs for TableScanExec {
         }
         let schema = self.schema();
         let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(f, "TableScanExec: table={}, projection=[{}]", self.table, columns.join(", "))
+        write!(f, "TableScanExec: table={}, projection=[{}]", self.table, columns.join(", "))?;
+        let Pruning { manifests, files, row_groups, .. } = self.pruning;
+        for (parts, Tally { pruned, kept }) in
+            [("manifests", manifests), ("files", files), ("row_groups", row_groups)]
+        {
+            if pruned > 0 {
+                write!(f, ", {parts}_pruned={pruned}/{}", pruned + kept)?;
+            }
+        }
+        Ok(())
     }
 }
 

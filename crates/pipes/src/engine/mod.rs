@@ -15,7 +15,7 @@ use std::time::Duration;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_pipes_exec::pipe::StreamingSourcePlanner;
-use datafusion_pipes_exec::table::{CATALOG, ErrorTablePlanner, Lake, SqlTable};
+use datafusion_pipes_exec::table::{CATALOG, ErrorTablePlanner, Lake, SPELLINGS, SqlTable, namesake};
 use datafusion_pipes_exec::view::is_view;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::types::Settings;
@@ -160,7 +160,11 @@ impl Engine {
 
     /// A stored table, or the one that holds the published results of a view.
     pub(crate) async fn table_or_view(&self, name: &ObjectName) -> Result<Option<SqlTable>> {
-        Ok(self.warehouse.load_table(&name.table_name()).await?.map(SqlTable::new).transpose()?)
+        let table = match self.warehouse.load_table(&name.table_name()).await? {
+            None => namesake(&self.warehouse, &name.table_name()).await?,
+            exact => exact,
+        };
+        Ok(table.map(SqlTable::new).transpose()?)
     }
 
     /// A planner for one statement, under the session's schema and settings.
@@ -195,6 +199,7 @@ impl Engine {
 /// Turns a copy of the host's state into one that finds tables in `lake`, with `schema` current.
 pub(crate) fn private_state(mut state: SessionState, lake: Lake, schema: &str) -> SessionState {
     state.register_catalog_list(Arc::new(Catalogs::new(&state, lake, schema)));
+    state.config_mut().set_extension(Arc::new(SPELLINGS));
     resolve_names_in(&mut state, schema);
     state
 }

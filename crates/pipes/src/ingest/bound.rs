@@ -123,6 +123,7 @@ impl BoundPipe {
         }
         let Some(target) = engine.table(&self.definition.target).await? else { return Ok(false) };
         if !has_same_columns(target.table(), self.table())
+            || target.table().spec_id() != self.table().spec_id()
             || Target::of(&target) != Target::of(&self.target)
             || target.error_logging() != self.target.error_logging()
         {

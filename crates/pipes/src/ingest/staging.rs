@@ -1,7 +1,7 @@
 //! The files of one round, and which entry wrote which of their rows.
 //!
-//! A job borrows an open file for each batch, so a round has at most one file for each core however
-//! many chunks it holds.
+//! A job borrows a writer for each batch, so a round has at most one for each core however many chunks it holds.
+//! At the end they pool the rows of small partitions, each of which then makes one file.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -31,13 +31,12 @@ pub(super) struct Stage {
 
 #[derive(Default)]
 pub(super) struct Staging {
-    idle: Mutex<Vec<OpenFile>>,
+    idle: Mutex<Vec<Writer>>,
 }
 
-struct OpenFile {
+struct Writer {
     table: Table,
-    writer: FileWriter,
-    runs: Runs,
+    files: FileWriter,
     memory: MemoryReservation,
 }
 
@@ -50,41 +49,49 @@ impl Staging {
         batch: &RecordBatch,
         workers: &Workers,
     ) -> Result<()> {
-        let mut file = self.borrow(table).unwrap_or_else(|| OpenFile {
+        let mut writer = self.borrow(table).unwrap_or_else(|| Writer {
             table: table.clone(),
-            writer: table.writer(),
-            runs: Vec::new(),
+            files: table.writer(),
             memory: workers.reservation("PipeWriter"),
         });
-        file.writer.write(batch)?;
-        file.runs.push((entry, batch.num_rows()));
-        if file.memory.try_resize(file.writer.memory_size()).is_err() {
-            file.writer.flush()?;
-            file.memory.resize(file.writer.memory_size());
+        writer.files.write_from(entry, batch)?;
+        if writer.memory.try_resize(writer.files.memory_size()).is_err() {
+            writer.files.flush()?;
+            writer.memory.resize(writer.files.memory_size());
         }
-        self.idle.lock().push(file);
+        self.idle.lock().push(writer);
         Ok(())
     }
 
-    fn borrow(&self, table: &Table) -> Option<OpenFile> {
+    fn borrow(&self, table: &Table) -> Option<Writer> {
         let mut idle = self.idle.lock();
-        let fits = |file: &OpenFile| {
-            file.table.uuid() == table.uuid() && file.table.schema_id() == table.schema_id()
-        };
-        let position = idle.iter().rposition(fits)?;
+        let position = idle.iter().rposition(|writer| writer.files.writes_like(table))?;
         Some(idle.swap_remove(position))
     }
 
     /// Closes the files, once no job is writing.
     pub(super) async fn finish(&self) -> Result<StagedFiles> {
-        let open = std::mem::take(&mut *self.idle.lock());
-        let closing = open.into_iter().map(|OpenFile { table, writer, runs, memory }| {
+        let mut writers = std::mem::take(&mut *self.idle.lock());
+        if let Some((last, others)) = writers.split_last_mut() {
+            for other in others {
+                last.files.adopt_small_partitions(&mut other.files);
+                for writer in [&*other, &*last] {
+                    writer.memory.resize(writer.files.memory_size());
+                }
+            }
+        }
+        let closing = writers.into_iter().map(|Writer { table, files, memory }| {
             blocking(move || {
                 let _memory = memory;
-                Ok(StagedFile { table, file: writer.finish()?, runs })
+                let staged = |file: WrittenFile| StagedFile {
+                    table: table.clone(),
+                    runs: file.origins().to_vec(),
+                    file,
+                };
+                Ok(files.finish()?.into_iter().map(staged).collect::<Vec<_>>())
             })
         });
-        futures::future::try_join_all(closing).await.map(StagedFiles)
+        Ok(StagedFiles(futures::future::try_join_all(closing).await?.into_iter().flatten().collect()))
     }
 }
 

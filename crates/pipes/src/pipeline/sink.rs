@@ -7,7 +7,7 @@ use datafusion_pipes_exec::pipe::{PipelineQuery, Target};
 use datafusion_pipes_exec::table::{Column, SqlTable, table_spec};
 use datafusion_pipes_source::Folder;
 use datafusion_pipes_sql::statement::{
-    ColumnList, CreateTable, OnExisting, SourceColumn, Storage, parse_name,
+    ColumnList, CreateTable, OnExisting, PartitionTerm, SourceColumn, Storage, parse_name,
 };
 use datafusion_pipes_table::{Error as TableError, Format, IfExists};
 use futures::future::BoxFuture;
@@ -24,6 +24,7 @@ pub(crate) struct Sink {
     /// Where its Parquet files go, unless it is an Iceberg table.
     pub(crate) folder: Option<Folder>,
     columns: Vec<Column>,
+    partition_by: Vec<PartitionTerm>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +42,9 @@ impl Sink {
             Kind::Iceberg => (Some(options.required("table")?), None),
             Kind::Parquet => (options.text("table"), Some(Folder::new(options.required("path")?, None)?)),
         };
+        let partition_by = options.text("partition_by").map(PartitionTerm::parse_list).transpose();
+        let partition_by =
+            partition_by.map_err(|error| Error::from(error).context("the option partition_by"))?;
         options.bad_data()?;
         options.finish("this sink")?;
         let table = match table {
@@ -52,7 +56,13 @@ impl Sink {
             ..Column::new(name, sql_type)
         };
         let columns = ColumnList::parse(columns)?.columns.into_iter().map(column).collect();
-        Ok(Self { name: name.clone(), table, folder, columns })
+        Ok(Self {
+            name: name.clone(),
+            table,
+            folder,
+            columns,
+            partition_by: partition_by.unwrap_or_default(),
+        })
     }
 
     /// Its table, if that exists. One that is not what the sink describes is refused.
@@ -69,6 +79,9 @@ impl Sink {
             (Some(folder), Format::Parquet { location }) if folder.is(location) => {}
             (_, Format::Parquet { location }) => return mismatch(format!("is Parquet files in {location}")),
             (_, Format::Iceberg) => return mismatch("is an Iceberg table".to_owned()),
+        }
+        if !self.partition_by.is_empty() && self.partition_by != table.partition_terms() {
+            return mismatch("is not partitioned as partition_by says".to_owned());
         }
         for Column { name, sql_type, nullable, .. } in &self.columns {
             match table.columns().iter().find(|column| column.name == *name) {
@@ -107,6 +120,7 @@ impl Sink {
             key: None,
             options: Vec::new(),
             storage: location.map_or(Storage::Iceberg, |location| Storage::Parquet { location }),
+            partition_by: self.partition_by.clone(),
         })?;
         match engine.warehouse.create_table(&self.table.table_name(), spec, IfExists::Fail).await {
             Err(TableError::TableExists(_)) => Ok(false),

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Constraint, TableReference};
 use datafusion_pipes_exec::table::{CATALOG, Column, SqlTable, plan_default, table_spec};
-use datafusion_pipes_sql::statement::{CreateTable, OnExisting, Scope, TableChange, Target};
+use datafusion_pipes_sql::statement::{CreateTable, OnExisting, PartitionTerm, Scope, TableChange, Target};
 use datafusion_pipes_sql::types::type_name;
 use datafusion_pipes_table::{Error as TableError, Format, IfExists, TableSpec};
 
@@ -83,6 +83,7 @@ pub(super) async fn alter(engine: &Engine, target: &Target, change: TableChange)
                 table.drop_columns(names).await?;
             }
         }
+        TableChange::AddKey(key) => _ = table.add_key(&key).await?,
         TableChange::Options(options) => _ = table.set_options(&options).await?,
     }
     Ok(())
@@ -143,7 +144,12 @@ pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> 
         .flag("enable_schema_evolution", |(_, table)| table.schema_evolution())
         .optional_text("location", |(_, table)| parquet_location(table))
         .optional_text("comment", |(_, table)| table.comment())
+        .optional_text("partition_by", |(_, table)| listed(table.partition_terms()))
         .finish()
+}
+
+fn listed(terms: impl IntoIterator<Item = PartitionTerm>) -> Option<String> {
+    terms.into_iter().map(|term| term.to_string()).reduce(|earlier, term| format!("{earlier}, {term}"))
 }
 
 fn parquet_location(table: &SqlTable) -> Option<String> {
@@ -161,6 +167,7 @@ struct Described {
     default: Option<String>,
     in_key: bool,
     comment: Option<String>,
+    partition_by: Option<String>,
 }
 
 pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
@@ -176,10 +183,12 @@ pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<R
         .optional_text("default", |column| column.default.as_ref())
         .flag("primary_key", |column| column.in_key)
         .optional_text("comment", |column| column.comment.as_ref())
+        .optional_text("partition_by", |column| column.partition_by.as_ref())
         .finish()
 }
 
 fn describe_stored(table: &SqlTable) -> Vec<Described> {
+    let terms = table.partition_terms();
     let describe = |(index, column): (usize, &Column)| Described {
         name: column.name.clone(),
         type_name: column.sql_type.to_string(),
@@ -187,6 +196,7 @@ fn describe_stored(table: &SqlTable) -> Vec<Described> {
         default: column.default.clone(),
         in_key: table.primary_key().is_some_and(|key| key.columns.contains(&index)),
         comment: column.comment.clone(),
+        partition_by: listed(terms.iter().filter(|term| term.column == column.name).cloned()),
     };
     table.columns().iter().enumerate().map(describe).collect()
 }
@@ -211,6 +221,7 @@ fn describe_other(provider: &dyn TableProvider) -> Vec<Described> {
         default: provider.get_column_default(field.name()).map(ToString::to_string),
         in_key: in_key(index),
         comment: None,
+        partition_by: None,
     };
     provider.schema().fields().iter().enumerate().map(describe).collect()
 }

@@ -92,6 +92,8 @@ async fn define(
     create: &CreateStream,
 ) -> Result<(StreamDefinition, StreamSource)> {
     let on = engine.resolve(&create.source)?;
+    // Another engine may have spelled it in another case.
+    let on = engine.table_or_view(&on).await?.map_or(on, |found| found.table().name().into());
     let wanted = if create.source_kind == SourceKind::Table { Kind::Table } else { Kind::View };
     match kind_of(engine, &on).await? {
         Some(kind) if kind == wanted => {}

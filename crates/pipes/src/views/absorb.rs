@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use datafusion_pipes_exec::table::SqlTable;
-use datafusion_pipes_table::{Commit, IfExists, Remove};
+use datafusion_pipes_table::{Commit, IfExists, Remove, WrittenFile};
 
 use super::sources::{Which, every_column, scan_splits};
 use super::view::{Absorbed, LAYOUT_PROPERTY, Standing, View, try_commit};
@@ -24,11 +24,13 @@ impl View {
         let states =
             self.warehouse.create_table(&self.definition.states_name(), spec, IfExists::Fail).await?;
         let states = SqlTable::new(states)?;
-        let file = self.write(self.states_of(base, Which::All).await?, &states).await?;
-        let absorbed =
-            Absorbed { base_snapshot: base.table().snapshot_id(), states_added: file.rows(), failure: None };
-        let commit =
-            Commit { files: vec![file], advances: vec![self.advance(None, &absorbed)?], ..Commit::default() };
+        let files = self.write(self.states_of(base, Which::All).await?, &states).await?;
+        let absorbed = Absorbed {
+            base_snapshot: base.table().snapshot_id(),
+            states_added: WrittenFile::rows_in(&files),
+            failure: None,
+        };
+        let commit = Commit { files, advances: vec![self.advance(None, &absorbed)?], ..Commit::default() };
         try_commit(states.table(), commit).await.map(drop)
     }
 
@@ -43,10 +45,10 @@ impl View {
             let Standing { states, absorbed, base } = standing;
             let (mut next, mut files) = (absorbed.state, Vec::new());
             match self.write(new_states, &states).await {
-                Ok(file) => {
+                Ok(written) => {
                     next.base_snapshot = base.table().snapshot_id();
-                    next.states_added += file.rows();
-                    files.push(file);
+                    next.states_added += WrittenFile::rows_in(&written);
+                    files = written;
                 }
                 // The same row would fail again, so the failure is stored and the work stops.
                 Err(error) if error.kind() == ErrorKind::InvalidInput => {
@@ -74,7 +76,7 @@ impl View {
             let mut splits = states.table().scan(&every_column(states)).await?;
             splits.retain(|split| paths.iter().any(|path| path == split.path()));
             let merged = self.compile(&self.plan.merge(scan_splits(states, splits)?)?).await?;
-            let rewritten = vec![self.write(merged, states).await?];
+            let rewritten = self.write(merged, states).await?;
             try_commit(
                 states.table(),
                 Commit { rewritten, remove: Remove::Files(paths), ..Commit::default() },

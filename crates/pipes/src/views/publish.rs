@@ -87,7 +87,7 @@ impl View {
             }
 
             let (rows, remove) = self.changes_since(last, states).await?;
-            let files = vec![self.write(self.compile(&rows).await?, &table).await?];
+            let files = self.write(self.compile(&rows).await?, &table).await?;
             let published = Published {
                 states_snapshot: states.table().snapshot_id(),
                 states_added,

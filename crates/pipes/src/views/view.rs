@@ -151,10 +151,14 @@ impl View {
         self.planner.state().task_ctx()
     }
 
-    /// Writes the rows of `plan` to a file of `table`.
-    pub(super) async fn write(&self, plan: Arc<dyn ExecutionPlan>, table: &SqlTable) -> Result<WrittenFile> {
+    /// Writes the rows of `plan` to files of `table`.
+    pub(super) async fn write(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        table: &SqlTable,
+    ) -> Result<Vec<WrittenFile>> {
         let context = self.task_context();
-        Ok(table.write_file(execute_stream(plan, Arc::clone(&context))?, &context).await?)
+        Ok(table.write_files(execute_stream(plan, Arc::clone(&context))?, &context).await?)
     }
 
     /// Moves a table's position on from `from`, and fences whoever else tries to.
@@ -178,6 +182,7 @@ impl View {
             key: None,
             options: Vec::new(),
             storage: Storage::Iceberg,
+            partition_by: Vec::new(),
         })?;
         spec.properties.insert(property.to_owned(), LAYOUT.to_owned());
         Ok(spec)

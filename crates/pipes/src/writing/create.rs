@@ -46,7 +46,7 @@ async fn attempt(
     let landed = async {
         let table = SqlTable::new(draft.clone())?;
         let rows = planner.conform(rows, &table.schema())?;
-        let files = vec![write(&planner, &rows, &table).await?];
+        let files = write(&planner, &rows, &table).await?;
         land(engine, Some(&rows), &draft, Commit { files, read, ..Commit::default() }).await
     };
     let landed = landed.await;
@@ -91,5 +91,5 @@ fn column_for(field: &FieldRef) -> Result<Column> {
             ))
         })?,
     };
-    Ok(Column { name: field.name().clone(), sql_type, nullable: true, default: None, comment: None })
+    Ok(Column::new(field.name(), sql_type))
 }

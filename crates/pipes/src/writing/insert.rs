@@ -6,7 +6,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::Target;
-use datafusion_pipes_table::{Commit, Remove, Table};
+use datafusion_pipes_table::{Commit, Remove, Table, WrittenFile};
 
 use super::landing::{Attempt, land, until_done};
 use super::{report, stored, target, write};
@@ -36,9 +36,8 @@ pub(crate) async fn insert(
         InsertOp::Overwrite => emptying(table.table()).await?,
         InsertOp::Replace => return Err(Error::invalid_input("REPLACE INTO is not supported; use MERGE")),
     };
-    let file = write(planner, input, &table).await?;
-    let report = report(&[("count", file.rows())])?;
-    commit.files.push(file);
+    commit.files = write(planner, input, &table).await?;
+    let report = report(&[("count", WrittenFile::rows_in(&commit.files))])?;
     Ok(Some(land(engine, Some(input), table.table(), commit).await?.map(|()| report)))
 }
 

@@ -52,9 +52,9 @@ async fn execute(planner: &Planner, plan: &LogicalPlan) -> Result<SendableRecord
     Ok(DataFrame::new(planner.state().clone(), plan.clone()).execute_stream().await?)
 }
 
-/// Writes the result of `plan`, which has the columns of `table`, to a new file.
-async fn write(planner: &Planner, plan: &LogicalPlan, table: &SqlTable) -> Result<WrittenFile> {
-    Ok(table.write_file(execute(planner, plan).await?, &planner.state().task_ctx()).await?)
+/// Writes the result of `plan`, which has the columns of `table`, to new files.
+async fn write(planner: &Planner, plan: &LogicalPlan, table: &SqlTable) -> Result<Vec<WrittenFile>> {
+    Ok(table.write_files(execute(planner, plan).await?, &planner.state().task_ctx()).await?)
 }
 
 /// The one row that a statement returns.

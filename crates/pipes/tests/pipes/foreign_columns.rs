@@ -44,16 +44,17 @@ async fn added_columns_take_the_nearest_type_and_leave_ours_alone() {
     ];
     let mut writer = table.writer();
     writer.write(&RecordBatch::try_new(table.schema(), columns).unwrap()).unwrap();
-    let commit = Commit { files: vec![writer.finish().unwrap()], ..Commit::default() };
+    let commit = Commit { files: writer.finish().unwrap(), ..Commit::default() };
     table.commit(&commit).await.unwrap().committed().unwrap();
 
     fixture.run("INSERT INTO t (id, small) VALUES (1, 2147483647)").await;
     fixture.error("INSERT INTO t (id, small) VALUES (2, 2147483648)").await;
-    let refused = fixture.error("INSERT INTO t (id, list) SELECT 3, [1]").await;
-    assert!(refused.to_string().contains("column list was added by another engine"), "{refused}");
+    fixture.run("INSERT INTO t (id, list) SELECT 3, [1]").await;
+    let refused = fixture.error("INSERT INTO t (id, list) SELECT 4, ['one']").await;
+    assert!(refused.to_string().contains("a value does not fit column list"), "{refused}");
     assert_eq!(
         fixture.rows("SELECT id, v[0], small, list FROM t ORDER BY small").await,
-        "NULL | NULL | 5 | [7,null]\n1 | 1 | 2147483647 | NULL"
+        "NULL | NULL | 5 | [7,null]\n1 | 1 | 2147483647 | NULL\n3 | 1 | NULL | [1]"
     );
 }
 
@@ -69,7 +70,7 @@ async fn a_declaration_goes_with_the_column_that_it_described() {
     alter(&fixture, alteration).await;
     assert_eq!(
         fixture.rows("DESCRIBE t").await,
-        "a | INT | true | NULL | false | NULL\nv | DATE | true | NULL | false | NULL"
+        "a | INT | true | NULL | false | NULL | NULL\nv | DATE | true | NULL | false | NULL | NULL"
     );
 }
 

@@ -10,6 +10,7 @@ mod host;
 mod ingesting;
 mod lookups;
 mod mortal;
+mod partitions;
 mod pipelines;
 mod rejected;
 mod row_changes;

@@ -117,6 +117,12 @@ impl Kernel {
     }
 }
 
+/// The arguments of `expr`, if it calls the kernel of this name, and not a namesake of the host's.
+pub(crate) fn arguments_of<'a>(expr: &'a Expr, name: &str) -> Option<&'a [Expr]> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    (call.name() == name && call.func.inner().is::<Function>()).then_some(&call.args)
+}
+
 fn type_id_of<T: 'static>(_: &T) -> TypeId {
     TypeId::of::<T>()
 }

@@ -11,8 +11,8 @@ use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel, object_n
 use datafusion::sql::sqlparser::ast::{self, ObjectName, VisitMut, VisitorMut};
 
 use super::provider::Provider;
-use super::syntax;
 use super::typed::Hooks;
+use super::{spellings, syntax};
 use crate::dialect::walk::{Flow, walk};
 use crate::types::Settings;
 use crate::udf::{self, Calls, FunctionDefinition, UserFunctions};
@@ -89,6 +89,11 @@ impl Context {
         plan: impl FnOnce(&SqlToRel<Provider>, Node) -> Result<Planned>,
     ) -> Result<Planned> {
         stacker::maybe_grow(PLANNING_STACK_BYTES, 2 * PLANNING_STACK_BYTES, || {
+            spellings::fold(
+                &mut node,
+                &self.tables.values().map(AsRef::as_ref).collect::<Vec<_>>(),
+                &self.state,
+            )?;
             let detours = syntax::rewrite(&mut node, self, &frame)?;
             let provider = Provider::new(self, Hooks::new(Arc::clone(self), frame, detours));
             let options = ParserOptions::new().with_parse_float_as_decimal(true);

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{OnExisting, Statement};
+use super::{OnExisting, PartitionTerm, Statement};
 use crate::dialect::DIALECT;
 use crate::types::SqlType;
 
@@ -25,6 +25,8 @@ pub struct CreateTable {
     pub options: Vec<TableOption>,
     /// How its rows are kept.
     pub storage: Storage,
+    /// What its rows are partitioned by.
+    pub partition_by: Vec<PartitionTerm>,
 }
 
 /// `CREATE TABLE name [(columns)] options AS query`
@@ -51,12 +53,19 @@ pub struct Column {
     pub default: Option<String>,
     /// Its comment.
     pub comment: Option<String>,
+    /// How another engine spelled its name, if not in lower case.
+    pub spelling: Option<String>,
 }
 
 impl Column {
     /// A nullable column with no default.
     pub fn new(name: impl Into<String>, sql_type: SqlType) -> Self {
-        Self { name: name.into(), sql_type, nullable: true, default: None, comment: None }
+        Self { name: name.into(), sql_type, nullable: true, default: None, comment: None, spelling: None }
+    }
+
+    /// Its name in the stored schema.
+    pub fn stored_name(&self) -> &str {
+        self.spelling.as_ref().unwrap_or(&self.name)
     }
 }
 
@@ -102,6 +111,8 @@ pub enum TableChange {
     AddColumns { columns: Vec<Column>, if_not_exists: bool },
     /// `DROP COLUMN`
     DropColumns { names: Vec<String>, if_exists: bool },
+    /// `ADD PRIMARY KEY`
+    AddKey(TableKey),
     /// `SET` or `UNSET`
     Options(Vec<TableOption>),
 }
@@ -127,7 +138,7 @@ impl Cursor<'_> {
                 "table {name} has several primary keys; write one composite key as PRIMARY KEY (a, b)"
             );
         }
-        let mut storage = Storage::Iceberg;
+        let (mut storage, mut partition_by) = (Storage::Iceberg, Vec::new());
         let options = self.options(|cursor, option| match option {
             "COPY" => cursor.expect("GRANTS").map(|()| None),
             "WITH" => {
@@ -138,9 +149,12 @@ impl Cursor<'_> {
                 query = Some(cursor.parser.parse_query()?);
                 Ok(None)
             }
-            "PARTITION" | "PARTITIONED" | "CLUSTER" => {
-                not_impl_err!("{option} BY is not supported; leave it out")
+            "PARTITION" | "PARTITIONED" if partition_by.is_empty() => {
+                partition_by = cursor.partition_by()?;
+                Ok(None)
             }
+            "PARTITION" | "PARTITIONED" => plan_err!("PARTITION BY is given twice"),
+            "CLUSTER" => not_impl_err!("CLUSTER BY is not supported; use PARTITION BY, or leave it out"),
             _ => cursor.table_option(option, true).map(Some),
         })?;
         let items_are_missing = items.is_empty();
@@ -151,6 +165,7 @@ impl Cursor<'_> {
             key: keys.pop(),
             options: options.into_iter().flatten().collect(),
             storage,
+            partition_by,
         };
         match query {
             Some(query) => Ok(Statement::CreateTableAs(CreateTableAs { table, names, query })),
@@ -163,8 +178,7 @@ impl Cursor<'_> {
 
     fn column_or_key(&mut self, keys: &mut Vec<TableKey>) -> Result<Option<Column>> {
         if self.take_primary_key()? {
-            let columns = self.parenthesized(|cursor| cursor.list(Cursor::identifier))?;
-            keys.push(TableKey { columns, rely: self.rely() });
+            keys.push(self.key_columns()?);
             return Ok(None);
         }
         if self.at("FOREIGN KEY") || (self.at("UNIQUE") || self.at("CHECK")) && *self.peek(1) == Token::LParen
@@ -181,6 +195,12 @@ impl Cursor<'_> {
         }
         self.identifier()?;
         if self.take("PRIMARY KEY") { Ok(true) } else { refuse_constraint() }
+    }
+
+    /// What follows `PRIMARY KEY` where it is no part of a column.
+    fn key_columns(&mut self) -> Result<TableKey> {
+        let columns = self.parenthesized(|cursor| cursor.list(Cursor::identifier))?;
+        Ok(TableKey { columns, rely: self.rely() })
     }
 
     fn rely(&mut self) -> bool {
@@ -270,7 +290,9 @@ impl Cursor<'_> {
         let target = self.target()?;
         let on_key = ["PRIMARY", "CONSTRAINT"].iter().any(|word| self.word(1).as_deref() == Some(*word));
         let set = self.at("SET");
-        let change = if !on_key && self.take_any(&["ADD COLUMN", "ADD"]) {
+        let change = if on_key && self.take("ADD") && self.take_primary_key()? {
+            TableChange::AddKey(self.key_columns()?)
+        } else if !on_key && self.take_any(&["ADD COLUMN", "ADD"]) {
             let if_not_exists = self.take("IF NOT EXISTS");
             let mut keys = Vec::new();
             let columns = self.list(|cursor| {
@@ -278,7 +300,7 @@ impl Cursor<'_> {
                 cursor.column(&mut keys)
             })?;
             if !keys.is_empty() {
-                return not_impl_err!("a primary key can only be declared in CREATE TABLE");
+                return not_impl_err!("add the column first, and then the key with ADD PRIMARY KEY (...)");
             }
             TableChange::AddColumns { columns, if_not_exists }
         } else if !on_key && self.take_any(&["DROP COLUMN", "DROP"]) {
@@ -292,7 +314,7 @@ impl Cursor<'_> {
             TableChange::Options(self.options(|cursor, option| cursor.table_option(option, set))?)
         } else {
             return not_impl_err!(
-                "ALTER TABLE supports only ADD COLUMN, DROP COLUMN, and SET or UNSET of an option"
+                "ALTER TABLE supports only ADD COLUMN, DROP COLUMN, ADD PRIMARY KEY, and SET or UNSET of an option"
             );
         };
         Ok(Statement::AlterTable { target, change })

@@ -10,7 +10,7 @@ mod writers;
 
 use std::collections::{BTreeMap, HashSet};
 
-use iceberg::spec::{FormatVersion, MAIN_BRANCH};
+use iceberg::spec::MAIN_BRANCH;
 
 pub(crate) use self::retry::{Lane, Patience, Proposal, Step, metadata_file};
 pub(crate) use self::writers::Writers;
@@ -48,7 +48,8 @@ pub enum Remove {
     Nothing,
     /// All that the table has at the moment of the commit. Positions stay.
     All,
-    /// These, by [`Split::path`](crate::Split::path). If one has left already, the commit fails with [`Error::Conflict`].
+    /// These, by [`Split::path`](crate::Split::path). If one has left already, or another engine has deleted rows
+    /// of it since they were read, the commit fails with [`Error::Conflict`].
     Files(Vec<String>),
     /// The same, when `rewritten` holds exactly their rows. Such a commit changes nothing for any reader.
     Compacted(Vec<String>),
@@ -141,14 +142,6 @@ impl Commit {
         if self.all_files().any(|file| file.begun_ms < base.ledger().cutoff_ms) {
             return Err(Error::Expired(base.name().clone()));
         }
-        if base.metadata().format_version() != FormatVersion::V2 {
-            return Err(
-                base.unsupported("is not in Iceberg format version 2, the only one that this release writes")
-            );
-        }
-        if !base.metadata().default_partition_spec().fields().is_empty() {
-            return Err(base.unsupported("is partitioned, and this release writes only unpartitioned tables"));
-        }
 
         let produced = snapshot::produce(&base, self).await?;
         let mut proposal = Proposal::on(&base);
@@ -169,14 +162,12 @@ impl Commit {
 
     fn publications(&self, base: &Table, removed: Vec<String>) -> Vec<Publication> {
         let mut publications = Vec::new();
-        let added: Vec<_> = with_rows(&self.files)
-            .chain(with_rows(&self.rewritten))
-            .map(|file| file.path().to_owned())
-            .collect();
+        let added: Vec<_> =
+            self.files.iter().chain(&self.rewritten).map(|file| file.path().to_owned()).collect();
         if base.ledger().folder.is_some() && added.len() + removed.len() > 0 {
             publications.push(Publication::Files { added, removed });
         }
-        let files: Vec<_> = with_rows(&self.rejected).map(Into::into).collect();
+        let files: Vec<_> = self.rejected.iter().map(Into::into).collect();
         if !files.is_empty() {
             publications.push(Publication::Rejected { files });
         }
@@ -184,11 +175,6 @@ impl Commit {
     }
 
     fn all_files(&self) -> impl Iterator<Item = &WrittenFile> {
-        with_rows(&self.files).chain(with_rows(&self.rewritten)).chain(with_rows(&self.rejected))
+        self.files.iter().chain(&self.rewritten).chain(&self.rejected)
     }
-}
-
-/// A writer that was given no rows has stored nothing.
-fn with_rows(files: &[WrittenFile]) -> impl Iterator<Item = &WrittenFile> {
-    files.iter().filter(|file| file.rows() > 0)
 }

@@ -10,9 +10,9 @@ use chrono::Utc;
 use iceberg::spec::{DataFile, ManifestContentType, ManifestEntry, ManifestFile, ManifestStatus, Snapshot};
 
 use super::summary::Changes;
-use super::with_rows;
-use crate::manifests::{SnapshotFiles, has_live_files};
-use crate::{Commit, Error, Remove, Result, Table, WrittenFile};
+use crate::manifests::{Entries, Listed, SnapshotFiles, has_live_files};
+use crate::read::deletes::only_target;
+use crate::{Commit, Error, Remove, Result, Table, WrittenFile, entries};
 
 /// This many manifests of one size class become one of the next.
 const MERGE_WIDTH: u32 = 16;
@@ -31,11 +31,13 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
     let mut producer = Producer { base, files: SnapshotFiles::new(base), changes: Changes::default() };
     let carried =
         base.current_manifests().await?.iter().filter(|manifest| has_live_files(manifest)).cloned().collect();
+    let mut hides_rows = false;
     let mut manifests = match &commit.remove {
         Remove::Nothing => producer.merge(carried).await?,
         Remove::All => producer.remove(carried, |_| true).await?,
         Remove::Files(paths) | Remove::Compacted(paths) => {
             let paths: HashSet<&str> = paths.iter().map(String::as_str).collect();
+            hides_rows = check_deletes(base, commit, &paths).await?;
             let manifests = producer.remove(carried, |file| paths.contains(file.file_path())).await?;
             if producer.changes.removed.len() < paths.len() {
                 return Err(Error::Conflict(
@@ -48,10 +50,13 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
     };
     manifests.extend(producer.add(&commit.rewritten).await?);
     let inserted = producer.add(&commit.files).await?;
-    producer.changes.inserted_manifest = inserted.as_ref().map(|manifest| manifest.manifest_path.clone());
+    producer.changes.inserted_manifests = inserted
+        .iter()
+        .map(|manifest| (manifest.partition_spec_id, manifest.manifest_path.clone()))
+        .collect();
     manifests.extend(inserted);
     producer.changes.only_compacts = matches!(commit.remove, Remove::Compacted(_));
-    if producer.changes.only_compacts && !producer.changes.keeps_its_rows() {
+    if producer.changes.only_compacts && !producer.changes.keeps_its_rows(hides_rows) {
         return Err(Error::Invalid(format!("a compaction of table {} adds or drops rows", base.name())));
     }
 
@@ -64,9 +69,34 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
         .with_timestamp_ms(Utc::now().timestamp_millis().max(base.metadata().last_updated_ms()))
         .with_schema_id(base.schema_id())
         .with_summary(changes.summary(base, files.snapshot_id, &manifests, &commit.summary));
-    let (list, files) = files.finish(manifests).await?;
+    let Listed { location, row_range, files } = files.finish(manifests).await?;
+    let snapshot = snapshot.with_manifest_list(location);
+    let snapshot = match row_range {
+        Some((first, count)) => snapshot.with_row_range(first, count).build(),
+        None => snapshot.build(),
+    };
     let removed = changes.removed.iter().map(|file| file.file_path().to_owned()).collect();
-    Ok(Produced { snapshot: snapshot.with_manifest_list(list).build(), files, removed })
+    Ok(Produced { snapshot, files, removed })
+}
+
+/// Whether delete files apply to any of the files at `paths`. One that came after their rows were read is a
+/// conflict: the copies would bring its rows back.
+async fn check_deletes(base: &Table, commit: &Commit, paths: &HashSet<&str>) -> Result<bool> {
+    if base.current_manifests().await?.iter().all(|manifest| manifest.content == ManifestContentType::Data) {
+        return Ok(false);
+    }
+    let versions = commit.read.iter().chain(commit.rewritten.iter().map(|file| &file.table));
+    let read_at = versions.map(|version| version.metadata().last_sequence_number()).min().unwrap_or(i64::MAX);
+    let files = base.files().await?;
+    let deletes: Vec<_> =
+        files.iter().filter(|file| paths.contains(file.path())).flat_map(|file| &file.deletes).collect();
+    if deletes.iter().any(|delete| delete.entry.file_sequence_number > Some(read_at)) {
+        return Err(Error::Conflict(
+            base.name().clone(),
+            "another engine deleted some of its rows first".to_owned(),
+        ));
+    }
+    Ok(!deletes.is_empty())
 }
 
 struct Producer<'a> {
@@ -75,8 +105,16 @@ struct Producer<'a> {
     changes: Changes,
 }
 
+#[derive(Default)]
+struct TakenOut {
+    untouched: Vec<ManifestFile>,
+    rewritten: Vec<ManifestFile>,
+    removed: Vec<DataFile>,
+}
+
 impl Producer<'_> {
-    async fn add(&mut self, files: &[WrittenFile]) -> Result<Option<ManifestFile>> {
+    /// A manifest for each spec by which some of `files` are partitioned.
+    async fn add(&mut self, files: &[WrittenFile]) -> Result<Vec<ManifestFile>> {
         let added = |file: &WrittenFile| ManifestEntry {
             status: ManifestStatus::Added,
             snapshot_id: Some(self.files.snapshot_id),
@@ -84,43 +122,66 @@ impl Producer<'_> {
             file_sequence_number: Some(self.files.sequence_number),
             data_file: file.data_file.as_ref().clone(),
         };
-        let entries: Vec<_> = with_rows(files).map(added).collect();
-        if entries.is_empty() {
-            return Ok(None);
+        let mut by_spec: BTreeMap<i32, Vec<ManifestEntry>> = BTreeMap::new();
+        for file in files {
+            by_spec.entry(file.table.spec_id()).or_default().push(added(file));
         }
-        self.changes.added.extend(entries.iter().map(|entry| entry.data_file.clone()));
-        self.files.manifest(self.base.metadata().default_partition_spec_id(), entries).await.map(Some)
+        let mut manifests = Vec::new();
+        for (spec_id, entries) in by_spec {
+            self.changes.added.extend(entries.iter().map(|entry| entry.data_file.clone()));
+            manifests.push(self.files.manifest(spec_id, entries).await?);
+        }
+        Ok(manifests)
     }
 
-    /// Rewrites the manifests that hold a file to remove, and merges the others.
+    /// Takes out some data files, and the delete files that then apply to nothing. Merges the other manifests.
     async fn remove(
         &mut self,
         manifests: Vec<ManifestFile>,
         is_removed: impl Fn(&DataFile) -> bool,
     ) -> Result<Vec<ManifestFile>> {
-        if manifests.iter().any(|manifest| manifest.content == ManifestContentType::Deletes) {
-            return Err(self.base.unsupported(crate::read::HAS_DELETE_FILES));
-        }
-        let mut untouched = Vec::new();
+        let (data, deletes) =
+            manifests.into_iter().partition(|file| file.content == ManifestContentType::Data);
+        let data = self.take_out(data, |entry| is_removed(&entry.data_file)).await?;
+
+        let left = data.untouched.iter().chain(&data.rewritten).filter(|manifest| has_live_files(manifest));
+        let oldest = left.map(|manifest| manifest.min_sequence_number).min().unwrap_or(i64::MAX);
+        let gone: HashSet<&str> = data.removed.iter().map(DataFile::file_path).collect();
+        let is_spent = |entry: &ManifestEntry| {
+            entry.sequence_number < Some(oldest)
+                || only_target(&entry.data_file).is_some_and(|path| gone.contains(path.as_str()))
+        };
+        let deletes = self.take_out(deletes, is_spent).await?;
+
+        (self.changes.removed, self.changes.spent_deletes) = (data.removed, deletes.removed);
+        Ok([self.merge(data.untouched).await?, data.rewritten, deletes.untouched, deletes.rewritten].concat())
+    }
+
+    /// Rewrites those of some manifests of one kind that hold a file to remove.
+    async fn take_out(
+        &mut self,
+        manifests: Vec<ManifestFile>,
+        is_removed: impl Fn(&ManifestEntry) -> bool,
+    ) -> Result<TakenOut> {
+        let mut result = TakenOut::default();
         let mut touched: BTreeMap<i32, Vec<ManifestEntry>> = BTreeMap::new();
         let contents = self.base.manifests().read_all(&manifests).await?;
         for (manifest, entries) in manifests.into_iter().zip(contents) {
-            if entries.iter().any(|entry| entry.is_alive() && is_removed(&entry.data_file)) {
-                touched.entry(manifest.partition_spec_id).or_default().extend(existing(&entries));
+            if entries.iter().any(|entry| entry.is_alive() && is_removed(entry)) {
+                touched.entry(manifest.partition_spec_id).or_default().extend(existing(&manifest, &entries)?);
             } else {
-                untouched.push(manifest);
+                result.untouched.push(manifest);
             }
         }
-        let mut manifests = self.merge(untouched).await?;
         for (spec_id, mut entries) in touched {
-            for entry in entries.iter_mut().filter(|entry| is_removed(&entry.data_file)) {
+            for entry in entries.iter_mut().filter(|entry| is_removed(entry)) {
                 entry.status = ManifestStatus::Deleted;
                 entry.snapshot_id = Some(self.files.snapshot_id);
-                self.changes.removed.push(entry.data_file.clone());
+                result.removed.push(entry.data_file.clone());
             }
-            manifests.push(self.files.manifest(spec_id, entries).await?);
+            result.rewritten.push(self.files.manifest(spec_id, entries).await?);
         }
-        Ok(manifests)
+        Ok(result)
     }
 
     async fn merge(&mut self, manifests: Vec<ManifestFile>) -> Result<Vec<ManifestFile>> {
@@ -146,7 +207,10 @@ impl Producer<'_> {
                 result.extend(class);
             } else {
                 let contents = self.base.manifests().read_all(&class).await?;
-                let entries = contents.iter().flat_map(|entries| existing(entries)).collect();
+                let mut entries = Vec::new();
+                for (manifest, contents) in class.iter().zip(&contents) {
+                    entries.extend(existing(manifest, contents)?);
+                }
                 result.push(self.files.manifest(spec_id, entries).await?);
             }
         }
@@ -154,10 +218,18 @@ impl Producer<'_> {
     }
 }
 
-/// The live entries, as a later snapshot carries them over.
-fn existing(entries: &[ManifestEntry]) -> impl Iterator<Item = ManifestEntry> {
-    entries
-        .iter()
-        .filter(|entry| entry.is_alive())
-        .map(|entry| ManifestEntry { status: ManifestStatus::Existing, ..entry.clone() })
+/// The live entries of a manifest, as a later snapshot carries them over.
+fn existing(manifest: &ManifestFile, contents: &Entries) -> Result<Vec<ManifestEntry>> {
+    let (mut carried, mut next_row_id) = (Vec::new(), manifest.first_row_id);
+    for entry in contents.iter().filter(|entry| entry.is_alive()) {
+        let mut entry = ManifestEntry { status: ManifestStatus::Existing, ..entry.clone() };
+        // In format version 3 a file inherits its row ids from its place in the manifest that it leaves.
+        if let (Some(next), None) = (&mut next_row_id, entry.data_file.first_row_id()) {
+            let (first, spec_id) = (Some(*next as i64), manifest.partition_spec_id);
+            entry.data_file = entries::changed(&entry.data_file, spec_id, |file| file.first_row_id(first))?;
+            *next += entry.record_count();
+        }
+        carried.push(entry);
+    }
+    Ok(carried)
 }

@@ -2,31 +2,42 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use iceberg::spec::{DataFile, ManifestContentType, ManifestFile, Operation, Snapshot, Summary};
+use iceberg::spec::{
+    DataContentType, DataFile, ManifestContentType, ManifestFile, Operation, Snapshot, Summary,
+};
 
 use crate::Table;
 
 /// The last snapshot that changed rows, or empty. Every snapshot of ours has it.
 const DATA_VERSION: &str = "pipes.data-version";
-/// The manifest that lists the files of newly inserted rows, and no others.
+/// The manifest that lists the files of newly inserted rows, and no others. For any partition spec but the first,
+/// a dot and the spec's id follow.
 const INSERTED_MANIFEST: &str = "pipes.inserted-manifest";
 const TOTAL_RECORDS: &str = "total-records";
 const TOTAL_SIZE: &str = "total-files-size";
-/// Totals that only other engines change.
-const DELETE_TOTALS: [&str; 3] = ["total-delete-files", "total-position-deletes", "total-equality-deletes"];
+/// Totals that only other engines raise.
+const DELETE_TOTALS: [&str; 3] = [TOTAL_DELETE_FILES, TOTAL_POSITIONS, TOTAL_KEYS];
+const TOTAL_DELETE_FILES: &str = "total-delete-files";
+const TOTAL_POSITIONS: &str = "total-position-deletes";
+const TOTAL_KEYS: &str = "total-equality-deletes";
 
 /// What a snapshot does to the data files.
 #[derive(Default)]
 pub(super) struct Changes {
     pub(super) added: Vec<DataFile>,
     pub(super) removed: Vec<DataFile>,
-    pub(super) inserted_manifest: Option<String>,
+    /// Delete files that leave with the last data files that they applied to.
+    pub(super) spent_deletes: Vec<DataFile>,
+    /// By spec id.
+    pub(super) inserted_manifests: BTreeMap<i32, String>,
     pub(super) only_compacts: bool,
 }
 
 impl Changes {
-    pub(super) fn keeps_its_rows(&self) -> bool {
-        self.inserted_manifest.is_none() && rows(&self.added) == rows(&self.removed)
+    /// As far as counts can tell, which is less when delete files hid some of the rows removed.
+    pub(super) fn keeps_its_rows(&self, some_were_hidden: bool) -> bool {
+        let (added, removed) = (rows(&self.added), rows(&self.removed));
+        self.inserted_manifests.is_empty() && (added == removed || some_were_hidden && added < removed)
     }
 
     pub(super) fn summary(
@@ -46,9 +57,15 @@ impl Changes {
         let is_unchanged = self.only_compacts || self.added.is_empty() && self.removed.is_empty();
         let data_version = if is_unchanged { base.data_version() } else { Some(snapshot_id) };
         entries.insert(DATA_VERSION.to_owned(), data_version.map(|id| id.to_string()).unwrap_or_default());
-        entries.remove(INSERTED_MANIFEST);
-        entries
-            .extend(self.inserted_manifest.clone().map(|location| (INSERTED_MANIFEST.to_owned(), location)));
+        entries.retain(|key, _| !key.starts_with(INSERTED_MANIFEST));
+        for (&spec_id, location) in &self.inserted_manifests {
+            let key = if spec_id == 0 {
+                INSERTED_MANIFEST.to_owned()
+            } else {
+                format!("{INSERTED_MANIFEST}.{spec_id}")
+            };
+            entries.insert(key, location.clone());
+        }
 
         let operation = match (self.added.is_empty(), self.removed.is_empty()) {
             _ if self.only_compacts => Operation::Replace,
@@ -63,34 +80,43 @@ impl Changes {
     fn counts(&self, base: &Table, manifests: &[ManifestFile]) -> Vec<(&'static str, Option<u64>)> {
         let size = |files: &[DataFile]| files.iter().map(DataFile::file_size_in_bytes).sum::<u64>();
         let before = |key| base.metadata().current_snapshot().map_or(Some(0), |parent| number(parent, key));
-        let data = || manifests.iter().filter(|manifest| manifest.content == ManifestContentType::Data);
+        let listing = |content| manifests.iter().filter(move |manifest| manifest.content == content);
+        let files = |content| -> Option<u64> {
+            listing(content)
+                .map(|file| Some(u64::from(file.added_files_count? + file.existing_files_count?)))
+                .sum()
+        };
+        let left = |key, content| {
+            let spent = self.spent_deletes.iter().filter(|file| file.content_type() == content);
+            before(key)?.checked_sub(spent.map(DataFile::record_count).sum())
+        };
+        let removed_size = size(&self.removed) + size(&self.spent_deletes);
         let changes = [
             ("added-data-files", self.added.len() as u64),
             ("added-records", rows(&self.added)),
             ("added-files-size", size(&self.added)),
             ("deleted-data-files", self.removed.len() as u64),
             ("deleted-records", rows(&self.removed)),
-            ("removed-files-size", size(&self.removed)),
+            ("removed-delete-files", self.spent_deletes.len() as u64),
+            ("removed-files-size", removed_size),
         ];
         let mut counts = changes.map(|(key, count)| (key, (count > 0).then_some(count))).to_vec();
         counts.extend([
+            ("total-data-files", files(ManifestContentType::Data)),
             (
-                "total-data-files",
-                data()
-                    .map(|file| Some(u64::from(file.added_files_count? + file.existing_files_count?)))
+                TOTAL_RECORDS,
+                listing(ManifestContentType::Data)
+                    .map(|file| Some(file.added_rows_count? + file.existing_rows_count?))
                     .sum(),
             ),
             (
-                TOTAL_RECORDS,
-                data().map(|file| Some(file.added_rows_count? + file.existing_rows_count?)).sum(),
-            ),
-            (
                 TOTAL_SIZE,
-                before(TOTAL_SIZE)
-                    .and_then(|total| (total + size(&self.added)).checked_sub(size(&self.removed))),
+                before(TOTAL_SIZE).and_then(|total| (total + size(&self.added)).checked_sub(removed_size)),
             ),
+            (TOTAL_DELETE_FILES, files(ManifestContentType::Deletes)),
+            (TOTAL_POSITIONS, left(TOTAL_POSITIONS, DataContentType::PositionDeletes)),
+            (TOTAL_KEYS, left(TOTAL_KEYS, DataContentType::EqualityDeletes)),
         ]);
-        counts.extend(DELETE_TOTALS.map(|key| (key, before(key))));
         counts
     }
 }
@@ -107,8 +133,14 @@ pub(crate) fn data_version(snapshot: &Snapshot) -> Option<i64> {
     entry(snapshot, DATA_VERSION)?.parse().ok()
 }
 
-pub(crate) fn inserted_manifest(snapshot: &Snapshot) -> Option<&str> {
-    entry(snapshot, INSERTED_MANIFEST)
+/// By spec id.
+pub(crate) fn inserted_manifests(snapshot: &Snapshot) -> BTreeMap<i32, &str> {
+    let spec_id = |key: &str| match key.strip_prefix(INSERTED_MANIFEST)? {
+        "" => Some(0),
+        rest => rest.strip_prefix('.')?.parse().ok(),
+    };
+    let entries = snapshot.summary().additional_properties.iter();
+    entries.filter_map(|(key, location)| Some((spec_id(key)?, location.as_str()))).collect()
 }
 
 /// Unknown when delete files hide some of the rows that the total counts.

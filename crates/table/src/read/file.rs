@@ -1,20 +1,26 @@
-//! Byte ranges of a data file, under whichever name it has at the moment.
+//! The bytes and the batches of a Parquet file, under whichever name it has at the moment.
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use iceberg::spec::DataFile;
-use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask, parquet_to_arrow_schema};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
+use super::name_mapping;
+use crate::columns::with_views;
 use crate::storage::{Storage, if_present};
 use crate::{Error, Result, Table, staging};
 
+pub(super) const BATCH_ROWS: usize = 8192;
 /// Enough for most footers to come in one request.
 const FOOTER_PREFETCH: usize = 64 * 1024;
 
@@ -36,8 +42,36 @@ impl FileReader {
         }
     }
 
+    /// The footer, set to decode strings straight into views.
+    pub(super) async fn footer(&self, table: &Table) -> Result<ArrowReaderMetadata> {
+        let explain = |error| self.explain(error);
+        let metadata = self.clone().get_metadata(None).await.map_err(explain)?;
+        let schema =
+            parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None).map_err(explain)?;
+        let schema = Arc::new(name_mapping::apply(table, with_views(&schema))?);
+        ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema)).map_err(explain)
+    }
+
+    /// The columns at `roots`, as the file has them, of one row group or of all.
+    pub(super) fn batches(
+        self,
+        footer: ArrowReaderMetadata,
+        roots: Vec<usize>,
+        row_group: Option<usize>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
+        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(self.clone(), footer)
+            .with_projection(mask)
+            .with_batch_size(BATCH_ROWS);
+        if let Some(index) = row_group {
+            builder = builder.with_row_groups(vec![index]);
+        }
+        let batches = builder.build().map_err(|error| self.explain(error))?;
+        Ok(batches.map_err(move |error| self.explain(error)).boxed())
+    }
+
     /// Restores an error of ours that travelled through the decoder, and names the file in any other.
-    pub(super) fn explain(&self, error: ParquetError) -> Error {
+    fn explain(&self, error: ParquetError) -> Error {
         match error {
             ParquetError::External(cause) => cause
                 .downcast::<Error>()

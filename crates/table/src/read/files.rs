@@ -6,39 +6,55 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataFile, DataFileFormat, ManifestContentType, Snapshot};
 
-use super::{HAS_DELETE_FILES, Split};
+use super::deletes::{DeleteFile, DeleteIndex};
+use super::prune::Pruner;
+use super::{Condition, Pruning, Split};
 use crate::manifests::has_live_files;
 use crate::storage::CONCURRENCY;
-use crate::{Error, ROW_ID_TYPE, Result, Table};
+use crate::{Error, Partition, ROW_ID_TYPE, Result, Table};
 
-/// A data file that some version of a table holds.
+/// A data file as some version of a table holds it.
 #[derive(Clone, Debug)]
-pub struct StoredFile(pub(crate) Arc<DataFile>);
+pub struct StoredFile {
+    pub(crate) data: Arc<DataFile>,
+    pub(crate) spec_id: i32,
+    /// Another engine's, which hide some of its rows.
+    pub(crate) deletes: Vec<Arc<DeleteFile>>,
+}
 
 impl StoredFile {
-    /// Its location, as [`Remove::Files`](crate::Remove::Files) names it.
-    pub fn path(&self) -> &str {
-        self.0.file_path()
+    /// A file with all its rows.
+    pub(crate) fn new(data: impl Into<Arc<DataFile>>, spec_id: i32) -> Self {
+        Self { data: data.into(), spec_id, deletes: Vec::new() }
     }
 
-    /// How many rows it has.
+    /// Its location, as [`Remove::Files`](crate::Remove::Files) names it.
+    pub fn path(&self) -> &str {
+        self.data.file_path()
+    }
+
+    /// How many rows it has, counting those that another engine's delete files hide.
     pub fn rows(&self) -> u64 {
-        self.0.record_count()
+        self.data.record_count()
+    }
+
+    /// The partition that all its rows are in.
+    pub fn partition(&self) -> Partition {
+        Partition::new(self.spec_id, self.data.partition())
+    }
+
+    /// Equal for two versions of a file only if they show the same rows.
+    pub(crate) fn identity(&self) -> (&str, Vec<(&str, Option<i64>)>) {
+        (self.path(), self.deletes.iter().map(|delete| delete.identity()).collect())
     }
 
     /// Its length in bytes.
     pub fn size(&self) -> u64 {
-        self.0.file_size_in_bytes()
+        self.data.file_size_in_bytes()
     }
 }
 
-impl From<DataFile> for StoredFile {
-    fn from(file: DataFile) -> Self {
-        Self(Arc::new(file))
-    }
-}
-
-/// What a scan yields for each row, in the order of these fields.
+/// What a scan yields for each row, in the order of these fields, and for which rows.
 #[derive(Clone, Debug, Default)]
 pub struct Scan {
     /// The columns at these indices of [`Table::schema`].
@@ -47,6 +63,8 @@ pub struct Scan {
     pub row_id: bool,
     /// `$location`, an `Int64`: how many rows come before it in the files being read.
     pub location: bool,
+    /// Which rows are wanted. Others may come too.
+    pub condition: Condition,
 }
 
 impl Scan {
@@ -76,36 +94,77 @@ impl Table {
 
     /// The files of a snapshot; of no snapshot, none.
     pub(crate) async fn files_of(&self, snapshot: Option<&Snapshot>) -> Result<Vec<StoredFile>> {
-        let manifests = self.manifests().list(snapshot, self.metadata().format_version()).await?;
-        if manifests
-            .iter()
-            .any(|manifest| manifest.content == ManifestContentType::Deletes && has_live_files(manifest))
-        {
-            return Err(self.unsupported(HAS_DELETE_FILES));
-        }
-        let contents = self.manifests().read_all(&manifests).await?;
-        let mut live: Vec<_> =
-            contents.iter().flat_map(|entries| entries.iter()).filter(|entry| entry.is_alive()).collect();
-        live.sort_by_key(|entry| entry.sequence_number);
-        Ok(live.into_iter().map(|entry| entry.data_file.clone().into()).collect())
+        self.files_in(snapshot, &Condition::default(), &mut Pruning::default()).await
+    }
+
+    /// The rows of this version, oldest first, and what its condition let the scan leave out.
+    pub async fn select(&self, scan: &Scan) -> Result<(Vec<Split>, Pruning)> {
+        let mut pruning = Pruning::default();
+        // Locations count the rows of every file.
+        let condition = if scan.location { &Condition::default() } else { &scan.condition };
+        let snapshot = self.metadata().current_snapshot().map(AsRef::as_ref);
+        let files = self.files_in(snapshot, condition, &mut pruning).await?;
+        Ok((self.splits(&files, scan, &mut pruning).await?, pruning))
     }
 
     /// The rows of `files`, in order and in this version's columns. The files may be those of any version.
     pub async fn read(&self, files: &[StoredFile], scan: &Scan) -> Result<Vec<Split>> {
+        self.splits(files, scan, &mut Pruning::default()).await
+    }
+
+    /// The files in the manifests that may hold a wanted row.
+    async fn files_in(
+        &self,
+        snapshot: Option<&Snapshot>,
+        condition: &Condition,
+        pruning: &mut Pruning,
+    ) -> Result<Vec<StoredFile>> {
+        let mut manifests = self.manifests().list(snapshot, self.metadata().format_version()).await?.to_vec();
+        let pruner = Pruner::new(self, condition);
+        manifests.retain(has_live_files);
+        manifests.retain(|manifest| match manifest.content {
+            ManifestContentType::Data => pruning.manifests.count(pruner.keeps_manifest(manifest)),
+            ManifestContentType::Deletes => pruner.keeps_manifest(manifest),
+        });
+        let contents = self.manifests().read_all(&manifests).await?;
+        let (mut live, mut deletes) = (Vec::new(), DeleteIndex::default());
+        for (manifest, entries) in manifests.iter().zip(&contents) {
+            for entry in entries.iter().filter(|entry| entry.is_alive()) {
+                match manifest.content {
+                    ManifestContentType::Data => live.push((entry, manifest.partition_spec_id)),
+                    ManifestContentType::Deletes => deletes.add(self, manifest.partition_spec_id, entry)?,
+                }
+            }
+        }
+        live.sort_by_key(|(entry, _)| entry.sequence_number);
+        let files = live.into_iter().map(|(entry, spec_id)| {
+            let file = StoredFile::new(entry.data_file.clone(), spec_id);
+            StoredFile { deletes: deletes.of(&file, entry.sequence_number), ..file }
+        });
+        Ok(files.collect())
+    }
+
+    async fn splits(&self, files: &[StoredFile], scan: &Scan, pruning: &mut Pruning) -> Result<Vec<Split>> {
         if let Some(column) = scan.columns.iter().find(|&&column| column >= self.schema().fields().len()) {
             return Err(Error::Invalid(format!("table {} has no column number {column}", self.name())));
         }
-        if files.iter().any(|file| file.0.file_format() != DataFileFormat::Parquet) {
+        if files.iter().any(|file| file.data.file_format() != DataFileFormat::Parquet) {
             return Err(
                 self.unsupported("has data files that are not Parquet, which this release cannot read")
             );
         }
-        let scan = Arc::new(scan.clone());
+        let (pruner, scan) = (Pruner::new(self, &scan.condition), Arc::new(scan.clone()));
         let (mut plans, mut rows_before) = (Vec::new(), 0);
         for file in files {
-            plans.push(Split::of_file(self, &file.0, &scan, rows_before));
+            if pruning.files.count(pruner.keeps_file(file)) {
+                plans.push(Split::whole(self, file, &scan, rows_before).divide());
+            }
             rows_before += file.rows();
         }
-        stream::iter(plans).buffered(CONCURRENCY).try_concat().await
+        let mut splits = stream::iter(plans).buffered(CONCURRENCY).try_concat().await?;
+        splits.retain(|split| {
+            split.is_kept_row_group(&pruner).is_none_or(|kept| pruning.row_groups.count(kept))
+        });
+        Ok(splits)
     }
 }

@@ -1,20 +1,23 @@
 //! Which files to read: all of a version, or those inserted since a snapshot.
 
+mod condition;
 mod conform;
+pub(crate) mod deletes;
 mod extras;
 mod file;
 mod files;
+mod name_mapping;
+mod prune;
 mod split;
 
-use iceberg::spec::{DataFile, ManifestContentType, ManifestStatus, Operation, Snapshot};
+use iceberg::spec::{ManifestContentType, ManifestStatus, Operation, Snapshot};
 
+pub use self::condition::{Comparison, Condition};
 pub use self::files::{Scan, StoredFile};
+pub use self::prune::{Pruning, Tally};
 pub use self::split::Split;
 use crate::commit::summary;
 use crate::{Result, Table};
-
-pub(crate) const HAS_DELETE_FILES: &str =
-    "has delete files, which this release cannot apply; compact it with the engine that wrote them";
 
 /// The answer of [`Table::inserted_since`].
 #[derive(Debug)]
@@ -46,31 +49,36 @@ impl Table {
                     snapshot.snapshot_id()
                 )));
             };
-            files.extend(inserted.into_iter().map(StoredFile::from));
+            files.extend(inserted);
         }
         self.read(&files, &Scan::of(projection)).await.map(Inserted::Rows)
     }
 
     /// The files of rows that a snapshot inserted; `None` if they cannot be told from rewritten ones.
-    pub(crate) async fn inserted_by(&self, snapshot: &Snapshot) -> Result<Option<Vec<DataFile>>> {
+    pub(crate) async fn inserted_by(&self, snapshot: &Snapshot) -> Result<Option<Vec<StoredFile>>> {
         let (id, operation) = (snapshot.snapshot_id(), &snapshot.summary().operation);
-        let is_ours = summary::is_ours(snapshot);
-        let contents = if let Some(manifest) = summary::inserted_manifest(snapshot) {
-            vec![self.manifests().read(manifest, id, snapshot.sequence_number()).await?]
-        } else if is_ours || matches!(operation, Operation::Replace | Operation::Delete) {
-            Vec::new()
-        } else {
+        let (is_ours, mut contents) = (summary::is_ours(snapshot), Vec::new());
+        if is_ours {
+            for (spec_id, manifest) in summary::inserted_manifests(snapshot) {
+                contents
+                    .push((spec_id, self.manifests().read(manifest, id, snapshot.sequence_number()).await?));
+            }
+        } else if !matches!(operation, Operation::Replace | Operation::Delete) {
             let mut added =
                 self.manifests().list(Some(snapshot), self.metadata().format_version()).await?.to_vec();
             added.retain(|manifest| {
                 manifest.added_snapshot_id == id && manifest.content == ManifestContentType::Data
             });
-            self.manifests().read_all(&added).await?
-        };
-        let entries = contents.iter().flat_map(|entries| entries.iter());
-        let added =
-            entries.filter(|entry| entry.status == ManifestStatus::Added && entry.snapshot_id == Some(id));
-        let files: Vec<_> = added.map(|entry| entry.data_file.clone()).collect();
+            let entries = self.manifests().read_all(&added).await?;
+            contents.extend(added.iter().map(|manifest| manifest.partition_spec_id).zip(entries));
+        }
+        let mut files = Vec::new();
+        for (spec_id, entries) in contents {
+            let added = entries
+                .iter()
+                .filter(|entry| entry.status == ManifestStatus::Added && entry.snapshot_id == Some(id));
+            files.extend(added.map(|entry| StoredFile::new(entry.data_file.clone(), spec_id)));
+        }
         Ok((is_ours || *operation == Operation::Append || files.is_empty()).then_some(files))
     }
 }

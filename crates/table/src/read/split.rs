@@ -3,30 +3,30 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::DataFile;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask, parquet_to_arrow_schema};
-use parquet::errors::Result as ParquetResult;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
+use super::conform::{self, Conformer};
+use super::deletes::Deletes;
 use super::extras::Extras;
-use super::file::FileReader;
-use super::{Scan, conform};
-use crate::columns::with_views;
+use super::file::{BATCH_ROWS, FileReader};
+use super::prune::Pruner;
+use super::{Scan, StoredFile};
 use crate::row_id::{self, Directory, RowIds};
 use crate::{Error, Result, Table};
 
-const BATCH_ROWS: usize = 8192;
+/// A smaller file is one split if its manifest does not say where its row groups are.
+const LARGE_FILE_BYTES: u64 = 16 << 20;
 
 /// Some rows of one file. It can be read any number of times, independently of the others.
 #[derive(Clone, Debug)]
 pub struct Split {
     table: Table,
     scan: Arc<Scan>,
-    file: FileReader,
+    file: StoredFile,
     /// With the footer that it was found in; `None` is the whole file.
     row_group: Option<(usize, ArrowReaderMetadata)>,
     rows: u64,
@@ -37,43 +37,42 @@ pub struct Split {
 }
 
 impl Split {
-    pub(super) async fn of_file(
-        table: &Table,
-        data_file: &DataFile,
-        scan: &Arc<Scan>,
-        file_start: u64,
-    ) -> Result<Vec<Self>> {
-        let file = FileReader::new(table, data_file);
-        let whole = Self {
-            table: table.clone(),
-            scan: Arc::clone(scan),
-            file,
-            row_group: None,
-            rows: data_file.record_count(),
-            start: 0,
-            file_start,
-        };
-        if scan.columns.is_empty() || data_file.split_offsets().is_none_or(|offsets| offsets.len() < 2) {
-            return Ok(vec![whole]);
+    pub(super) fn whole(table: &Table, file: &StoredFile, scan: &Arc<Scan>, file_start: u64) -> Self {
+        let (table, scan, rows) = (table.clone(), Arc::clone(scan), file.rows());
+        Self { table, scan, file: file.clone(), row_group: None, rows, start: 0, file_start }
+    }
+
+    /// Cuts a whole file into its row groups, if it has several.
+    pub(super) async fn divide(self) -> Result<Vec<Self>> {
+        let offsets = self.file.data.split_offsets();
+        let may_have_several =
+            offsets.map_or(self.file.size() > LARGE_FILE_BYTES, |offsets| offsets.len() > 1);
+        if self.scan.columns.is_empty() || !may_have_several {
+            return Ok(vec![self]);
         }
-        let footer = whole.footer().await.map_err(|error| whole.file.explain(error))?;
+        let footer = self.reader().footer(&self.table).await?;
         let (mut splits, mut start) = (Vec::new(), 0);
         for (index, group) in footer.metadata().row_groups().iter().enumerate() {
             let rows = group.num_rows() as u64;
-            splits.push(Self { row_group: Some((index, footer.clone())), rows, start, ..whole.clone() });
+            splits.push(Self { row_group: Some((index, footer.clone())), rows, start, ..self.clone() });
             start += rows;
         }
         Ok(splits)
     }
 
-    /// How many rows it has.
+    /// `None` for a whole file.
+    pub(super) fn is_kept_row_group(&self, pruner: &Pruner) -> Option<bool> {
+        self.row_group.as_ref().map(|(index, footer)| pruner.keeps_row_group(&self.file, footer, *index))
+    }
+
+    /// How many rows it has, counting those that another engine's delete files hide.
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
     /// The file that it is in, as [`Remove::Files`](crate::Remove::Files) names it.
     pub fn path(&self) -> &str {
-        &self.file.location
+        self.file.path()
     }
 
     /// Its rows, in the projected schema of the version that was scanned. Columns added since it was written are NULL.
@@ -82,22 +81,39 @@ impl Split {
     }
 
     async fn open(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (columns, deletes) = (self.table.columns(), Deletes::load(&self.table, &self.file).await?);
+        let plain = Arc::new(columns.plain.project(&self.scan.columns)?);
+        let stored = columns.stored.project(&self.scan.columns)?;
+        let wanted: Vec<_> = stored.fields().iter().chain(deletes.columns()).cloned().collect();
         let footer = match &self.row_group {
             Some((_, footer)) => Some(footer.clone()),
-            None if self.scan.columns.is_empty() && !self.scan.row_id => None,
-            None => Some(self.footer().await.map_err(|error| self.file.explain(error))?),
+            None if wanted.is_empty() && !self.scan.row_id => None,
+            None => Some(self.reader().footer(&self.table).await?),
         };
         let ids = match &footer {
             Some(footer) if self.scan.row_id => Some(self.row_ids(footer).await?),
             _ => None,
         };
-        let location = self.scan.location.then_some((self.file_start + self.start) as i64);
-        let mut extras = Extras { schema: self.scan.schema(&self.table)?, ids, location };
-        let batches = match footer.filter(|_| !self.scan.columns.is_empty()) {
-            Some(footer) => self.decode(footer)?,
+        let batches = match footer.filter(|_| !wanted.is_empty()) {
+            Some(footer) => {
+                let roots = wanted.iter().filter_map(|field| conform::find(footer.schema().fields(), field));
+                let (roots, row_group) = (roots.collect(), self.row_group.as_ref().map(|(index, _)| *index));
+                self.reader().batches(footer, roots, row_group)?
+            }
             None => count_only(self.rows as usize),
         };
-        Ok(batches.map(move |batch| extras.add_to(&batch?)).boxed())
+
+        let location = self.scan.location.then_some((self.file_start + self.start) as i64);
+        let mut extras = Extras { schema: self.scan.schema(&self.table)?, ids, location };
+        let (conformer, mut position) = (Conformer::new(&self.table, &self.file)?, self.start);
+        let finish = move |read: Result<RecordBatch>| {
+            let read = read?;
+            let left = deletes.left_of(&read, position, &conformer)?;
+            position += read.num_rows() as u64;
+            let batch = extras.add_to(&conformer.batch(&read, &stored, &plain)?)?;
+            Ok(if let Some(left) = left { filter_record_batch(&batch, &left)? } else { batch })
+        };
+        Ok(batches.map(finish).boxed())
     }
 
     async fn row_ids(&self, footer: &ArrowReaderMetadata) -> Result<RowIds> {
@@ -109,37 +125,14 @@ impl Split {
         if let Some((index, _)) = self.row_group {
             row_groups = row_groups.get(index).cloned().into_iter().collect();
         }
-        for encoded in self.file.read(row_groups).await? {
+        for encoded in self.reader().read(row_groups).await? {
             ids.decode(&encoded).map_err(|error| Error::damaged(self.path(), error))?;
         }
         Ok(ids)
     }
 
-    fn decode(self, footer: ArrowReaderMetadata) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let columns = self.table.columns();
-        let plain = Arc::new(columns.plain.project(&self.scan.columns)?);
-        let stored = columns.stored.project(&self.scan.columns)?;
-        let roots =
-            stored.fields().iter().filter_map(|wanted| conform::find(footer.schema().fields(), wanted));
-        let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-        let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(self.file.clone(), footer)
-            .with_projection(mask)
-            .with_batch_size(BATCH_ROWS);
-        if let Some((index, _)) = self.row_group {
-            builder = builder.with_row_groups(vec![index]);
-        }
-        let file = self.file;
-        let batches = builder.build().map_err(|error| file.explain(error))?;
-        Ok(batches
-            .map(move |batch| conform::batch(&batch.map_err(|error| file.explain(error))?, &stored, &plain))
-            .boxed())
-    }
-
-    /// The footer, set to decode strings straight into views.
-    async fn footer(&self) -> ParquetResult<ArrowReaderMetadata> {
-        let metadata = self.file.clone().get_metadata(None).await?;
-        let schema = with_views(&parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?);
-        ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+    fn reader(&self) -> FileReader {
+        FileReader::new(&self.table, &self.file.data)
     }
 }
 

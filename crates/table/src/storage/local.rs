@@ -70,11 +70,6 @@ pub(super) fn delete(path: &Path) -> io::Result<()> {
     sync_parent(path)
 }
 
-pub(super) fn list(folder: &Path) -> io::Result<Vec<String>> {
-    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().into_string().ok()));
-    names.filter_map(Result::transpose).collect()
-}
-
 pub(super) fn read_ranges(path: &Path, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
     let mut file = File::open(path)?;
     let size = file.metadata()?.len();

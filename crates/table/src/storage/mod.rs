@@ -7,6 +7,7 @@
 
 mod local;
 mod sink;
+mod tree;
 
 use std::fmt::Debug;
 use std::io;
@@ -117,23 +118,6 @@ impl Storage {
                 Ok(if_present(in_store(location, store.head(&path)).await)?.is_some())
             }
         }
-    }
-
-    /// The names of the files directly in a folder.
-    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let names = match self.place(folder)? {
-            Place::Local(path) => on_disk(folder, move || local::list(&path)).await,
-            Place::Remote(store, path) => {
-                in_store(folder, store.list_with_delimiter(Some(&path))).await.map(|listing| {
-                    listing
-                        .objects
-                        .iter()
-                        .filter_map(|object| object.location.filename().map(str::to_owned))
-                        .collect()
-                })
-            }
-        };
-        Ok(if_present(names)?.unwrap_or_default())
     }
 
     /// Writes new files side by side, so that they share the wait for the disk. Nothing may refer to them yet.

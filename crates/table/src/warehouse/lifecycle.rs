@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::Schema;
-use iceberg::spec::{FormatVersion, PartitionSpec, SortOrder, TableMetadata, TableMetadataBuilder};
+use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
 use uuid::Uuid;
 
 use super::Warehouse;
@@ -16,7 +16,7 @@ use crate::commit::{Patience, metadata_file};
 use crate::ledger::{self, Edits, Ledger};
 use crate::publish::Publication;
 use crate::table::Version;
-use crate::{Error, Format, Result, Table, TableName, columns};
+use crate::{Error, Format, PartitionBy, Result, Table, TableName, columns, partition};
 
 /// What a new table looks like.
 #[derive(Clone, Debug)]
@@ -27,12 +27,14 @@ pub struct TableSpec {
     pub properties: HashMap<String, String>,
     /// How other programs will read it.
     pub format: Format,
+    /// What its rows are partitioned by.
+    pub partition_by: Vec<PartitionBy>,
 }
 
 impl TableSpec {
     /// An Iceberg table with no properties.
     pub fn new(schema: Schema) -> Self {
-        Self { schema, properties: HashMap::new(), format: Format::Iceberg }
+        Self { schema, properties: HashMap::new(), format: Format::Iceberg, partition_by: Vec::new() }
     }
 }
 
@@ -71,9 +73,11 @@ impl Warehouse {
         }
         ledger::check_not_reserved(spec.properties.keys())?;
         let uuid = Uuid::now_v7();
+        let schema = columns::schema_of(columns::number(&spec.schema, 0)?)?.build()?;
+        let partitions = partition::spec_of(&schema, &spec.partition_by)?;
         let metadata = TableMetadataBuilder::new(
-            columns::schema_of(columns::number(&spec.schema, 0)?)?.build()?,
-            PartitionSpec::unpartition_spec(),
+            schema,
+            partitions,
             SortOrder::unsorted_order(),
             self.table_folder(name, uuid),
             FormatVersion::V2,

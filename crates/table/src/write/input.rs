@@ -21,6 +21,11 @@ pub(super) fn split_ids(table: &Table, batch: &RecordBatch) -> Result<(RecordBat
 /// The batch's columns, each in its column's type or as a `Dictionary(UInt32, Utf8View)`.
 pub(super) fn columns(table: &Table, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let fields = table.columns().plain.fields();
+    if table.columns().iceberg.field_id_to_fields().values().any(|field| field.field_type.is_variant()) {
+        return Err(
+            table.unsupported("has a column of Iceberg's type variant, which this release cannot write")
+        );
+    }
     if batch.num_columns() != fields.len() {
         return Err(Error::Invalid(format!(
             "table {} has {} columns, but the rows to write have {}",

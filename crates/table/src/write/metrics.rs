@@ -32,11 +32,11 @@ pub(super) fn describe(file: &mut DataFileBuilder, footer: &ParquetMetaData, sch
     file.split_offsets(footer.row_groups().iter().map(RowGroupMetaData::file_offset).collect());
 }
 
-fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
+pub(crate) fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {
     chunk.statistics()?.null_count_opt()
 }
 
-fn bounds<'a>(
+pub(crate) fn bounds<'a>(
     chunks: impl Iterator<Item = &'a ColumnChunkMetaData>,
     data_type: &PrimitiveType,
 ) -> Option<(Datum, Datum)> {

@@ -1,31 +1,31 @@
 //! Writes a table's data files. A file means nothing until a commit names it.
 
 mod encode;
+mod fanout;
+mod file;
 mod input;
-mod metrics;
+pub(crate) mod metrics;
 mod parquet_file;
+mod rows;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use chrono::Utc;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat};
-use uuid::Uuid;
 
-use self::parquet_file::ParquetFile;
-use crate::row_id::Directory;
+use self::fanout::Fanout;
+use self::rows::Rows;
+use crate::storage::CONCURRENCY;
 use crate::{Error, Result, Scan, StoredFile, Table, staging};
 
-/// Streams rows into one new Parquet file, holding at most one row group in memory.
+/// Streams rows into new Parquet files: one for an unpartitioned table, and otherwise one for each partition, as
+/// far as bounded memory allows.
 ///
-/// Its methods block. If it is dropped unfinished, the file is removed.
+/// Its methods block. If it is dropped unfinished, its files are removed.
 pub struct FileWriter {
     table: Table,
-    /// The location that manifests will hold.
-    path: String,
-    begun_ms: i64,
     keeps_ids: bool,
     rows: u64,
     state: State,
@@ -33,7 +33,7 @@ pub struct FileWriter {
 
 enum State {
     Empty,
-    Open(Box<ParquetFile>),
+    Open(Box<Fanout>),
     /// Some columns may hold rows that others lack.
     Failed,
 }
@@ -41,30 +41,22 @@ enum State {
 /// A durable file that is ready to be committed, once.
 #[derive(Clone, Debug)]
 pub struct WrittenFile {
-    /// The version whose columns it has.
+    /// The version whose columns and partition spec it has.
     pub(crate) table: Table,
     pub(crate) data_file: Arc<DataFile>,
     pub(crate) begun_ms: i64,
+    origins: Vec<(usize, usize)>,
 }
 
 impl Table {
-    /// A writer of a new file with this version's columns.
+    /// A writer of new files with this version's columns and partitions.
     pub fn writer(&self) -> FileWriter {
-        let path = match &self.ledger().folder {
-            Some(folder) => staging::new_location(folder, self.uuid()),
-            None => format!("{}/data/{}.parquet", self.metadata().location(), Uuid::now_v7()),
-        };
-        FileWriter {
-            table: self.clone(),
-            path,
-            begun_ms: Utc::now().timestamp_millis(),
-            keeps_ids: false,
-            rows: 0,
-            state: State::Empty,
-        }
+        FileWriter { table: self.clone(), keeps_ids: false, rows: 0, state: State::Empty }
     }
 
     /// A writer of rows that keep their identity. Each has this version's columns and then its [id](Scan::row_id).
+    ///
+    /// The rows must be read from this version too: a commit conflicts with the delete files that came after it.
     pub fn rewriter(&self) -> FileWriter {
         FileWriter { keeps_ids: true, ..self.writer() }
     }
@@ -81,7 +73,7 @@ impl Table {
         if keep.iter().all(Range::is_empty) {
             return Ok(None);
         }
-        let original = [StoredFile(Arc::clone(&file.data_file))];
+        let original = [StoredFile::new(Arc::clone(&file.data_file), file.table.spec_id())];
         let mut writer = file.table.writer();
         let mut start = 0;
         for split in file.table.read(&original, &Scan::all(&file.table)).await? {
@@ -94,14 +86,16 @@ impl Table {
                         .await?;
             }
         }
-        blocking(|| writer.finish()).await.map(Some)
+        // The rows are of one partition, so they make one file.
+        Ok(blocking(|| writer.finish()).await?.pop())
     }
 
     /// Deletes files that will never be committed. Never pass those of a commit whose outcome is unknown.
     pub async fn discard(&self, files: Vec<WrittenFile>) {
-        for file in files {
+        let discard = |file: WrittenFile| async move {
             self.storage().discard(&file.table.location_before_commit(file.path())).await;
-        }
+        };
+        stream::iter(files).for_each_concurrent(CONCURRENCY, discard).await;
     }
 
     fn location_before_commit(&self, path: &str) -> String {
@@ -113,60 +107,71 @@ impl FileWriter {
     /// Appends rows, matching columns by position. A string column may be `Utf8`, `Utf8View` or
     /// `Dictionary(UInt32, Utf8View)`, and differently so in each batch.
     ///
-    /// A batch that does not fit the columns is refused whole. After any other error the file is lost.
+    /// A batch that does not fit the columns is refused whole. After any other error the files are lost.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.write_from(0, batch)
+    }
+
+    /// The same, for rows that [`WrittenFile::origins`] will tell from those of another `origin`.
+    pub fn write_from(&mut self, origin: usize, batch: &RecordBatch) -> Result<()> {
         let (own, ids) = self.keeps_ids.then(|| input::split_ids(&self.table, batch)).transpose()?.unzip();
         let columns = input::columns(&self.table, own.as_ref().unwrap_or(batch))?;
-        if batch.num_rows() > 0 {
-            self.with_file(|file| file.write(&columns, ids.as_ref(), batch.num_rows()))?;
-            self.rows += batch.num_rows() as u64;
+        let rows = Rows { columns, ids, count: batch.num_rows(), origin };
+        if rows.count > 0 {
+            self.with_files(|files| files.write(&rows))?;
+            self.rows += rows.count as u64;
         }
         Ok(())
     }
 
-    /// How many rows it was given.
+    /// How many rows its files will have.
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
-    /// The bytes that the current row group holds in memory.
+    /// The bytes of the rows that it holds in memory.
     pub fn memory_size(&self) -> usize {
-        if let State::Open(file) = &self.state { file.memory_size() } else { 0 }
+        if let State::Open(files) = &self.state { files.memory_size() } else { 0 }
     }
 
-    /// Ends the current row group, which frees its memory.
+    /// Frees its memory, but for a few megabytes of rows of small partitions. The current row groups end.
     pub fn flush(&mut self) -> Result<()> {
-        if self.rows == 0 { Ok(()) } else { self.with_file(ParquetFile::flush) }
+        if self.rows == 0 { Ok(()) } else { self.with_files(Fanout::flush) }
     }
 
-    /// Completes the file and makes it durable. With no rows nothing is stored, and a commit ignores the result.
-    pub fn finish(mut self) -> Result<WrittenFile> {
-        let mut description = description(&self.path, self.rows, 0);
-        if !matches!(self.state, State::Empty) {
-            let (footer, size) = self.with_file(ParquetFile::finish)?;
-            metrics::describe(description.file_size_in_bytes(size), &footer, &self.table.columns().iceberg);
+    /// Whether its files are like those that a writer of `table` makes.
+    pub fn writes_like(&self, table: &Table) -> bool {
+        let layout = |table: &Table| (table.uuid(), table.schema_id(), table.spec_id());
+        layout(&self.table) == layout(table)
+    }
+
+    /// Takes over the rows of small partitions from a writer of like files, so that both make one file of each.
+    pub fn adopt_small_partitions(&mut self, other: &mut Self) {
+        if self.writes_like(&other.table)
+            && self.keeps_ids == other.keeps_ids
+            && let (State::Open(ours), State::Open(theirs)) = (&mut self.state, &mut other.state)
+        {
+            let rows = ours.adopt_waiting(theirs) as u64;
+            (self.rows, other.rows) = (self.rows + rows, other.rows - rows);
         }
-        WrittenFile::new(self.table, &description, self.begun_ms)
     }
 
-    fn with_file<T>(
-        &mut self,
-        work: impl FnOnce(&mut ParquetFile) -> parquet::errors::Result<T>,
-    ) -> Result<T> {
-        let mut file = match std::mem::replace(&mut self.state, State::Failed) {
-            State::Open(file) => file,
-            State::Empty => {
-                let sink = self.table.storage().sink(&self.table.location_before_commit(&self.path))?;
-                let directory = self.keeps_ids.then(|| Directory::new(&self.path));
-                Box::new(ParquetFile::new(sink, Arc::clone(&self.table.columns().stored), directory)?)
+    /// Completes the files and makes them durable. With no rows there are none.
+    pub fn finish(mut self) -> Result<Vec<WrittenFile>> {
+        if matches!(self.state, State::Empty) { Ok(Vec::new()) } else { self.with_files(Fanout::finish) }
+    }
+
+    fn with_files<T>(&mut self, work: impl FnOnce(&mut Fanout) -> Result<T>) -> Result<T> {
+        let mut files = match std::mem::replace(&mut self.state, State::Failed) {
+            State::Open(files) => files,
+            State::Empty => Box::new(Fanout::new(&self.table, self.keeps_ids)?),
+            State::Failed => {
+                let files = format!("the new files of table {}", self.table.name());
+                return Err(Error::storage(files, "an earlier write to them failed"));
             }
-            State::Failed => return Err(Error::storage(&self.path, "an earlier write to it failed")),
         };
-        let result = work(&mut file).map_err(|error| match error {
-            parquet::errors::ParquetError::External(cause) => Error::storage(&self.path, cause),
-            other => other.into(),
-        })?;
-        self.state = State::Open(file);
+        let result = work(&mut files)?;
+        self.state = State::Open(files);
         Ok(result)
     }
 }
@@ -179,7 +184,7 @@ impl WrittenFile {
 
     fn new(table: Table, description: &DataFileBuilder, begun_ms: i64) -> Result<Self> {
         let data_file = description.build().map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Self { table, data_file: Arc::new(data_file), begun_ms })
+        Ok(Self { table, data_file: Arc::new(data_file), begun_ms, origins: Vec::new() })
     }
 
     /// Where it is once committed.
@@ -190,6 +195,16 @@ impl WrittenFile {
     /// How many rows it has.
     pub fn rows(&self) -> u64 {
         self.data_file.record_count()
+    }
+
+    /// How many rows some files have together.
+    pub fn rows_in(files: &[Self]) -> u64 {
+        files.iter().map(Self::rows).sum()
+    }
+
+    /// Its rows in order, as runs of an [origin](FileWriter::write_from) and a count.
+    pub fn origins(&self) -> &[(usize, usize)] {
+        &self.origins
     }
 
     /// Its length in bytes.

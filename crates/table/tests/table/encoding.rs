@@ -133,7 +133,7 @@ async fn our_file(field: &Field, pieces: Vec<ArrayRef>) -> Bytes {
     for piece in pieces {
         writer.write(&batch_of(piece)).unwrap();
     }
-    fixture.read(writer.finish().unwrap().path().strip_prefix("memory://bucket/").unwrap()).await
+    fixture.read(writer.finish().unwrap()[0].path().strip_prefix("memory://bucket/").unwrap()).await
 }
 
 fn their_file(batch: &RecordBatch) -> Bytes {

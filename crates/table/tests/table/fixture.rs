@@ -128,10 +128,14 @@ pub(crate) async fn load(warehouse: &Warehouse) -> Table {
     warehouse.load_table(&name()).await.unwrap().unwrap()
 }
 
-pub(crate) fn write(table: &Table, batch: &RecordBatch) -> WrittenFile {
+pub(crate) fn write_files(table: &Table, batch: &RecordBatch) -> Vec<WrittenFile> {
     let mut writer = table.writer();
     writer.write(batch).unwrap();
     writer.finish().unwrap()
+}
+
+pub(crate) fn write(table: &Table, batch: &RecordBatch) -> WrittenFile {
+    write_files(table, batch).remove(0)
 }
 
 /// Rows with these ids in the table's integer column, and NULL elsewhere.
@@ -150,7 +154,7 @@ pub(crate) fn file(table: &Table, ids: Range<i64>) -> WrittenFile {
 }
 
 pub(crate) fn insert(table: &Table, ids: Range<i64>) -> Commit {
-    Commit { files: vec![file(table, ids)], ..Commit::default() }
+    Commit { files: write_files(table, &batch(table, ids)), ..Commit::default() }
 }
 
 pub(crate) fn input(name: &str) -> InputId {
@@ -199,7 +203,7 @@ pub(crate) async fn read(splits: &[Split]) -> Vec<RecordBatch> {
     let mut batches = Vec::new();
     for split in splits {
         let read: Vec<_> = split.read().try_collect().await.unwrap();
-        assert_eq!(read.iter().map(RecordBatch::num_rows).sum::<usize>() as u64, split.rows());
+        assert!(read.iter().map(RecordBatch::num_rows).sum::<usize>() as u64 <= split.rows());
         batches.extend(read);
     }
     batches

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "fixtures fail a test by panicking")]
 
 mod commits;
+mod delete_files;
 mod documents;
 mod drafts;
 mod encoding;
@@ -13,6 +14,7 @@ mod lifecycle;
 mod lost_replies;
 mod other_engines;
 mod parquet_tables;
+mod partitions;
 mod positions;
 mod rejected;
 mod rewriting;

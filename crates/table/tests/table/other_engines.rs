@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion_pipes_table::{Alteration, Commit, Error, Outcome, Remove, Warehouse};
+use iceberg::spec::{FormatVersion, Manifest, ManifestList, TableMetadata};
 use serde_json::{Value, json};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, SqliteConnection};
@@ -15,7 +16,7 @@ async fn catalog(fixture: &Fixture) -> SqliteConnection {
 }
 
 /// Commits an edited copy of the table's metadata, as another engine would.
-async fn edit_metadata(fixture: &Fixture, edit: impl FnOnce(&mut Value)) {
+pub(crate) async fn edit_metadata(fixture: &Fixture, edit: impl FnOnce(&mut Value)) {
     let mut catalog = catalog(fixture).await;
     let select = sqlx::query_scalar("SELECT metadata_location FROM iceberg_tables");
     let location: String = select.fetch_all(&mut catalog).await.unwrap().remove(0);
@@ -158,4 +159,43 @@ async fn a_damaged_or_missing_file_is_named() {
     assert_fails(first_batch().await, "shorter than its metadata says");
     std::fs::remove_file(path).unwrap();
     assert_fails(first_batch().await, &format!("{path} does not exist"));
+}
+
+#[tokio::test]
+async fn a_table_in_format_version_1_or_3_is_written_as_it_is() {
+    for version in [1, 3] {
+        let fixture = Fixture::on_disk();
+        fixture.create().await;
+        edit_metadata(&fixture, |metadata| {
+            metadata["format-version"] = json!(version);
+            metadata["next-row-id"] = json!(0);
+        })
+        .await;
+        let mut table = fixture.load().await;
+        // Enough commits for manifests to be merged.
+        for start in 0..20 {
+            table = land(&table, ingest(&table, start * 2..start * 2 + 2)).await;
+        }
+        let first = table.files().await.unwrap()[0].path().to_owned();
+        table = land(&table, Commit { remove: Remove::Files(vec![first]), ..insert(&table, 0..2) }).await;
+        assert!(matches!(table.commit(&ingest(&table, 0..2)).await.unwrap(), Outcome::Fenced(_)));
+        assert_eq!(sorted(ids(&fixture.load().await).await), range(0..40));
+
+        let mut list = String::new();
+        edit_metadata(&fixture, |metadata| {
+            assert_eq!(metadata["format-version"], version);
+            let metadata: TableMetadata = serde_json::from_value(metadata.clone()).unwrap();
+            metadata.current_snapshot().unwrap().manifest_list().clone_into(&mut list);
+        })
+        .await;
+        if version == 3 {
+            // Carried over twice, the files still have the row ids that they were given.
+            let bytes = |location: &str| std::fs::read(location.strip_prefix("file://").unwrap()).unwrap();
+            let list = ManifestList::parse_with_version(&bytes(&list), FormatVersion::V3).unwrap();
+            let merged = list.entries().iter().find(|manifest| manifest.has_deleted_files()).unwrap();
+            let merged = Manifest::parse_avro(&bytes(&merged.manifest_path)).unwrap();
+            let row_ids = merged.entries().iter().map(|entry| entry.data_file().first_row_id().unwrap());
+            assert!(row_ids.eq((0..32).step_by(2)));
+        }
+    }
 }

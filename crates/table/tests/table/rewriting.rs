@@ -27,7 +27,7 @@ async fn keeping(table: &Table, keep: impl Fn(i64) -> bool) -> Commit {
         writer.flush().unwrap();
     }
     Commit {
-        rewritten: vec![writer.finish().unwrap()],
+        rewritten: writer.finish().unwrap(),
         remove: Remove::Files(files.iter().map(|file| file.path().to_owned()).collect()),
         read: Some(table.clone()),
         ..Commit::default()
@@ -65,7 +65,7 @@ async fn locations_count_through_files_and_row_groups() {
         writer.write(&batch(&table, rows)).unwrap();
         writer.flush().unwrap();
     }
-    let table = land(&table, Commit { files: vec![writer.finish().unwrap()], ..Commit::default() }).await;
+    let table = land(&table, Commit { files: writer.finish().unwrap(), ..Commit::default() }).await;
     assert_eq!(row_ids(&table).await.into_values().collect::<BTreeSet<_>>().len(), 9_003);
     for columns in [&[][..], &[0]] {
         let scan = Scan { location: true, ..Scan::of(columns) };

@@ -87,7 +87,7 @@ async fn every_type_reads_back_and_each_row_group_is_a_split() {
             assert_eq!(writer.memory_size(), 0);
         }
         assert_eq!(writer.rows(), 6);
-        land(&table, Commit { files: vec![writer.finish().unwrap()], ..Commit::default() }).await;
+        land(&table, Commit { files: writer.finish().unwrap(), ..Commit::default() }).await;
 
         let table = fixture.load().await;
         assert_eq!(table.scan(&[0]).await.unwrap().len(), 2);
@@ -104,7 +104,7 @@ async fn manifests_carry_the_bounds_of_all_row_groups() {
         writer.write(&rows.slice(row, 1)).unwrap();
         writer.flush().unwrap();
     }
-    land(&table, Commit { files: vec![writer.finish().unwrap()], ..Commit::default() }).await;
+    land(&table, Commit { files: writer.finish().unwrap(), ..Commit::default() }).await;
 
     let manifest =
         Manifest::parse_avro(&fixture.read(&fixture.files_with("-m0.avro").await[0]).await).unwrap();
@@ -141,7 +141,7 @@ async fn a_batch_that_does_not_fit_is_refused_whole() {
     assert_fails(writer.write(&with_second(Arc::new(overflowing))), "cannot take a value");
 
     writer.write(&rows).unwrap();
-    let table = land(&table, Commit { files: vec![writer.finish().unwrap()], ..Commit::default() }).await;
+    let table = land(&table, Commit { files: writer.finish().unwrap(), ..Commit::default() }).await;
     assert_eq!(contents(&table).await, rows);
 }
 
@@ -154,7 +154,7 @@ async fn memory_stays_bounded_while_rows_stream_to_disk() {
         writer.write(&batch(&table, start..start + 100_000)).unwrap();
         assert!(writer.memory_size() < 2 << 20);
     }
-    let table = land(&table, Commit { files: vec![writer.finish().unwrap()], ..Commit::default() }).await;
+    let table = land(&table, Commit { files: writer.finish().unwrap(), ..Commit::default() }).await;
     assert_eq!(table.scan(&[0]).await.unwrap().len(), 2);
     assert!(ids(&table).await == range(0..1_200_000));
 }
@@ -167,7 +167,7 @@ async fn abandoned_failed_and_discarded_files_leave_nothing() {
         abandoned.write(&batch(&table, 0..5)).unwrap();
         abandoned.flush().unwrap();
         drop(abandoned);
-        table.discard(vec![file(&table, 0..5), file(&table, 0..0)]).await;
+        table.discard(vec![file(&table, 0..5)]).await;
         assert_eq!(fixture.files_with("/data/").await, [""; 0]);
     }
 

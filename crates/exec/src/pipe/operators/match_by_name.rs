@@ -40,8 +40,8 @@ impl MatchByName {
         max_nesting: usize,
         kept: Vec<usize>,
     ) -> Self {
-        let names = || target.columns.iter().map(|column| &column.name).zip(0..);
-        let exact = names().map(|(name, column)| (name.clone(), column)).collect();
+        let names = || target.columns.iter().map(|column| column.stored_name().to_owned()).zip(0..);
+        let exact = names().collect();
         let folded = names().map(|(name, column)| (name.to_lowercase(), column)).collect();
         Self { record, target, case, max_nesting, exact, folded, kept }
     }

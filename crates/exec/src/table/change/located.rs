@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -16,8 +16,8 @@ use datafusion_pipes_table::Scan;
 use crate::table::{SqlTable, external};
 
 #[derive(Debug)]
-pub(super) struct Located {
-    table: SqlTable,
+pub(in crate::table) struct Located {
+    pub(in crate::table) table: SqlTable,
     schema: SchemaRef,
 }
 
@@ -43,18 +43,22 @@ impl TableProvider for Located {
         self.table.get_column_default(column)
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(self.table.pushdown(filters))
+    }
+
     async fn scan(
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
+        filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (stored, location) = (self.table.table(), self.table.columns().len());
         let wanted = projection.cloned().unwrap_or_else(|| (0..=location).collect());
         let columns: Vec<_> = wanted.iter().copied().filter(|&index| index != location).collect();
-        let scan = Scan { location: true, ..Scan::of(&columns) };
-        let splits = stored.read(&stored.files().await.map_err(external)?, &scan).await.map_err(external)?;
+        let scan = Scan { location: true, condition: self.table.condition(filters), ..Scan::of(&columns) };
+        let (splits, _) = stored.select(&scan).await.map_err(external)?;
 
         let schema = Arc::new(self.schema.project(&[columns.as_slice(), &[location]].concat())?);
         let rows = self.table.read_splits(&columns, splits, Arc::clone(&schema), state.config());

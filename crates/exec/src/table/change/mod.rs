@@ -1,6 +1,6 @@
 //! Carries out `UPDATE`, `DELETE` and `MERGE` by copy-on-write.
 //!
-//! The statement's query runs once. Rows to insert go straight to a file of their own. The other changes are sorted
+//! The statement's query runs once. Rows to insert go straight to files of their own. The other changes are sorted
 //! by where their rows are, on disk if need be, and merged with each file that they touch as it is copied. So memory
 //! does not grow with the number of changed rows, and a file without one is never rewritten.
 
@@ -15,9 +15,10 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion_pipes_sql::planner::ChangePlan;
-use datafusion_pipes_table::{Commit, Remove, StoredFile};
+use datafusion_pipes_table::{Commit, Remove, StoredFile, WrittenFile};
 use futures::future::{BoxFuture, try_join};
 
+pub(super) use self::located::Located;
 pub use self::rewrite::OnAmbiguity;
 use self::rewrite::Rewriter;
 use self::route::Router;
@@ -58,7 +59,7 @@ impl Files {
 impl SqlTable {
     /// This version of the table, with a last column that says where each row is.
     pub fn located(&self) -> Arc<dyn TableProvider> {
-        Arc::new(located::Located::new(self.clone()))
+        Arc::new(Located::new(self.clone()))
     }
 
     /// Writes the files for `changes`, the result of `plan` on [`Self::located`]. After an error none is left.
@@ -106,19 +107,17 @@ impl SqlTable {
                 continue;
             }
             if copied_bytes > 0 && copied_bytes + file.size() > REWRITTEN_FILE_BYTES {
-                commit.rewritten.push(std::mem::replace(&mut writer, new_writer()).finish().await?);
+                commit.rewritten.extend(std::mem::replace(&mut writer, new_writer()).finish().await?);
                 copied_bytes = 0;
             }
             rewriter.rewrite(file, start, &mut writer).await?;
             copied_bytes += file.size();
         }
-        commit.rewritten.push(writer.finish().await?);
+        commit.rewritten.extend(writer.finish().await?);
         if !removed.is_empty() {
             commit.remove = Remove::Files(removed);
         }
-        let inserted = router.finish().await?;
-        let counts = Counts { inserted: inserted.rows(), ..rewriter.counts };
-        commit.files.push(inserted);
-        Ok(counts)
+        commit.files = router.finish().await?;
+        Ok(Counts { inserted: WrittenFile::rows_in(&commit.files), ..rewriter.counts })
     }
 }

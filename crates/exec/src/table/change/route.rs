@@ -89,7 +89,7 @@ impl<'a> Router<'a> {
         self.deletes[file]
     }
 
-    pub(super) async fn finish(self) -> Result<WrittenFile> {
+    pub(super) async fn finish(self) -> Result<Vec<WrittenFile>> {
         self.inserts.finish().await
     }
 

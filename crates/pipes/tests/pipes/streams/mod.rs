@@ -31,7 +31,7 @@ async fn compact(table: &Table, ids: Ids) {
         }
     }
     let commit = Commit {
-        rewritten: vec![writer.finish().unwrap()],
+        rewritten: writer.finish().unwrap(),
         remove: Remove::Compacted(files.iter().map(|file| file.path().to_owned()).collect()),
         ..Commit::default()
     };

@@ -67,6 +67,7 @@ impl Change<'_> {
         };
         let mut values = vec![None; self.columns.len()];
         for (name, value) in given {
+            let name = if self.spellings.contains(&name) { name.to_ascii_lowercase() } else { name };
             let index = self.names().position(|known| known == name);
             let index = index.ok_or_else(|| {
                 plan_datafusion_err!("table {} has no column {name}", self.statement.target)

@@ -57,6 +57,8 @@ struct Change<'a> {
     planner: Planner,
     statement: &'a RowChange,
     columns: Vec<Target>,
+    /// The other names to which some of `columns` answer.
+    spellings: Vec<String>,
 }
 
 impl Planner {
@@ -75,8 +77,9 @@ impl Planner {
                 default: target.get_column_default(field.name()).cloned(),
             });
             let columns = columns.collect();
+            let spellings = super::Spellings::of(target.as_ref(), self.state());
             let planner = self.with_table(vec![TableReference::bare(TARGET)], target);
-            Change { planner, statement, columns }.plan().await
+            Change { planner, statement, columns, spellings }.plan().await
         })
     }
 }

@@ -1,0 +1,148 @@
+//! Finds the manifests, files and row groups in which a condition cannot hold.
+
+use std::collections::HashMap;
+
+use iceberg::spec::{DataFile, Datum, ManifestFile, PartitionSpecRef, PrimitiveType, StructType};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+
+use super::condition::Extent;
+use super::{Condition, StoredFile, conform};
+use crate::Table;
+use crate::write::metrics;
+
+/// What a scan left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pruning {
+    /// The manifests of data files.
+    pub manifests: Tally,
+    /// The files in the manifests that were kept.
+    pub files: Tally,
+    /// The row groups of the files that were kept, where they have several.
+    pub row_groups: Tally,
+}
+
+/// How many parts of one kind were left out, and how many not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Tally {
+    pub pruned: usize,
+    pub kept: usize,
+}
+
+impl Tally {
+    /// Counts a part, and passes on whether it is kept.
+    pub(super) fn count(&mut self, is_kept: bool) -> bool {
+        *(if is_kept { &mut self.kept } else { &mut self.pruned }) += 1;
+        is_kept
+    }
+}
+
+pub(super) struct Pruner<'a> {
+    table: &'a Table,
+    condition: &'a Condition,
+    /// By spec id, where the condition says something about its partitions.
+    projections: HashMap<i32, Projection<'a>>,
+}
+
+struct Projection<'a> {
+    spec: &'a PartitionSpecRef,
+    types: StructType,
+    condition: Condition,
+}
+
+impl Projection<'_> {
+    /// `extent` takes the place of a field in the spec.
+    fn may_hold(&self, extent: impl Fn(usize) -> Option<Extent>) -> bool {
+        self.condition
+            .may_hold(&|id| extent(self.spec.fields().iter().position(|field| field.field_id == id)?))
+    }
+}
+
+impl<'a> Pruner<'a> {
+    pub(super) fn new(table: &'a Table, condition: &'a Condition) -> Self {
+        let project = |spec: &'a PartitionSpecRef| {
+            let condition = Some(condition.project(spec)).filter(|projected| !projected.is_trivial())?;
+            Some((spec.spec_id(), Projection { spec, types: table.schema_for(spec).ok()?.1, condition }))
+        };
+        Self {
+            table,
+            condition,
+            projections: table.metadata().partition_specs_iter().filter_map(project).collect(),
+        }
+    }
+
+    pub(super) fn keeps_manifest(&self, manifest: &ManifestFile) -> bool {
+        let Some(projection) = self.projections.get(&manifest.partition_spec_id) else { return true };
+        projection.may_hold(|index| {
+            let summary = manifest.partitions.as_ref()?.get(index)?;
+            let data_type = projection.types.fields()[index].field_type.as_primitive_type()?;
+            let bound = |bytes: &[u8]| Some(Datum::try_from_bytes(bytes, data_type.clone()).ok()?.into());
+            let bounds = summary.lower_bound.as_ref().zip(summary.upper_bound.as_ref());
+            let bounds = bounds.and_then(|(lower, upper)| bound(lower).zip(bound(upper)));
+            let extent = Extent::of(None, (!summary.contains_null).then_some(0));
+            Some(extent.within(bounds, summary.contains_nan != Some(false)))
+        })
+    }
+
+    pub(super) fn keeps_file(&self, file: &StoredFile) -> bool {
+        let data = &file.data;
+        let in_partition = |index: usize| {
+            let value = data.partition().fields().get(index)?.as_ref();
+            Some(Extent::only(value.and_then(iceberg::spec::Literal::as_primitive_literal)))
+        };
+        let in_file = |id| {
+            // A date that has since become a timestamp is counted in another unit.
+            let is_date = |data_type: &PrimitiveType| *data_type == PrimitiveType::Date;
+            let is_date_now = is_date(self.type_of(id)?);
+            let bound = |bounds: &HashMap<i32, Datum>| {
+                let bound = bounds.get(&id).filter(|bound| is_date(bound.data_type()) == is_date_now)?;
+                Some(bound.literal().clone())
+            };
+            let extent = Extent::of(Some(data.record_count()), data.null_value_counts().get(&id).copied());
+            Some(
+                extent.within(
+                    bound(data.lower_bounds()).zip(bound(data.upper_bounds())),
+                    may_have_nan(data, id),
+                ),
+            )
+        };
+        self.projections.get(&file.spec_id).is_none_or(|projection| projection.may_hold(in_partition))
+            && self.condition.may_hold(&in_file)
+    }
+
+    pub(super) fn keeps_row_group(
+        &self,
+        file: &StoredFile,
+        footer: &ArrowReaderMetadata,
+        index: usize,
+    ) -> bool {
+        let group = footer.metadata().row_group(index);
+        self.condition.may_hold(&|id| {
+            // Another engine's file may hold the field in a type or a unit of its own.
+            let leaf = self.table.columns().leaf(id)?;
+            if conform::type_in(footer.schema().fields(), &leaf)? != leaf.innermost().data_type() {
+                return None;
+            }
+            let chunk = group.columns().iter().find(|chunk| {
+                let info = chunk.column_descr().self_type().get_basic_info();
+                info.has_id() && info.id() == id
+            })?;
+            let extent = Extent::of(Some(group.num_rows() as u64), metrics::null_count(chunk));
+            let is_ordered = chunk.statistics().is_some_and(|statistics| !statistics.is_min_max_deprecated());
+            let bounds = metrics::bounds([chunk].into_iter(), self.type_of(id)?).filter(|_| is_ordered);
+            Some(extent.within(
+                bounds.map(|(lower, upper)| (lower.into(), upper.into())),
+                may_have_nan(&file.data, id),
+            ))
+        })
+    }
+
+    fn type_of(&self, id: i32) -> Option<&PrimitiveType> {
+        self.table.columns().iceberg.field_by_id(id)?.field_type.as_primitive_type()
+    }
+}
+
+fn may_have_nan(file: &DataFile, id: i32) -> bool {
+    file.nan_value_counts().get(&id) != Some(&0)
+}
