@@ -27,6 +27,7 @@ mod pipes;
 mod relations;
 mod statements;
 mod streams;
+mod upkeep;
 mod views;
 mod writing;
 

@@ -9,6 +9,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use futures::TryStreamExt;
 
 use crate::engine::Engine;
+use crate::upkeep::Upkeep;
 use crate::{Error, Result, split_script, statements};
 
 const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,7 +63,7 @@ impl Pipes {
         Ok(())
     }
 
-    /// Commits what the channels and pipelines have accepted and ends every background task.
+    /// Commits what the channels and pipelines have accepted, does the upkeep that is due, and ends every background task.
     pub async fn shutdown(&self) -> Result<()> {
         self.engine.shutdown().await
     }
@@ -82,7 +83,9 @@ impl PipesBuilder {
         if self.commit_interval.is_zero() {
             return Err(Error::invalid_input("the commit interval must be longer than zero"));
         }
-        Ok(Pipes { engine: Arc::new(Engine::install(ctx, &self.warehouse, self.commit_interval).await?) })
+        let engine = Arc::new(Engine::install(ctx, &self.warehouse, self.commit_interval).await?);
+        Upkeep::start(&engine);
+        Ok(Pipes { engine })
     }
 }
 

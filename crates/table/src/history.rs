@@ -25,6 +25,11 @@ impl Point {
         Self { snapshot_id: Some(snapshot.snapshot_id()), sequence_number: snapshot.sequence_number() }
     }
 
+    /// The snapshot that it follows.
+    pub fn snapshot_id(self) -> Option<i64> {
+        self.snapshot_id
+    }
+
     /// Whether it is earlier than another point of the same table.
     pub fn is_before(self, other: Self) -> bool {
         self.sequence_number < other.sequence_number
@@ -79,7 +84,7 @@ impl Table {
             self.snapshots_after(from.snapshot_id).or_else(|gap| self.numbered_after(from).ok_or(gap))?;
         snapshots.retain(|snapshot| snapshot.sequence_number() <= to.sequence_number);
         let history = History { table: self, from, snapshots };
-        if history.end() == to { Ok(history) } else { Err(self.expired()) }
+        if history.end() == to { Ok(history) } else { Err(self.expired(from.snapshot_id)) }
     }
 
     /// Every snapshot after this one, oldest first. `None` is before the first.
@@ -94,7 +99,7 @@ impl Table {
             }
             None => self.snapshot_id() == after,
         };
-        if is_unbroken { Ok(snapshots) } else { Err(self.expired()) }
+        if is_unbroken { Ok(snapshots) } else { Err(self.expired(after)) }
     }
 
     /// Every snapshot after an expired one, if their numbers show that none is missing.
@@ -104,6 +109,19 @@ impl Table {
         let oldest = snapshots.first().filter(|oldest| oldest.parent_snapshot_id().is_none())?;
         let is_next = from.sequence_number.checked_add(1) == Some(oldest.sequence_number());
         (is_next && self.check_retains(from).is_err()).then_some(snapshots)
+    }
+
+    /// Whether it retains a snapshot and all later ones; with `None`, all that it ever had.
+    pub fn has_history_from(&self, snapshot_id: Option<i64>) -> bool {
+        snapshot_id.is_none_or(|id| self.metadata().snapshot_by_id(id).is_some())
+            && self.snapshots_after(snapshot_id).is_ok()
+    }
+
+    /// The last point at which the rows are still those of `from`, and how many snapshots later that is.
+    pub fn last_unchanged(&self, from: Point) -> (Point, usize) {
+        let mut snapshots = self.snapshots_after(from.snapshot_id).unwrap_or_default();
+        snapshots.truncate(snapshots.iter().take_while(|next| !summary::may_change_rows(next)).count());
+        (snapshots.last().map_or(from, |snapshot| Point::after(snapshot)), snapshots.len())
     }
 
     /// Fails if the rows that the table had at `point` can no longer be read.
@@ -117,12 +135,15 @@ impl Table {
     }
 
     fn snapshot_at(&self, point: Point) -> Result<Option<&Snapshot>, Gap> {
-        let find = |id| self.metadata().snapshot_by_id(id).map(AsRef::as_ref).ok_or_else(|| self.expired());
+        let find =
+            |id| self.metadata().snapshot_by_id(id).map(AsRef::as_ref).ok_or_else(|| self.expired(Some(id)));
         point.snapshot_id.map(find).transpose()
     }
 
-    fn expired(&self) -> Gap {
-        Gap(format!("snapshots of table {} have expired or were rolled back", self.name()))
+    /// The gap that a reader meets who starts after this snapshot.
+    fn expired(&self, after: Option<i64>) -> Gap {
+        let unexplained = || format!("snapshots of table {} have expired or were rolled back", self.name());
+        Gap(self.lapse_at(after).unwrap_or_else(unexplained))
     }
 }
 
@@ -157,7 +178,7 @@ impl History<'_> {
     pub async fn difference(&self) -> Result<Result<Difference, Gap>> {
         // Numbers alone do not show that the start was not rolled back, which would have removed rows.
         if self.snapshots.first().is_some_and(|first| first.parent_snapshot_id() != self.from.snapshot_id) {
-            return Ok(Err(self.table.expired()));
+            return Ok(Err(self.table.expired(self.from.snapshot_id)));
         }
         let is_compaction = |snapshot: &Snapshot| snapshot.summary().operation == Operation::Replace;
         let is_append = |snapshot: &Snapshot| snapshot.summary().operation == Operation::Append;

@@ -12,6 +12,7 @@ use crate::commit::Writers;
 use crate::error::{check_version, to_json};
 use crate::position::Segment;
 use crate::publish::Publication;
+use crate::upkeep::{Hold, Lapses};
 use crate::{Error, Result, TableName};
 
 const CURRENT_VERSION: u32 = 1;
@@ -26,6 +27,9 @@ pub(crate) const SEGMENTS: &str = "pipes.commit.segments";
 pub(crate) const CUTOFF: &str = "pipes.commit.cutoff-ms";
 pub(crate) const DROPPED: &str = "pipes.commit.dropped";
 pub(crate) const ROW_CHANGES: &str = "pipes.commit.row-changes";
+pub(crate) const CREATED_IN: &str = "pipes.commit.created-in";
+pub(crate) const LAPSES: &str = "pipes.commit.lapsed-followers";
+pub(crate) const HOLD: &str = "pipes.commit.compaction-hold";
 const LAST_PUBLICATION: &str = "pipes.commit.last-publication";
 /// Followed by the publication's number.
 const PENDING: &str = "pipes.commit.pending.";
@@ -46,6 +50,10 @@ pub(crate) struct Ledger {
     pub(crate) is_dropped: bool,
     /// How many commits have stated the version that they [read](crate::Commit::read).
     pub(crate) row_changes: u64,
+    /// The warehouse that created the table, unless another engine did.
+    pub(crate) created_in: Option<String>,
+    pub(crate) lapses: Lapses,
+    pub(crate) hold: Option<Hold>,
     last_publication: u64,
     pub(crate) pending: BTreeMap<u64, Publication>,
 }
@@ -81,6 +89,9 @@ impl Ledger {
             cutoff_ms: get(table, properties, CUTOFF)?,
             is_dropped: get(table, properties, DROPPED)?,
             row_changes: get(table, properties, ROW_CHANGES)?,
+            created_in: get(table, properties, CREATED_IN)?,
+            lapses: get(table, properties, LAPSES)?,
+            hold: get(table, properties, HOLD)?,
             last_publication: get(table, properties, LAST_PUBLICATION)?,
             pending,
         })

@@ -25,6 +25,7 @@ mod row_id;
 mod staging;
 mod storage;
 mod table;
+mod upkeep;
 mod warehouse;
 mod write;
 
@@ -41,5 +42,8 @@ pub use rejected::rejected_schema;
 pub use row_id::ROW_ID_TYPE;
 pub use storage::Stores;
 pub use table::{Format, Table, TableName};
+pub use upkeep::{
+    Compacted, Compaction, Effort, FOLLOWER_PREFIX, Pin, Pins, Swept, UpkeepSettings, made_on_ms, ms_ago,
+};
 pub use warehouse::{IfExists, TableSpec, Warehouse};
 pub use write::{FileWriter, WrittenFile};

@@ -90,7 +90,7 @@ struct Live {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Segment {
-    location: String,
+    pub(crate) location: String,
     entries: usize,
 }
 

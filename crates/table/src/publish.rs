@@ -76,9 +76,9 @@ impl Publication {
 }
 
 async fn purge(storage: &Storage, folder: &str, table: Uuid) -> Result<()> {
-    let paths = storage.list_tree(folder).await?;
+    let listed = storage.walk(folder).await?;
     let files: BTreeSet<_> =
-        paths.iter().filter_map(|path| staging::recognize(folder, table, path)).collect();
+        listed.iter().filter_map(|file| staging::recognize(table, &file.location)).collect();
     let delete = |file: String| async move {
         // In the order of renaming, so that a publisher still at work cannot carry a file past us.
         for location in [staging::staged(&file), file.clone(), staging::retired(&file)] {

@@ -15,6 +15,7 @@ use crate::{
     TableSpec, WrittenFile,
 };
 
+const NAME_PREFIX: &str = "$errors-";
 const MARK: &str = "publications";
 
 /// The columns of an error table. The last two hold JSON objects.
@@ -31,7 +32,7 @@ pub fn rejected_schema() -> SchemaRef {
 /// A file of rejected records, as a pending publication names it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RejectedFile {
-    location: String,
+    pub(crate) location: String,
     rows: u64,
     bytes: u64,
 }
@@ -76,8 +77,13 @@ impl Table {
         Ok(())
     }
 
+    /// Whether it is the error table of another.
+    pub fn holds_errors(&self) -> bool {
+        self.name().name.starts_with(NAME_PREFIX)
+    }
+
     pub(crate) fn errors_name(&self) -> TableName {
-        TableName::new(&self.name().namespace, format!("$errors-{}", self.uuid()))
+        TableName::new(&self.name().namespace, format!("{NAME_PREFIX}{}", self.uuid()))
     }
 
     /// Adds to the error table the pending files that lie past its mark.

@@ -23,9 +23,8 @@ pub(crate) fn retired(visible: &str) -> String {
     hidden(visible, RETIRED)
 }
 
-/// The visible location of the file at `path` below `folder`, if `table` wrote it.
-pub(crate) fn recognize(folder: &str, table: Uuid, path: &str) -> Option<String> {
-    let found = format!("{folder}/{path}");
+/// The visible location of the file at `found`, if `table` wrote it.
+pub(crate) fn recognize(table: Uuid, found: &str) -> Option<String> {
     let (folder, name) = found.rsplit_once('/')?;
     let stem = match name.strip_prefix('.') {
         Some(name) => name.strip_suffix(STAGED).or_else(|| name.strip_suffix(RETIRED))?,

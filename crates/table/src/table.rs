@@ -130,6 +130,11 @@ impl Table {
         self.metadata().current_snapshot_id()
     }
 
+    /// The number of the latest snapshot, counted from 1.
+    pub fn sequence_number(&self) -> i64 {
+        self.metadata().last_sequence_number()
+    }
+
     /// The summary of the current snapshot, which includes [`Commit::summary`](crate::Commit::summary).
     pub fn summary(&self) -> Option<&HashMap<String, String>> {
         Some(&self.metadata().current_snapshot()?.summary().additional_properties)
@@ -161,16 +166,31 @@ impl Table {
         self.warehouse.load_table(self.name()).await
     }
 
-    /// The latest version of this very table.
-    pub(crate) async fn latest(&self) -> Result<Option<Self>> {
+    /// Whether this warehouse created it, and not another engine or the warehouse of which this is a copy.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.ledger().created_in.as_deref() == Some(self.warehouse.location())
+    }
+
+    /// The latest version of this very table; `None` if it was dropped or replaced.
+    pub async fn latest(&self) -> Result<Option<Self>> {
         Ok(self.reload().await?.filter(|table| table.uuid() == self.uuid()))
+    }
+
+    /// Whether the table is known to have changed since this version.
+    pub(crate) async fn is_outdated(&self) -> bool {
+        matches!(self.latest().await, Ok(Some(latest)) if latest.version.location != self.version.location)
     }
 
     /// The current snapshot, then its parent, as far as they are retained.
     pub(crate) fn ancestors(&self) -> impl Iterator<Item = &SnapshotRef> {
+        self.ancestors_of(self.snapshot_id())
+    }
+
+    pub(crate) fn ancestors_of(&self, snapshot_id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
         let metadata = self.metadata();
+        let first = snapshot_id.and_then(|id| metadata.snapshot_by_id(id));
         let parent = |child: &&SnapshotRef| metadata.snapshot_by_id(child.parent_snapshot_id()?);
-        std::iter::successors(metadata.current_snapshot(), parent).take(metadata.snapshots().len())
+        std::iter::successors(first, parent).take(metadata.snapshots().len())
     }
 
     /// Fails if the last snapshot that moved a position is provably not an ancestor of the current one.

@@ -200,6 +200,7 @@ pub(super) fn option_property(option: &TableOption) -> Property {
         TableOption::ErrorLogging(on) => (ERROR_LOGGING.into(), on.map(|on| on.to_string())),
         TableOption::SchemaEvolution(on) => (SCHEMA_EVOLUTION.into(), on.map(|on| on.to_string())),
         TableOption::Comment(text) => (COMMENT.into(), text.clone()),
+        TableOption::Upkeep(option) => super::upkeep::property(*option),
         // There is nothing to turn on.
         TableOption::ChangeTracking => version_property(),
     }

@@ -18,6 +18,7 @@ mod partitioning;
 mod provider;
 mod row_writer;
 mod scan;
+mod upkeep;
 
 use std::sync::Arc;
 

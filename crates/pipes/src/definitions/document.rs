@@ -84,6 +84,8 @@ struct Stored {
     streams: Vec<StreamDefinition>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     plain_views: Vec<StoredPlainView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    follower_cutoff_ms: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,6 +120,7 @@ fn encode(definitions: &Definitions) -> Result<Bytes> {
         views: definitions.views().map(StoredView::from).collect(),
         streams: definitions.streams().cloned().collect(),
         plain_views: definitions.plain_views().map(StoredPlainView::from).collect(),
+        follower_cutoff_ms: definitions.follower_cutoff_ms,
     };
     serde_json::to_vec_pretty(&stored)
         .map(Bytes::from)
@@ -137,6 +140,7 @@ fn decode(version: u64, bytes: &[u8]) -> Result<Definitions, DecodeError> {
     let stored: Stored = serde_json::from_slice(bytes)?;
     let mut definitions =
         Definitions { version: Some(version), streaming: stored.streaming, ..Definitions::default() };
+    definitions.follower_cutoff_ms = stored.follower_cutoff_ms;
     for function in stored.functions {
         definitions.functions.put(function.try_into()?);
     }

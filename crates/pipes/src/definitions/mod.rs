@@ -4,6 +4,7 @@
 //! A pipe or a function only names what it uses: it is bound to tables and functions each time it is planned.
 
 mod document;
+mod followers;
 mod functions;
 mod pipelines;
 mod plain_views;
@@ -19,6 +20,7 @@ use datafusion_pipes_sql::types::Settings;
 use uuid::Uuid;
 
 pub(crate) use self::document::DefinitionStore;
+pub(crate) use self::followers::{HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
 pub(crate) use self::functions::{Function, Functions};
 pub(crate) use self::pipelines::{EndDefinition, PipelineDefinition, Streaming};
 pub(crate) use self::plain_views::PlainView;
@@ -37,6 +39,8 @@ pub(crate) struct Definitions {
     views: BTreeMap<ObjectName, ViewDefinition>,
     streams: BTreeMap<ObjectName, StreamDefinition>,
     plain_views: BTreeMap<ObjectName, PlainView>,
+    /// Streams and materialized views that were begun by this Unix time can no longer be added.
+    follower_cutoff_ms: Option<i64>,
 }
 
 impl Definitions {

@@ -9,7 +9,7 @@ use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Definitions;
+use super::{Definitions, OFFSET_PREFIX};
 use crate::engine::ObjectName;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub(crate) struct FollowedFunction {
 impl StreamDefinition {
     /// The internal table that holds its offset.
     pub(crate) fn offset_table(&self) -> TableName {
-        TableName::new(&self.name.schema, format!("$stream-{}", self.id))
+        TableName::new(&self.name.schema, format!("{OFFSET_PREFIX}{}", self.id))
     }
 
     pub(crate) fn is_on_view(&self) -> bool {

@@ -10,8 +10,8 @@ use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Functions;
 use super::document::{DecodeError, StoredFunction};
+use super::{Functions, STATES_PREFIX};
 use crate::engine::ObjectName;
 
 /// A view, with everything that its meaning depends on.
@@ -64,7 +64,7 @@ impl ViewDefinition {
 
     /// The internal table that holds its states.
     pub(crate) fn states_name(&self) -> TableName {
-        TableName::new(&self.name().schema, format!("$view-{}", self.id))
+        TableName::new(&self.name().schema, format!("{STATES_PREFIX}{}", self.id))
     }
 }
 

@@ -31,6 +31,7 @@ use crate::definitions::{DefinitionStore, Definitions, Functions, PipeDefinition
 use crate::ingest::{Ingest, Workers};
 use crate::pipeline::Runners;
 use crate::relations::DefinedRelations;
+use crate::upkeep::Upkeep;
 use crate::views::{Views, check_not_view};
 use crate::{Error, Result};
 
@@ -40,6 +41,7 @@ pub(crate) struct Engine {
     pub(crate) ingest: Ingest,
     pub(crate) runners: Runners,
     pub(crate) views: Arc<Views>,
+    pub(crate) upkeep: Upkeep,
     /// The host's object stores.
     pub(crate) stores: Arc<dyn Stores>,
     pub(crate) host: SessionContext,
@@ -70,6 +72,7 @@ impl Engine {
                 Arc::clone(&host.runtime_env().memory_pool),
             )),
             runners: Runners::default(),
+            upkeep: Upkeep::default(),
             stores,
             host: host.clone(),
             session: RwLock::default(),
@@ -86,12 +89,13 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Views come last, so that they absorb the last commits.
+    /// Views come after the writers, so that they absorb the last commits, and upkeep after all of them.
     pub(crate) fn shutdown(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             self.runners.shutdown().await;
             let committed = self.ingest.shutdown().await;
             self.views.shutdown().await;
+            self.upkeep.shutdown().await;
             committed
         })
     }

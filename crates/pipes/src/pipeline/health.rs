@@ -8,6 +8,7 @@ use datafusion_pipes_table::{Alteration, Error as TableError, IfExists, TableNam
 use serde::{Deserialize, Serialize};
 
 use super::Pipeline;
+use crate::definitions::HEALTH_PREFIX;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::now_micros;
@@ -78,6 +79,6 @@ async fn write(engine: &Engine, pipeline: &Pipeline, health: &Health) -> Result<
 
 impl Pipeline {
     pub(crate) fn health_table(&self) -> TableName {
-        TableName::new(&self.name().schema, format!("$pipeline-{}", self.definition.id))
+        TableName::new(&self.name().schema, format!("{HEALTH_PREFIX}{}", self.definition.id))
     }
 }

@@ -27,7 +27,7 @@ use futures::future::BoxFuture;
 
 pub(crate) use self::tables::new_table;
 use crate::engine::Engine;
-use crate::{Error, Result, writing};
+use crate::{Error, Result, upkeep, writing};
 
 /// Runs the one statement in `text`. The future is boxed, since it is as large as that of the largest statement.
 pub(crate) fn run<'a>(engine: &'a Arc<Engine>, text: &'a str) -> BoxFuture<'a, Result<DataFrame>> {
@@ -48,6 +48,7 @@ async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame
             system_calls::resolve(engine, Tree::Change(&mut change)).await?;
             return rows(writing::change_rows(engine, &change).await?);
         }
+        Statement::Upkeep(statement) => return rows(upkeep::run(engine, &statement).await?),
         Statement::Show(listing) => return rows(show(engine, &listing).await?),
         Statement::DescribeSchema(name) => return rows(schemas::describe(engine, &name).await?),
         Statement::DescribeTable(name) => return rows(tables::describe(engine, &name).await?),

@@ -1,13 +1,11 @@
 //! Creates, replaces and drops streams.
 //!
 //! As for a materialized view, the write of the definitions decides: a crash leaves the old stream or the new one,
-//! and at worst an unused offset.
+//! and at worst an unused offset for upkeep to remove.
 
 use chrono::Utc;
-use datafusion_pipes_exec::stream::StreamSource;
-use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_sql::statement::{CreateStream, OnExisting, SourceKind};
-use datafusion_pipes_table::Alteration;
+use datafusion_pipes_table::{Alteration, FOLLOWER_PREFIX, Table};
 use uuid::Uuid;
 
 use super::offset::Record;
@@ -17,8 +15,10 @@ use crate::engine::{Engine, ObjectName};
 use crate::relations::{Kind, check_kind, kind_of};
 use crate::{Error, ErrorKind, Result};
 
-/// How the properties begin by which a table knows the streams that follow it. The stream's id comes next.
-const FOLLOWER: &str = "pipes.follower.stream.";
+/// The property by which a table knows that a stream follows it.
+fn registration(stream: &StreamDefinition) -> String {
+    format!("{FOLLOWER_PREFIX}stream.{}", stream.id)
+}
 
 pub(crate) async fn create(engine: &Engine, create: &CreateStream) -> Result<()> {
     let name = engine.resolve(&create.name)?;
@@ -34,28 +34,29 @@ pub(crate) async fn create(engine: &Engine, create: &CreateStream) -> Result<()>
         return Ok(());
     }
     let cannot = |error: Error| error.context(format!("cannot create stream {name}"));
-    let (mut stream, source) = define(engine, &definitions, &name, create).await.map_err(cannot)?;
+    let mut stream = define(engine, &definitions, &name, create).await.map_err(cannot)?;
     let at = create.at.as_ref().map(|at| engine.resolve(at)).transpose()?;
     let at =
         at.map(|at| definitions.stream(&at).ok_or_else(|| Error::not_found("stream", at))).transpose()?;
-    let start = start(engine, &stream, &source, at, create.show_initial_rows).await.map_err(cannot)?;
 
     // Taking over the very record leaves no moment in which a consumer could move it unnoticed.
     if let Some(own) =
         at.filter(|at| at.name == name && at.tables == stream.tables && !create.show_initial_rows)
     {
+        offset_of(engine, &stream, own, false).await.map_err(cannot)?;
         stream.id = own.id;
         return take_over(engine, &stream).await;
     }
-    if let Err(error) = register(engine, &stream, start).await {
+    if let Err(error) = begin(engine, &stream, at, create.show_initial_rows).await {
         discard(engine, &stream).await;
-        return Err(error);
+        return Err(cannot(error));
     }
     let stored = engine.update_definitions(|definitions| {
         // The first is our own write, whose reply was lost.
         Ok(if definitions.stream(&name).is_some_and(|stored| stored.id == stream.id) {
             None
         } else if may_store(definitions)? {
+            definitions.check_follower_is_in_time(stream.id)?;
             definitions.put_stream(stream.clone())
         } else {
             Some(stream.clone())
@@ -90,7 +91,7 @@ async fn define(
     definitions: &Definitions,
     name: &ObjectName,
     create: &CreateStream,
-) -> Result<(StreamDefinition, StreamSource)> {
+) -> Result<StreamDefinition> {
     let on = engine.resolve(&create.source)?;
     // Another engine may have spelled it in another case.
     let on = engine.table_or_view(&on).await?.map_or(on, |found| found.table().name().into());
@@ -109,8 +110,8 @@ async fn define(
     let lake = engine.lake.for_statement(&engine.settings());
     let source = source::plan(engine.host.state(), &lake, definitions, &on).await?;
     let views = source::views_of(definitions, &on)?;
-    let stream = StreamDefinition {
-        id: Uuid::new_v4(),
+    Ok(StreamDefinition {
+        id: Uuid::now_v7(),
         name: name.clone(),
         mode: if create.append_only { StreamMode::AppendOnly } else { StreamMode::Standard },
         functions: source::functions_of(&engine.host.state(), &lake, definitions, &views)?,
@@ -119,23 +120,35 @@ async fn define(
         source: on,
         comment: create.comment.clone(),
         created_on_ms: Utc::now().timestamp_millis(),
-    };
-    Ok((stream, source))
+    })
 }
 
-/// The first offset of `stream`: that of the stream `at`, or else now. Fails if it could not be read from there.
-async fn start(
+/// Registers through a commit of each table, and only then takes the first offset, which upkeep thus spares.
+/// That is the offset of the stream `at`, or else now.
+async fn begin(
     engine: &Engine,
     stream: &StreamDefinition,
-    source: &StreamSource,
     at: Option<&StreamDefinition>,
     initial_rows: bool,
-) -> Result<Offset> {
-    let Some(at) = at else {
-        let points =
-            source.tables().iter().map(SqlTable::table).map(|table| Ok((table.uuid(), table.point()?)));
-        return Ok(Offset { tables: points.collect::<Result<_>>()?, initial_rows });
+) -> Result<()> {
+    let set_properties = [(registration(stream), stream.offset_table().to_string())].into();
+    let tables = alter_tables(engine, stream, Alteration { set_properties, ..Alteration::default() }).await?;
+    let offset = if let Some(at) = at {
+        offset_of(engine, stream, at, initial_rows).await?
+    } else {
+        let points = tables.iter().map(|table| Ok((table.uuid(), table.point()?)));
+        Offset { tables: points.collect::<Result<_>>()?, initial_rows }
     };
+    Ok(Record::create(&engine.warehouse, stream, offset).await?)
+}
+
+/// The offset of the stream `at`, for `stream`. Fails if that could not be read from there.
+async fn offset_of(
+    engine: &Engine,
+    stream: &StreamDefinition,
+    at: &StreamDefinition,
+    initial_rows: bool,
+) -> Result<Offset> {
     if let Some(other) = stream.tables.iter().find(|table| !at.tables.contains(table)) {
         return Err(Error::invalid_input(format!(
             "stream {} has no offset in table {} as it is now; leave out AT",
@@ -166,19 +179,11 @@ async fn take_over(engine: &Engine, stream: &StreamDefinition) -> Result<()> {
     engine.update_definitions(replace).await
 }
 
-/// Stores the offset, and registers through a commit of each table, so that every later one knows of the stream.
-async fn register(engine: &Engine, stream: &StreamDefinition, offset: Offset) -> Result<()> {
-    let follower = (format!("{FOLLOWER}{}", stream.id), stream.offset_table().to_string());
-    alter_tables(engine, stream, Alteration { set_properties: [follower].into(), ..Alteration::default() })
-        .await?;
-    Ok(Record::create(&engine.warehouse, stream, offset).await?)
-}
-
 /// Removes the offset and the registrations of a stream that is not defined. Failing to only wastes space.
 async fn discard(engine: &Engine, stream: &StreamDefinition) {
     let discarded = async {
         engine.warehouse.drop_table(&stream.offset_table()).await?;
-        let remove_properties = vec![format!("{FOLLOWER}{}", stream.id)];
+        let remove_properties = vec![registration(stream)];
         alter_tables(engine, stream, Alteration { remove_properties, ..Alteration::default() }).await
     };
     if let Err(error) = discarded.await {
@@ -186,13 +191,18 @@ async fn discard(engine: &Engine, stream: &StreamDefinition) {
     }
 }
 
-/// Alters those of a stream's tables that still exist.
-async fn alter_tables(engine: &Engine, stream: &StreamDefinition, alteration: Alteration) -> Result<()> {
+/// Alters those of a stream's tables that still exist, and returns them.
+async fn alter_tables(
+    engine: &Engine,
+    stream: &StreamDefinition,
+    alteration: Alteration,
+) -> Result<Vec<Table>> {
+    let mut altered = Vec::new();
     for followed in &stream.tables {
         let table = engine.warehouse.load_table(&followed.name.table_name()).await?;
         if let Some(table) = table.filter(|table| table.uuid() == followed.id) {
-            table.alter(alteration.clone()).await?;
+            altered.push(table.alter(alteration.clone()).await?);
         }
     }
-    Ok(())
+    Ok(altered)
 }

@@ -9,6 +9,7 @@ mod consume;
 mod follow;
 mod lifecycle;
 mod offset;
+mod pin;
 mod provider;
 mod source;
 
@@ -29,6 +30,7 @@ pub(crate) use self::consume::{Consumption, settle_into};
 pub(crate) use self::follow::Portion;
 pub(crate) use self::lifecycle::{create, remove};
 pub(crate) use self::offset::Offset;
+pub(crate) use self::pin::pin;
 pub(crate) use self::provider::StreamTable;
 use crate::definitions::{Definitions, StreamDefinition, StreamMode};
 use crate::engine::{Engine, ObjectName};
@@ -66,14 +68,23 @@ impl Stream {
         definitions: &Definitions,
         definition: &StreamDefinition,
     ) -> Result<Self> {
-        let offset = current_offset(lake, definition).await?;
-        let mut source = source::plan_again(host.clone(), lake, definitions, definition).await?;
-        // The statement looked a table up earlier, and another consumer has gone past that version since.
-        if source.tables().iter().any(|table| is_older(table.table(), &offset)) {
-            let lake = lake.for_statement(&Settings::default());
-            source = source::plan_again(host, &lake, definitions, definition).await?;
+        let mut offset = current_offset(lake, definition).await?;
+        loop {
+            let mut source = source::plan_again(host.clone(), lake, definitions, definition).await?;
+            // The statement looked a table up earlier, and another consumer has gone past that version since.
+            if source.tables().iter().any(|table| is_older(table.table(), &offset)) {
+                let lake = lake.for_statement(&Settings::default());
+                source = source::plan_again(host.clone(), &lake, definitions, definition).await?;
+            }
+            // Or the offset has moved since it was read, and upkeep has expired what lay before it.
+            if source.tables().iter().any(|table| has_lost(table.table(), &offset)) {
+                let earlier = std::mem::replace(&mut offset, current_offset(lake, definition).await?);
+                if earlier != offset {
+                    continue;
+                }
+            }
+            return Ok(Self { definition: definition.clone(), offset, source });
         }
-        Ok(Self { definition: definition.clone(), offset, source })
     }
 
     /// The source's columns, and then the three `METADATA$` ones.
@@ -168,6 +179,10 @@ async fn current_offset(lake: &Lake, stream: &StreamDefinition) -> Result<Offset
 
 fn is_older(table: &Table, offset: &Offset) -> bool {
     offset.tables.get(&table.uuid()).zip(table.point().ok()).is_some_and(|(ours, its)| its.is_before(*ours))
+}
+
+fn has_lost(table: &Table, offset: &Offset) -> bool {
+    offset.tables.get(&table.uuid()).is_some_and(|point| !table.has_history_from(point.snapshot_id()))
 }
 
 impl StreamDefinition {

@@ -1,12 +1,12 @@
 //! Builds, replaces and drops views.
 //!
 //! The write of the definitions decides. All that a new view needs is made before it, and all that an old one had is
-//! removed after it, so a crash leaves one whole view or the other, and at worst something unused.
+//! removed after it, so a crash leaves one whole view or the other, and at worst something for upkeep to remove.
 
 use chrono::Utc;
 use datafusion_pipes_exec::table::{RESERVED_PREFIX, SqlTable};
 use datafusion_pipes_exec::view::{base_of, is_view};
-use datafusion_pipes_table::{Alteration, Table};
+use datafusion_pipes_table::{Alteration, FOLLOWER_PREFIX, Table};
 use uuid::Uuid;
 
 use super::stand_in::READS_A_TABLE;
@@ -15,12 +15,14 @@ use crate::definitions::{Base, BaseColumn, ViewDefinition, WrittenView};
 use crate::engine::{Engine, ObjectName};
 use crate::{Error, ErrorKind, Result};
 
-/// How the properties begin by which a table knows the views that follow it. The view's id comes next.
-const FOLLOWER: &str = "pipes.follower.view.";
+/// The property by which a table knows that a view follows it.
+fn registration(view: Uuid) -> String {
+    format!("{FOLLOWER_PREFIX}view.{view}")
+}
 
 /// The ids of the views that follow `table`.
 pub(super) fn followers(table: &Table) -> impl Iterator<Item = Uuid> {
-    table.properties().keys().filter_map(|key| key.strip_prefix(FOLLOWER)?.parse().ok())
+    table.followers().filter(|(id, property)| *property == registration(*id)).map(|(id, _)| id)
 }
 
 /// Refuses to treat the published results of a view as a table.
@@ -64,6 +66,11 @@ pub(crate) async fn store(
     }
 
     let stored = engine.update_definitions(|definitions| {
+        // Our own write, whose reply was lost.
+        if definitions.has_follower(definition.id) {
+            return Ok(Some(None));
+        }
+        definitions.check_follower_is_in_time(definition.id)?;
         Ok(may_store(definitions.view(&name))?.then(|| definitions.put_view(definition.clone())))
     });
     let replaced = match stored.await {
@@ -128,7 +135,7 @@ async fn define(engine: &Engine, written: WrittenView) -> Result<(ViewDefinition
         sql_type: column.sql_type.clone(),
     });
     let definition = ViewDefinition {
-        id: Uuid::new_v4(),
+        id: Uuid::now_v7(),
         base: Base { name: table.name().into(), uuid: table.uuid(), columns: columns.collect() },
         functions: engine.functions().await?.mentioned_in(&written.query.text),
         written,
@@ -140,7 +147,7 @@ async fn define(engine: &Engine, written: WrittenView) -> Result<(ViewDefinition
 /// Registers through a commit of the base, so that every later commit there knows of the view.
 async fn build(view: &View, base: &Table) -> Result<()> {
     let definition = &view.definition;
-    let follower = (format!("{FOLLOWER}{}", definition.id), definition.states_name().to_string());
+    let follower = (registration(definition.id), definition.states_name().to_string());
     let base = base.alter(Alteration { set_properties: [follower].into(), ..Alteration::default() }).await?;
     view.fill(&SqlTable::new(base)?).await?;
     view.claim_name().await
@@ -153,7 +160,7 @@ async fn discard(engine: &Engine, view: &ViewDefinition) {
         if let Some(base) = engine.warehouse.load_table(&view.base.name.table_name()).await?
             && followers(&base).any(|id| id == view.id)
         {
-            let remove_properties = vec![format!("{FOLLOWER}{}", view.id)];
+            let remove_properties = vec![registration(view.id)];
             base.alter(Alteration { remove_properties, ..Alteration::default() }).await?;
         }
         Ok::<_, Error>(())

@@ -25,13 +25,13 @@ use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_pipes_exec::view::ViewCatalog;
-use datafusion_pipes_table::{Table, TableName, Warehouse};
+use datafusion_pipes_table::{Pin, Table, TableName, Warehouse};
 use parking_lot::RwLock;
 
 use self::background::Background;
 pub(crate) use self::lifecycle::{check_not_view, remove, store};
 use self::read::ViewProvider;
-use self::view::View;
+use self::view::{Absorbed, Mark, View};
 use crate::definitions::{DefinitionStore, ViewDefinition};
 use crate::engine::ObjectName;
 use crate::{Error, ErrorKind, Result};
@@ -82,6 +82,15 @@ impl Views {
             Ok(is_published) => ViewStatus { problem: None, is_published },
             Err(error) => ViewStatus { problem: Some(error.to_string()), is_published: false },
         }
+    }
+
+    /// What a view needs of the table that it follows.
+    pub(crate) async fn pin(&self, view: &ViewDefinition) -> Result<Pin> {
+        let Some(states) = self.warehouse.load_table(&view.states_name()).await? else {
+            return Ok(Pin::Nothing);
+        };
+        let absorbed = Mark::<Absorbed>::of(&states).await?.filter(|mark| mark.state.failure.is_none());
+        Ok(absorbed.map_or(Pin::Nothing, |absorbed| Pin::From(absorbed.state.base_snapshot)))
     }
 
     async fn definition(&self, name: &ObjectName) -> Result<Option<ViewDefinition>> {

@@ -110,6 +110,18 @@ impl View {
 
     /// Loads the states and the base, or says why the view is stale.
     pub(super) async fn standing(&self) -> Result<Standing> {
+        let mut standing = self.look().await?;
+        // Between the two loads another process may have absorbed more, and upkeep expired it.
+        while !standing.base.table().has_history_from(standing.absorbed.state.base_snapshot) {
+            let earlier = std::mem::replace(&mut standing, self.look().await?);
+            if earlier.absorbed.position == standing.absorbed.position {
+                break;
+            }
+        }
+        Ok(standing)
+    }
+
+    async fn look(&self) -> Result<Standing> {
         let definition = &self.definition;
         let missing = || definition.stale("its stored states are missing");
         let states = self.warehouse.load_table(&definition.states_name()).await?.ok_or_else(missing)?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use datafusion::logical_expr::LogicalPlan;
-use datafusion_pipes_table::{Commit, Error as TableError, Outcome, Table};
+use datafusion_pipes_table::{Commit, Error as TableError, Outcome, Remove, Table};
 use uuid::Uuid;
 
 use crate::engine::{Engine, ObjectName};
@@ -79,6 +79,9 @@ pub(super) async fn land(
         Err(error @ TableError::UnknownOutcome(..)) => {
             engine.note_change();
             return Err(error.into());
+        }
+        Err(TableError::Conflict(..)) if commit.remove != Remove::Nothing => {
+            table.hold_compaction().await.map(|()| Attempt::Again).map_err(Error::from)
         }
         Ok(Outcome::Fenced(_)) | Err(TableError::Conflict(..) | TableError::Expired(_)) => Ok(Attempt::Again),
         Ok(Outcome::Replaced) => Err(Error::invalid_input(format!(

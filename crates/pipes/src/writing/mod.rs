@@ -58,7 +58,7 @@ async fn write(planner: &Planner, plan: &LogicalPlan, table: &SqlTable) -> Resul
 }
 
 /// The one row that a statement returns.
-fn report(counts: &[(&str, u64)]) -> Result<RecordBatch> {
+pub(crate) fn report(counts: &[(&str, u64)]) -> Result<RecordBatch> {
     let column = |&(name, count): &(_, u64)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef);
     Ok(RecordBatch::try_from_iter(counts.iter().map(column))?)
 }

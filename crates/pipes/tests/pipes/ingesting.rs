@@ -64,7 +64,10 @@ impl Fixture {
     /// The summaries of the snapshots of the table that has a column `id`, oldest first.
     pub(crate) fn snapshots(&self) -> Vec<Value> {
         let read = |file: &PathBuf| serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap();
-        let versions = files_ending(&self.warehouse(), ".metadata.json").into_iter().map(|file| read(&file));
+        let mut files = files_ending(&self.warehouse(), ".metadata.json");
+        // Of two with the same last snapshot, the later one counts.
+        files.sort();
+        let versions = files.iter().map(read);
         let versions = versions.filter(|metadata| metadata["schemas"][0]["fields"][0]["name"] == "id");
         let latest = versions.max_by_key(|metadata| metadata["last-sequence-number"].as_u64()).unwrap();
         let mut snapshots = latest["snapshots"].as_array().cloned().unwrap_or_default();

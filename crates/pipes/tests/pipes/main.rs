@@ -17,5 +17,6 @@ mod row_changes;
 mod scripts;
 mod slt;
 mod streams;
+mod upkeep;
 mod views;
 mod warehouses;

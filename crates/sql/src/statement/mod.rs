@@ -15,6 +15,7 @@ mod plain_view;
 mod script;
 mod stream;
 mod table;
+mod upkeep;
 mod view;
 
 use std::fmt;
@@ -31,6 +32,7 @@ pub use self::pipeline::{CreatePipeline, Edge, InsertInto, PipelineStatement, Re
 pub use self::script::{ScriptStatement, split_script};
 pub use self::stream::{CreateStream, SourceKind, StreamStatement};
 pub use self::table::{Column, CreateTable, CreateTableAs, Storage, TableChange, TableKey, TableOption};
+pub use self::upkeep::{UpkeepOption, UpkeepStatement};
 pub use self::view::{CreateView, ViewChange, ViewQuery};
 use crate::types::SqlType;
 use crate::udf::FunctionDefinition;
@@ -60,6 +62,8 @@ pub enum Statement {
     DescribeTable(TableReference),
     /// `TRUNCATE ERROR_TABLE(t)`
     TruncateErrors(Target),
+    /// `OPTIMIZE` or `VACUUM`
+    Upkeep(UpkeepStatement),
 
     /// `CREATE TABLE ... AS`
     CreateTableAs(CreateTableAs),

@@ -53,6 +53,7 @@ impl Cursor<'_> {
             Some("SET" | "RESET") => self.set(),
             Some("USE") => self.use_schema(),
             Some("TRUNCATE") => self.truncate(),
+            Some("OPTIMIZE" | "VACUUM") => self.upkeep().map(Statement::Upkeep),
             Some("UPDATE") => self.update().map(Box::new).map(Statement::ChangeRows),
             Some("DELETE") => self.delete().map(Box::new).map(Statement::ChangeRows),
             Some("MERGE") => self.merge().map(Box::new).map(Statement::ChangeRows),

@@ -29,7 +29,8 @@ impl<'a> ScriptStatement<'a> {
 
     /// Whether it asks for rows, as a query or `SHOW` does, and `INSERT` or `CREATE` does not.
     pub fn returns_rows(&self) -> bool {
-        const WORDS: [&str; 8] = ["SELECT", "WITH", "VALUES", "FROM", "SHOW", "DESC", "DESCRIBE", "EXPLAIN"];
+        const WORDS: [&str; 10] =
+            ["SELECT", "WITH", "VALUES", "FROM", "SHOW", "DESC", "DESCRIBE", "EXPLAIN", "OPTIMIZE", "VACUUM"];
         let first = &self.text[..word_length(self.text)];
         self.text.starts_with('(') || WORDS.iter().any(|word| word.eq_ignore_ascii_case(first))
     }

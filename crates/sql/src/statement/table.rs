@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
-use super::{OnExisting, PartitionTerm, Statement};
+use super::{OnExisting, PartitionTerm, Statement, UpkeepOption};
 use crate::dialect::DIALECT;
 use crate::types::SqlType;
 
@@ -89,6 +89,8 @@ pub enum TableOption {
     Comment(Option<String>),
     /// `CHANGE_TRACKING = TRUE`, which holds for every table.
     ChangeTracking,
+    /// `UPKEEP`, or one of its settings
+    Upkeep(UpkeepOption),
 }
 
 /// The `WITH` clause of `CREATE TABLE`.
@@ -241,6 +243,9 @@ impl Cursor<'_> {
     }
 
     fn table_option(&mut self, option: &str, set: bool) -> Result<TableOption> {
+        if let Some(option) = self.upkeep_option(option, set)? {
+            return Ok(TableOption::Upkeep(option));
+        }
         Ok(match option {
             "ERROR_LOGGING" => {
                 TableOption::ErrorLogging(set.then(|| self.assigned_bool(option)).transpose()?)
@@ -255,7 +260,8 @@ impl Cursor<'_> {
             _ => {
                 return not_impl_err!(
                     "the table option {option} is not supported; \
-                     the options are ERROR_LOGGING, ENABLE_SCHEMA_EVOLUTION and COMMENT"
+                     the options are ERROR_LOGGING, ENABLE_SCHEMA_EVOLUTION, COMMENT, UPKEEP, MIN_SNAPSHOTS, \
+                     SNAPSHOT_RETENTION, FILE_RETENTION, MAX_FOLLOWER_LAG, MAX_FOLLOWER_SNAPSHOTS and TARGET_FILE_SIZE"
                 );
             }
         })

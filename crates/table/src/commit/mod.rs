@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use iceberg::spec::MAIN_BRANCH;
 
-pub(crate) use self::retry::{Lane, Patience, Proposal, Step, metadata_file};
+pub(crate) use self::retry::{DELETE_OLD_METADATA, Lane, Patience, Proposal, Step, metadata_file};
 pub(crate) use self::writers::Writers;
 use crate::ledger::{self, LastMove};
 use crate::publish::Publication;

@@ -20,7 +20,7 @@ use crate::{Error, Outcome, Result, Table, TableName, Warehouse};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
 const OUTRUN: &str = "other writers kept coming first";
 
 /// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
@@ -119,9 +119,12 @@ impl Change<'_> {
             return Ok(Progress::Ended(Outcome::Committed(base)));
         }
         base.check_not_rolled_back()?;
-        match propose(base.clone()).await? {
-            Step::Stop(outcome) => Ok(Progress::Ended(outcome)),
-            Step::Swap(proposal) => self.swap(base, *proposal).await,
+        match propose(base.clone()).await {
+            Ok(Step::Stop(outcome)) => Ok(Progress::Ended(outcome)),
+            Ok(Step::Swap(proposal)) => self.swap(base, *proposal).await,
+            // A cleaner may delete what only a version that is no longer the latest needs.
+            Err(Error::Missing(_)) if base.is_outdated().await => Ok(Progress::Setback(Swap::Refused)),
+            Err(error) => Err(error),
         }
     }
 
@@ -179,7 +182,9 @@ impl Change<'_> {
             Ok(Swap::Done) => {
                 // Each holds every snapshot, so keeping them all would take space by the square of the commits.
                 self.discard(&expired).await;
-                Ok(Progress::Ended(Outcome::Committed(base.warehouse.remember(next))))
+                let table = base.warehouse.remember(next);
+                table.warehouse.shared.observer.get().inspect(|observer| observer(&table));
+                Ok(Progress::Ended(Outcome::Committed(table)))
             }
             Ok(setback) => {
                 let doubt =

@@ -133,6 +133,11 @@ pub(crate) fn data_version(snapshot: &Snapshot) -> Option<i64> {
     entry(snapshot, DATA_VERSION)?.parse().ok()
 }
 
+/// False only for a snapshot of ours that compacted, or moved positions alone.
+pub(crate) fn may_change_rows(snapshot: &Snapshot) -> bool {
+    !is_ours(snapshot) || data_version(snapshot) == Some(snapshot.snapshot_id())
+}
+
 /// By spec id.
 pub(crate) fn inserted_manifests(snapshot: &Snapshot) -> BTreeMap<i32, &str> {
     let spec_id = |key: &str| match key.strip_prefix(INSERTED_MANIFEST)? {

@@ -5,6 +5,7 @@
 //!
 //! Local files bypass `object_store`, whose local store never syncs.
 
+mod bulk;
 mod local;
 mod sink;
 mod tree;
@@ -23,6 +24,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Handle;
 use url::Url;
 
+pub(crate) use self::bulk::Listed;
 pub(crate) use self::sink::Sink;
 use crate::{Error, Result};
 

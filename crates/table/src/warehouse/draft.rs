@@ -16,8 +16,10 @@ use crate::ledger::Edits;
 use crate::table::Version;
 use crate::{Commit, Error, Outcome, Result, Table, TableName};
 
+pub(crate) const DRAFT_PREFIX: &str = "$draft-";
+
 fn ticket(name: &TableName, table: Uuid) -> TableName {
-    TableName::new(&name.namespace, format!("$draft-{table}"))
+    TableName::new(&name.namespace, format!("{DRAFT_PREFIX}{table}"))
 }
 
 impl Warehouse {
@@ -41,7 +43,7 @@ impl Warehouse {
         let (ticket, mut patience) = (ticket(name, table), Patience::new(self, name));
         while let Some(draft) = self.load_even_if_dropped(&ticket).await? {
             match self.shared.catalog.swap(&ticket, Some(&draft.version.location), None).await? {
-                Swap::Done => self.delete_draft(name, &draft).await,
+                Swap::Done => self.delete_draft(&draft).await,
                 setback => patience.pause(setback).await?,
             }
         }
@@ -49,13 +51,15 @@ impl Warehouse {
     }
 
     /// Failing to only wastes space.
-    async fn delete_draft(&self, name: &TableName, draft: &Table) {
+    async fn delete_draft(&self, draft: &Table) {
         for purge in purges(draft) {
             if let Err(error) = purge.apply_to_folder(&self.shared.storage).await {
                 tracing::warn!(%error, "the files of a table that was not created were left behind");
             }
         }
-        self.discard_folder(&self.table_folder(name, draft.uuid())).await;
+        if draft.is_ours() {
+            self.discard_folder(draft.metadata().location()).await;
+        }
     }
 }
 
@@ -119,7 +123,7 @@ impl Table {
                     patience.pause(Swap::Unanswered(error)).await?;
                 }
                 Ok(Progress::Abandoned) => {
-                    warehouse.delete_draft(name, self).await;
+                    warehouse.delete_draft(self).await;
                     return Ok(Outcome::Fenced(Vec::new()));
                 }
                 // Abandoning a draft deletes the folder that an attempt writes to.

@@ -84,6 +84,7 @@ impl Warehouse {
             spec.properties,
         )?;
         let mut edits = Edits::default();
+        edits.set(ledger::CREATED_IN, &self.location())?;
         if let Format::Parquet { location } = &spec.format {
             let folder = self.shared.storage.folder(location).await?;
             self.check_folder_is_free(name, Some(&folder)).await?;

@@ -5,7 +5,7 @@ mod lifecycle;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use iceberg::io::FileIO;
@@ -13,6 +13,7 @@ use iceberg::spec::TableMetadata;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+pub(crate) use self::draft::DRAFT_PREFIX;
 pub use self::lifecycle::{IfExists, TableSpec};
 use crate::cache::Cache;
 use crate::catalog::{Catalog, DocumentCatalog, SqliteCatalog};
@@ -24,6 +25,8 @@ use crate::table::Version;
 use crate::{Document, Error, Result, Stores, Table, TableName};
 
 const DEFAULT_RETRY_DEADLINE: Duration = Duration::from_mins(1);
+
+type Observer = Box<dyn Fn(&Table) + Send + Sync>;
 
 /// An open warehouse. Clones share their connection and their caches.
 #[derive(Clone)]
@@ -39,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) manifests: Manifests,
     pub(crate) segments: Cache<Entries>,
     pub(crate) lanes: Mutex<HashMap<Uuid, Lane>>,
+    pub(crate) observer: OnceLock<Observer>,
     versions: Mutex<HashMap<TableName, Arc<Version>>>,
     documents: Mutex<HashMap<String, Document>>,
 }
@@ -61,6 +65,7 @@ impl Warehouse {
             catalog,
             segments: Cache::new(CACHED_POSITIONS),
             lanes: Mutex::default(),
+            observer: OnceLock::new(),
             versions: Mutex::default(),
             documents: Mutex::default(),
         };
@@ -70,6 +75,11 @@ impl Warehouse {
     /// Sets how long a change is retried through conflicts and lost replies. The default is a minute.
     pub fn with_retry_deadline(self, retry_deadline: Duration) -> Self {
         Self { retry_deadline, ..self }
+    }
+
+    /// Has `observer` shown each version that a change through this warehouse makes. Only the first call counts.
+    pub fn observe(&self, observer: impl Fn(&Table) + Send + Sync + 'static) {
+        self.shared.observer.get_or_init(|| Box::new(observer));
     }
 
     /// Its folder or prefix, without credentials.
@@ -189,7 +199,7 @@ impl fmt::Debug for Warehouse {
     }
 }
 
-fn is_internal(table: &str) -> bool {
+pub(crate) fn is_internal(table: &str) -> bool {
     table.starts_with('$')
 }
 

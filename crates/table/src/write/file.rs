@@ -32,6 +32,7 @@ pub(super) struct OpenFile {
 
 impl OpenFile {
     pub(super) fn begin(table: &Table, partition: Values, keeps_ids: bool) -> Result<Self> {
+        // Not after the time in the name, which is what a sweep goes by.
         let begun_ms = Utc::now().timestamp_millis();
         let path = match &table.ledger().folder {
             Some(root) => staging::new_location(&table.partition_folder(root, &partition)?, table.uuid()),

@@ -228,6 +228,8 @@ fn slices(batch: &RecordBatch, start: usize, keep: &[Range<usize>]) -> Vec<Recor
     overlaps.map(|rows| batch.slice(rows.start - start, rows.len())).collect()
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::storage("a rebuilt file", error))?
 }

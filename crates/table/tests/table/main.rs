@@ -19,4 +19,5 @@ mod positions;
 mod rejected;
 mod rewriting;
 mod schemas;
+mod upkeep;
 mod writing;

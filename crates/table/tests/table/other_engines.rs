@@ -28,7 +28,7 @@ pub(crate) async fn edit_metadata(fixture: &Fixture, edit: impl FnOnce(&mut Valu
     update.execute(&mut catalog).await.unwrap();
 }
 
-fn set_current(metadata: &mut Value, snapshot_id: Option<i64>) {
+pub(crate) fn set_current(metadata: &mut Value, snapshot_id: Option<i64>) {
     metadata["current-snapshot-id"] = json!(snapshot_id);
     metadata["refs"]["main"]["snapshot-id"] = json!(snapshot_id);
 }

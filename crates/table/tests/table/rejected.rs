@@ -6,14 +6,14 @@ use crate::faulty_store::Fault;
 use crate::fixture::*;
 
 /// Ingests these ids, and rejects as many records with the ids as their error codes.
-async fn rejecting(table: &Table, ids: std::ops::Range<i64>) -> Commit {
+pub(crate) async fn rejecting(table: &Table, ids: std::ops::Range<i64>) -> Commit {
     Commit {
         rejected: vec![file(&table.errors_or_create().await.unwrap(), ids.clone())],
         ..ingest(table, ids)
     }
 }
 
-async fn rejected(table: &Table) -> Vec<i64> {
+pub(crate) async fn rejected(table: &Table) -> Vec<i64> {
     ids(&table.errors().await.unwrap().unwrap()).await
 }
 

@@ -11,7 +11,7 @@ use crate::fixture::{
     Fixture, append, assert_fails, batch, first_column, ids, insert, land, range, read, sorted,
 };
 
-async fn row_ids(table: &Table) -> BTreeMap<i64, Vec<u8>> {
+pub(crate) async fn row_ids(table: &Table) -> BTreeMap<i64, Vec<u8>> {
     let scan = Scan { row_id: true, ..Scan::all(table) };
     let batches = read(&table.read(&table.files().await.unwrap(), &scan).await.unwrap()).await;
     let row_ids = batches.iter().flat_map(|batch| batch.column(1).as_fixed_size_binary().iter().flatten());

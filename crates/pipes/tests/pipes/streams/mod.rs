@@ -16,13 +16,13 @@ const STREAMS: &str = "CREATE STREAM net ON TABLE t; CREATE STREAM adds ON TABLE
 
 /// Whether a rewrite keeps the ids of its rows, as ours do and another engine's cannot.
 #[derive(Clone, Copy, PartialEq)]
-enum Ids {
+pub(crate) enum Ids {
     Kept,
     Lost,
 }
 
 /// Copies all the rows of `table` into one file.
-async fn compact(table: &Table, ids: Ids) {
+pub(crate) async fn compact(table: &Table, ids: Ids) {
     let files = table.files().await.unwrap();
     let mut writer = if ids == Ids::Kept { table.rewriter() } else { table.writer() };
     for split in table.read(&files, &Scan { row_id: ids == Ids::Kept, ..Scan::all(table) }).await.unwrap() {
@@ -40,7 +40,7 @@ async fn compact(table: &Table, ids: Ids) {
 
 impl Fixture {
     /// The pending changes of a stream whose source has the columns `k` and `n`.
-    async fn changes(&self, stream: &str) -> Vec<String> {
+    pub(crate) async fn changes(&self, stream: &str) -> Vec<String> {
         sorted(&self.rows(&format!("SELECT k, n, metadata$action, metadata$isupdate FROM {stream}")).await)
     }
 
@@ -59,7 +59,7 @@ impl Fixture {
     }
 
     /// Makes the last snapshot of `t` look like another engine's.
-    async fn disown_last_snapshot(&mut self) {
+    pub(crate) async fn disown_last_snapshot(&mut self) {
         self.edit_metadata(|metadata| {
             let current = metadata["current-snapshot-id"].clone();
             let mut snapshots = metadata["snapshots"].as_array_mut().unwrap().iter_mut();
@@ -70,7 +70,7 @@ impl Fixture {
     }
 
     /// Expires all but the last `count` snapshots of `t`.
-    async fn keep_snapshots(&mut self, count: i64) {
+    pub(crate) async fn keep_snapshots(&mut self, count: i64) {
         self.edit_metadata(|metadata| {
             let last = metadata["last-sequence-number"].as_i64().unwrap();
             let is_kept = |snapshot: &Value| snapshot["sequence-number"].as_i64().unwrap() > last - count;
@@ -81,7 +81,7 @@ impl Fixture {
     }
 
     /// Every way to use the stream fails, and says why and what to do.
-    async fn assert_stale(&self, stream: &str, reason: &str) {
+    pub(crate) async fn assert_stale(&self, stream: &str, reason: &str) {
         self.run("CREATE TABLE IF NOT EXISTS sink (k INT)").await;
         for sql in [
             format!("SELECT * FROM {stream}"),

@@ -1,0 +1,34 @@
+//! What a stream keeps its tables from expiring.
+
+use datafusion_pipes_table::{Pin, Table};
+
+use super::claim::Keeper;
+use super::offset::{Record, State};
+use crate::Result;
+use crate::definitions::StreamDefinition;
+use crate::engine::Engine;
+
+/// What `stream` needs of `table`.
+///
+/// No consumer moves a stream that has no changes to give, so commits that change no row would make it stale in the
+/// end. Once there are as many of those as the table `keeps` anyway, the offset is moved past them here.
+pub(crate) async fn pin(
+    engine: &Engine,
+    stream: &StreamDefinition,
+    table: &Table,
+    keeps: usize,
+) -> Result<Pin> {
+    if let Some(record) = Record::load(&engine.warehouse, stream).await?
+        && record.state.claim.is_none()
+        && let Some(&point) = record.state.offset.tables.get(&table.uuid())
+        && let (later, skipped) = table.last_unchanged(point)
+        && skipped >= keeps.max(1)
+    {
+        let mut offset = record.state.offset.clone();
+        offset.tables.insert(table.uuid(), later);
+        record.replace(State { offset, ..record.state.clone() }).await?;
+    }
+    let offset = Keeper { warehouse: &engine.warehouse, stream }.offset().await?;
+    let point = offset.and_then(|offset| offset.tables.get(&table.uuid()).copied());
+    Ok(point.map_or(Pin::Nothing, |point| Pin::From(point.snapshot_id())))
+}

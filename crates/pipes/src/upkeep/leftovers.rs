@@ -1,0 +1,67 @@
+//! Removes the internal tables and the registrations that a crash left without a definition.
+//!
+//! A stream or a view that is still being made looks just the same. So the definitions first get a cutoff, which
+//! refuses it from then on, and only what they then lack is removed.
+
+use std::time::Duration;
+
+use datafusion_pipes_table::{Alteration, Table, TableName, made_on_ms, ms_ago};
+use uuid::Uuid;
+
+use crate::Result;
+use crate::definitions::{Definitions, HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
+use crate::engine::Engine;
+
+/// Removes the followers of `table` that were begun over `retention` ago and never defined, and the unused
+/// internal tables of its schema.
+pub(super) async fn remove(engine: &Engine, table: &Table, retention: Duration) -> Result<()> {
+    let internal = engine.warehouse.internal_tables(&table.name().namespace).await?;
+    // Read after the listing, as a pipeline is defined before it has a table.
+    let definitions = engine.definitions().await?;
+    let is_old = |id, retention| made_on_ms(id).is_none_or(|made_on| made_on < ms_ago(retention));
+    let registered = table.followers().map(|(id, _)| id);
+    let mut unused: Vec<_> =
+        registered.filter(|&id| !definitions.has_follower(id) && is_old(id, retention)).collect();
+    for name in &internal {
+        engine.warehouse.abandon_if_old_draft(name).await?;
+        if let Some(id) = id_in(name, &[HEALTH_PREFIX]) {
+            if definitions.streaming.pipelines().all(|pipeline| pipeline.id != id) {
+                engine.warehouse.drop_table(name).await?;
+            }
+        } else if let Some(id) = follower_in(name).filter(|&id| !definitions.has_follower(id))
+            && let Some(state) = engine.warehouse.load_table(name).await?
+            && is_old(id, state.upkeep_settings()?.file_retention)
+        {
+            unused.push(id);
+        }
+    }
+    if unused.is_empty() {
+        return Ok(());
+    }
+
+    let fence = |definitions: &mut Definitions| {
+        let undefined: Vec<_> = unused.iter().copied().filter(|&id| !definitions.has_follower(id)).collect();
+        for &id in &undefined {
+            definitions.refuse_followers_up_to(id);
+        }
+        Ok(undefined)
+    };
+    let unused = engine.update_definitions(fence).await?;
+    for name in internal.iter().filter(|name| follower_in(name).is_some_and(|id| unused.contains(&id))) {
+        engine.warehouse.drop_table(name).await?;
+    }
+    let registrations = table.followers().filter(|(id, _)| unused.contains(id));
+    let remove_properties: Vec<_> = registrations.map(|(_, property)| property.to_owned()).collect();
+    if !remove_properties.is_empty() {
+        table.alter(Alteration { remove_properties, ..Alteration::default() }).await?;
+    }
+    Ok(())
+}
+
+fn follower_in(table: &TableName) -> Option<Uuid> {
+    id_in(table, &[STATES_PREFIX, OFFSET_PREFIX])
+}
+
+fn id_in(table: &TableName, prefixes: &[&str]) -> Option<Uuid> {
+    prefixes.iter().find_map(|prefix| table.name.strip_prefix(prefix)?.parse().ok())
+}

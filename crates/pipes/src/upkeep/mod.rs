@@ -1,0 +1,55 @@
+//! Keeps tables small, behind their commits and on demand.
+//!
+//! The table crate has the steps. This module knows what a table alone cannot: where its streams and views stand,
+//! which internal tables are still in use, and when to run.
+
+mod background;
+mod leftovers;
+mod schedule;
+mod statements;
+
+use datafusion_pipes_table::{Compacted, Compaction, Effort, Pins, Table, UpkeepSettings};
+
+pub(crate) use self::background::Upkeep;
+pub(crate) use self::statements::run;
+use crate::definitions::STATES_PREFIX;
+use crate::engine::Engine;
+use crate::{Result, streams};
+
+async fn compact(engine: &Engine, table: &Table, compaction: &Compaction) -> Result<Compacted> {
+    let (table, compacted) = table.compact(compaction).await?;
+    // Its views have no rows to absorb, but would count as behind.
+    engine.lake.note_insert(&table);
+    Ok(compacted)
+}
+
+/// Expires the snapshots of a table that neither its settings nor its followers keep.
+async fn expire(engine: &Engine, table: &Table, settings: &UpkeepSettings, effort: Effort) -> Result<usize> {
+    if !table.has_spare_snapshots(settings, effort) {
+        return Ok(0);
+    }
+    let mut pins = Pins::new();
+    for (id, _) in table.followers() {
+        // One that is not defined may be about to be, and so keeps everything.
+        let definitions = engine.definitions().await?;
+        if let Some(view) = definitions.views().find(|view| view.id == id) {
+            pins.insert(id, engine.views.pin(view).await?);
+        } else if let Some(stream) = definitions.streams().find(|stream| stream.id == id) {
+            pins.insert(id, streams::pin(engine, stream, table, settings.min_snapshots).await?);
+        }
+    }
+    Ok(table.expire_snapshots(settings, &pins, effort).await?)
+}
+
+/// The latest version of a table and, if it has one, of its error table, which is kept by the same settings.
+/// Whatever a crash left unpublished is carried out.
+async fn with_errors(table: &Table) -> Result<Vec<Table>> {
+    let Some(table) = table.latest().await? else { return Ok(Vec::new()) };
+    let errors = table.errors().await?;
+    Ok([table].into_iter().chain(errors).collect())
+}
+
+/// Whether compacting it is upkeep's job. A view merges its own states, which combines their groups too.
+fn may_compact(table: &Table) -> bool {
+    !table.name().name.starts_with(STATES_PREFIX)
+}

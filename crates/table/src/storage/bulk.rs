@@ -1,0 +1,107 @@
+//! Listing and deleting many files at once.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Place, Storage, if_present, in_store, on_disk};
+use crate::Result;
+
+/// As many as one request to S3 takes.
+const DELETES_AT_ONCE: usize = 1000;
+
+/// A file, as a listing shows it.
+pub(crate) struct Listed {
+    pub(crate) location: String,
+    pub(crate) size: u64,
+    pub(crate) modified_ms: i64,
+}
+
+impl Storage {
+    /// The files in a folder, at any depth. Links are not followed.
+    pub(crate) async fn walk(&self, folder: &str) -> Result<Vec<Listed>> {
+        let files = match self.place(folder)? {
+            Place::Local(path) => {
+                let location = folder.to_owned();
+                on_disk(folder, move || {
+                    let mut files = Vec::new();
+                    walk_disk(&path, &location, &mut files).map(|()| files)
+                })
+                .await
+            }
+            Place::Remote(store, path) => {
+                let listed = |object: object_store::ObjectMeta| {
+                    let inside =
+                        object.location.as_ref().strip_prefix(path.as_ref())?.trim_start_matches('/');
+                    let modified_ms = object.last_modified.timestamp_millis();
+                    Some(Listed { location: format!("{folder}/{inside}"), size: object.size, modified_ms })
+                };
+                let files =
+                    store.list(Some(&path)).try_filter_map(|object| std::future::ready(Ok(listed(object))));
+                in_store(folder, files.try_collect()).await
+            }
+        };
+        Ok(if_present(files)?.unwrap_or_default())
+    }
+
+    /// Deletes files, if they are there. After a power cut some may be back.
+    pub(crate) async fn delete_all(&self, mut locations: Vec<String>) -> Result<()> {
+        let store_of = |location: &str| location.splitn(4, '/').take(3).collect::<String>();
+        locations.sort_unstable();
+        let stores: Vec<_> = locations.chunk_by(|left, right| store_of(left) == store_of(right)).collect();
+        for in_one_store in stores {
+            for locations in in_one_store.chunks(DELETES_AT_ONCE) {
+                self.delete_together(locations).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_together(&self, locations: &[String]) -> Result<()> {
+        let Some(first) = locations.first() else { return Ok(()) };
+        let (mut local, mut remote, mut their_store) = (Vec::new(), Vec::new(), None);
+        for location in locations {
+            match self.place(location)? {
+                Place::Local(path) => local.push(path),
+                Place::Remote(store, path) => {
+                    remote.push(Ok(path));
+                    their_store = Some(store);
+                }
+            }
+        }
+        if let Some(store) = their_store {
+            let mut deleted = store.delete_stream(stream::iter(remote).boxed());
+            while if_present(in_store(first, deleted.try_next()).await)? != Some(None) {}
+        }
+        on_disk(first, move || local.iter().try_for_each(|path| unless_gone(fs::remove_file(path)))).await
+    }
+}
+
+fn walk_disk(folder: &Path, location: &str, files: &mut Vec<Listed>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let Ok(name) = entry.file_name().into_string() else { continue };
+        let location = format!("{location}/{name}");
+        match entry.metadata() {
+            Ok(metadata) if metadata.is_dir() => match walk_disk(&entry.path(), &location, files) {
+                // It is someone else's.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+                walked => unless_gone(walked)?,
+            },
+            Ok(metadata) => {
+                let modified_ms = DateTime::<Utc>::from(metadata.modified()?).timestamp_millis();
+                files.push(Listed { location, size: metadata.len(), modified_ms });
+            }
+            // It may only have been renamed, to a name that this listing has passed.
+            Err(_) => files.push(Listed { location, size: 0, modified_ms: i64::MAX }),
+        }
+    }
+    Ok(())
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,109 @@
+//! A table's settings for upkeep. They are properties, under Iceberg's names where it has them.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, Result, Table};
+
+/// Iceberg's own default, which the owner of another engine's table expects.
+pub(super) const ICEBERG_SNAPSHOT_RETENTION: Duration = Duration::from_hours(5 * 24);
+const DEFAULT_MIN_SNAPSHOTS: usize = 50;
+const DEFAULT_FILE_RETENTION: Duration = Duration::from_hours(3);
+const DEFAULT_MAX_FOLLOWER_LAG: Duration = Duration::from_hours(14 * 24);
+const DEFAULT_MAX_FOLLOWER_SNAPSHOTS: usize = 10_000;
+const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
+/// By this other engines say that a table shares its files with another.
+const MAY_DELETE: &str = "gc.enabled";
+
+/// How a table is kept.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct UpkeepSettings {
+    /// Whether upkeep runs without being asked.
+    pub enabled: bool,
+    /// So many of the latest snapshots stay, however old.
+    pub min_snapshots: usize,
+    /// Snapshots younger than this stay, however many.
+    pub snapshot_retention: Duration,
+    /// How long a read or a write may take.
+    pub file_retention: Duration,
+    /// How long a change is kept for a stream or a view.
+    pub max_follower_lag: Duration,
+    /// How many snapshots are kept for one.
+    pub max_follower_snapshots: usize,
+    /// The most bytes that compaction puts into one file.
+    pub target_file_size: u64,
+}
+
+#[expect(missing_docs, reason = "each is the property that holds the field of that name")]
+impl UpkeepSettings {
+    pub const ENABLED: &str = "pipes.upkeep.enabled";
+    pub const MIN_SNAPSHOTS: &str = "history.expire.min-snapshots-to-keep";
+    pub const SNAPSHOT_RETENTION: &str = "history.expire.max-snapshot-age-ms";
+    pub const FILE_RETENTION: &str = "pipes.upkeep.file-retention-ms";
+    pub const MAX_FOLLOWER_LAG: &str = "pipes.upkeep.max-follower-lag-ms";
+    pub const MAX_FOLLOWER_SNAPSHOTS: &str = "pipes.upkeep.max-follower-snapshots";
+    pub const TARGET_FILE_SIZE: &str = "write.target-file-size-bytes";
+}
+
+impl UpkeepSettings {
+    /// The same, but keeping snapshots and files only for `retention`.
+    pub fn retaining(self, retention: Duration) -> Self {
+        Self { min_snapshots: 1, snapshot_retention: retention, file_retention: retention, ..self }
+    }
+}
+
+impl Table {
+    /// Its settings, with defaults for those that it does not state.
+    pub fn upkeep_settings(&self) -> Result<UpkeepSettings> {
+        let is_ours = self.is_ours();
+        let time = |key, default| Ok::<_, Error>(self.setting(key)?.map_or(default, Duration::from_millis));
+        Ok(UpkeepSettings {
+            enabled: self.setting(UpkeepSettings::ENABLED)?.unwrap_or(is_ours),
+            min_snapshots: self.setting(UpkeepSettings::MIN_SNAPSHOTS)?.unwrap_or(DEFAULT_MIN_SNAPSHOTS),
+            snapshot_retention: time(
+                UpkeepSettings::SNAPSHOT_RETENTION,
+                if is_ours { Duration::ZERO } else { ICEBERG_SNAPSHOT_RETENTION },
+            )?,
+            file_retention: time(UpkeepSettings::FILE_RETENTION, DEFAULT_FILE_RETENTION)?,
+            max_follower_lag: time(UpkeepSettings::MAX_FOLLOWER_LAG, DEFAULT_MAX_FOLLOWER_LAG)?,
+            max_follower_snapshots: (self.setting(UpkeepSettings::MAX_FOLLOWER_SNAPSHOTS)?)
+                .unwrap_or(DEFAULT_MAX_FOLLOWER_SNAPSHOTS),
+            target_file_size: (self.setting(UpkeepSettings::TARGET_FILE_SIZE)?)
+                .unwrap_or(DEFAULT_TARGET_FILE_SIZE),
+        })
+    }
+
+    /// Fails if files that this table no longer needs may be another's.
+    pub(super) fn check_owns_its_files(&self) -> Result<()> {
+        if self.setting(MAY_DELETE)? == Some(false) {
+            return Err(self.unsupported(&format!(
+                "has {MAY_DELETE} = false, so none of its snapshots or files may be removed; \
+                 unset that with the engine that set it"
+            )));
+        }
+        match &self.ledger().created_in {
+            Some(original)
+                if original != self.warehouse.location()
+                    && self.metadata().location().starts_with(&format!("{original}/tables/")) =>
+            {
+                Err(self.unsupported(&format!(
+                    "keeps its files in the warehouse {original}, which may still need them; clean it from there"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |text: &String| {
+            text.trim().to_ascii_lowercase().parse().map_err(|_| {
+                Error::Invalid(format!(
+                    "property {key} of table {} cannot be '{text}'; set it anew, or unset it",
+                    self.name()
+                ))
+            })
+        };
+        self.properties().get(key).map(parse).transpose()
+    }
+}
