@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use datafusion_pipes_table::{Scan, Split};
 
+use super::declaration::declares_key;
 use super::insert::InsertSink;
 use super::scan::TableScanExec;
 use super::{Lake, SqlTable, external, plan_default};
@@ -100,9 +101,11 @@ impl TableProvider for SqlTable {
     }
 
     /// The optimizer drops `GROUP BY` and `DISTINCT` on a key that it is told of. Our statements are not told,
-    /// so that they can find the duplicates that a pipe complains about.
+    /// so that they can find the duplicates that a pipe complains about. Nor is anyone told of identifier fields, for
+    /// which nobody wrote `RELY`.
     fn constraints(&self) -> Option<&Constraints> {
-        (self.binding.reader == Reader::Host).then_some(self.declared_constraints())
+        (self.binding.reader == Reader::Host && declares_key(&self.table))
+            .then_some(self.declared_constraints())
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {

@@ -1,9 +1,13 @@
 //! Partitioned tables: which file a row goes to, how many files there are, and what a scan leaves out.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, DictionaryArray, Int64Array, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{
+    ArrayRef, DictionaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array,
+};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_pipes_table::{
     Commit, Comparison, Condition, IfExists, PartitionBy, Scan, StoredFile, Table, TableSpec, Tally,
@@ -147,4 +151,68 @@ async fn a_scan_leaves_out_manifests_files_and_row_groups() {
 
     let (splits, _) = table.select(&Scan { location: true, ..scan }).await.unwrap();
     assert_eq!(first_column(&[read(&splits).await[0].project(&[1]).unwrap()]), range(220..230));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_row_group_with_a_wanted_row_is_left_out() {
+    let (long, greatest) = ("x".repeat(70), "\u{10FFFF}".repeat(20));
+    // Each ascends, and ends in NULL.
+    let texts =
+        ["", "a", &long, &format!("{long}a"), &format!("{long}b"), &greatest, &format!("{greatest}a")];
+    let floats = [f64::NEG_INFINITY, -1.5, -0.0, 1e-300, 2.5, f64::INFINITY, f64::NAN];
+    let columns: [ArrayRef; 2] = [
+        Arc::new(texts.map(Some).into_iter().chain([None]).collect::<StringViewArray>()),
+        Arc::new(floats.map(Some).into_iter().chain([None]).collect::<Float64Array>()),
+    ];
+    let null = texts.len() as u32;
+    let mut random = fastrand::Rng::with_seed(3);
+    let ranks: Vec<u32> = (0..120).map(|_| random.u32(..=null)).collect();
+    let rows_at = |start: usize| {
+        let picks = UInt32Array::from(ranks[start..start + 2].to_vec());
+        let [text, float] = columns.each_ref().map(|values| take(values, &picks, None).unwrap());
+        let ids = Arc::new(Int64Array::from_iter_values(start as i64..start as i64 + 2)) as ArrayRef;
+        RecordBatch::try_from_iter_with_nullable([
+            ("id", ids, true),
+            ("text", text, true),
+            ("float", float, true),
+        ])
+        .unwrap()
+    };
+    let spec = TableSpec::new(rows_at(0).schema().as_ref().clone());
+    let mut table =
+        Fixture::in_store().open().await.create_table(&name(), spec, IfExists::Fail).await.unwrap();
+    for file in (0..ranks.len()).step_by(6) {
+        let mut writer = table.writer();
+        for group in (file..file + 6).step_by(2) {
+            writer.write(&rows_at(group)).unwrap();
+            writer.flush().unwrap();
+        }
+        table = land(&table, Commit { files: writer.finish().unwrap(), ..Commit::default() }).await;
+    }
+
+    let comparisons = [
+        (Comparison::Eq, Ordering::is_eq as fn(Ordering) -> bool),
+        (Comparison::NotEq, Ordering::is_ne),
+        (Comparison::Lt, Ordering::is_lt),
+        (Comparison::LtEq, Ordering::is_le),
+        (Comparison::Gt, Ordering::is_gt),
+        (Comparison::GtEq, Ordering::is_ge),
+    ];
+    for (values, field_id) in columns.iter().zip([table.field_id(1), table.field_id(2)]) {
+        let mut cases = vec![(Condition::is_null(field_id), vec![null])];
+        for (rank, (comparison, holds)) in (0..null).flat_map(|rank| comparisons.map(|test| (rank, test))) {
+            let wanted = (0..null).filter(|other| holds(other.cmp(&rank))).collect();
+            cases.push((Condition::compare(field_id, comparison, values.slice(rank as usize, 1)), wanted));
+        }
+        let mut pruned = 0;
+        for (condition, wanted) in cases {
+            let scan = Scan { condition, ..Scan::of(&[0]) };
+            let (splits, pruning) = table.select(&scan).await.unwrap();
+            let found = first_column(&read(&splits).await);
+            let is_lost = |&(id, rank): &(i64, &u32)| wanted.contains(rank) && !found.contains(&id);
+            assert_eq!((0..).zip(&ranks).find(is_lost), None, "{scan:?}");
+            pruned += pruning.row_groups.pruned;
+        }
+        assert!(pruned > 100, "{pruned}");
+    }
 }
