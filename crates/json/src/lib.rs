@@ -7,6 +7,8 @@
 //! Valid means RFC 8259 in UTF-8, with no unpaired surrogate escape. Numbers may be of any size.
 //! No document tree is ever built, and no depth of nesting can overflow the stack.
 
+#![expect(clippy::inline_always, reason = "a task must be compiled as one function, for its instruction set")]
+
 mod error;
 mod escape;
 mod flatten;
@@ -14,6 +16,7 @@ pub mod frame;
 mod path;
 mod records;
 mod scan;
+mod simd;
 mod unquote;
 mod value;
 mod view;
@@ -24,6 +27,7 @@ pub use escape::write_string;
 pub use flatten::{FlattenMode, FlattenOptions, Flattened, Wanted, flatten, path_bytes};
 pub use path::{Path, PathError, Step};
 pub use records::Records;
-pub use scan::{Elements, InstructionSet, Scanned, Scanner, Selection, Split, extract, validate};
+pub use scan::{Elements, Scanned, Scanner, Selection, Split, extract, validate};
+pub use simd::InstructionSet;
 pub use unquote::unquote;
 pub use value::{Items, Members, Value, find};

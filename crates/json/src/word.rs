@@ -1,9 +1,18 @@
 //! Bytes handled several at a time in an ordinary integer, first byte lowest.
 
+/// The `N` bytes from `at`, if there are as many.
+#[inline(always)]
+#[expect(unsafe_code)]
+pub(crate) fn window<const N: usize>(bytes: &[u8], at: usize) -> Option<&[u8; N]> {
+    // One comparison, with a limit that stays the same in a loop. The safe forms take two, at every token.
+    // SAFETY: `at + N <= bytes.len()`, and an array of bytes needs no alignment.
+    (at < bytes.len().saturating_sub(N - 1)).then(|| unsafe { &*bytes.as_ptr().add(at).cast() })
+}
+
 /// The eight bytes from `at`, with zeros for any past the end.
 #[inline]
 pub(crate) fn load(bytes: &[u8], at: usize) -> u64 {
-    match bytes.get(at..).and_then(<[u8]>::first_chunk) {
+    match window(bytes, at) {
         Some(chunk) => u64::from_le_bytes(*chunk),
         None => load_tail(bytes, at),
     }
@@ -21,7 +30,7 @@ fn load_tail(bytes: &[u8], at: usize) -> u64 {
 /// The first 16 of the `len` bytes from `at`, with zeros for any that are missing.
 #[inline]
 pub(crate) fn head(bytes: &[u8], at: usize, len: usize) -> [u64; 2] {
-    let [low, high] = match bytes.get(at..).and_then(<[u8]>::first_chunk) {
+    let [low, high] = match window(bytes, at) {
         Some(chunk) => pair(chunk),
         None => [load(bytes, at), load(bytes, at + 8)],
     };
@@ -68,4 +77,10 @@ pub(crate) const fn below(word: u64, limit: u8) -> u64 {
 #[inline]
 pub(crate) const fn equal(word: u64, byte: u8) -> u64 {
     below(word ^ splat(byte), 1)
+}
+
+/// The top bit of each byte of `word` that is not a digit.
+#[inline]
+pub(crate) const fn non_digits(word: u64) -> u64 {
+    below(word ^ splat(b'0'), 10) ^ splat(0x80)
 }

@@ -9,7 +9,7 @@ use super::layout::{self, Layout};
 use super::lines::Lines;
 use super::scan::{Extent, Scan, Within};
 use super::{BYTE_ORDER_MARK, is_opener, starts_value};
-use crate::validate;
+use crate::{InstructionSet, validate};
 
 /// How far past the size limit we look for a record's end before letting go of its bytes.
 const SLACK: usize = 4096;
@@ -105,6 +105,7 @@ pub struct Framer {
     indent: Option<usize>,
     after_return: bool,
     pending: Option<Pending>,
+    instructions: InstructionSet,
 }
 
 /// A record whose end has not been found yet.
@@ -119,13 +120,26 @@ impl Framer {
     /// Starts at line 1 of [`Layout::Unknown`], or resumes from a [`Stop`].
     pub fn new(layout: Layout, line: u64, max_record_bytes: usize) -> Self {
         let indent = (layout == Layout::Unknown).then_some(0);
-        Self { layout, line, max_record_bytes, indent, after_return: false, pending: None }
+        Self {
+            layout,
+            line,
+            max_record_bytes,
+            indent,
+            after_return: false,
+            pending: None,
+            instructions: InstructionSet::fastest(),
+        }
+    }
+
+    /// Uses `instructions` instead of the fastest. The results are the same.
+    pub fn with_instructions(self, instructions: InstructionSet) -> Self {
+        Self { instructions, ..self }
     }
 
     /// Finds the whole records of `text`, which starts with what the last call did not consume.
     pub fn split(&mut self, text: &[u8], rest: Rest) -> Framed {
         let mut framed = Framed::default();
-        let mut lines = Lines::new(text);
+        let mut lines = Lines::new(text, self.instructions);
         loop {
             if self.pending.is_none() && !self.seek_record(text, rest, &mut framed.consumed) {
                 break;
@@ -248,6 +262,7 @@ impl Framer {
     }
 
     /// Takes the next `extent` of the unconsumed text as a record, or as the end of a refused one.
+    #[inline(always)]
     fn accept<'a>(
         &mut self,
         text: &[u8],

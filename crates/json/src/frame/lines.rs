@@ -2,54 +2,57 @@
 //!
 //! It answers only where [`Scan`](super::scan::Scan) would find the same end, valid or not.
 
-use memchr::{memchr2, memmem};
-
 use super::{is_blank, is_line_end};
+use crate::simd::{InstructionSet, Task, Vector};
 
-/// Searches one piece of text from front to back, each byte once for each thing sought.
+/// Searches one piece of text from front to back, each byte once.
 pub(super) struct Lines<'a> {
     text: &'a [u8],
-    line_end: usize,
-    /// For each of [`SEAMS`], where it next joins two objects.
-    seams: [usize; SEAMS.len()],
+    next_break: usize,
+    instructions: InstructionSet,
 }
 
-/// How the meeting of two objects on one line can begin.
-const SEAMS: [&[u8]; 3] = [b"}{", b"} ", b"}\t"];
-
 impl<'a> Lines<'a> {
-    pub(super) fn new(text: &'a [u8]) -> Self {
-        Self { text, line_end: 0, seams: [0; SEAMS.len()] }
+    pub(super) fn new(text: &'a [u8], instructions: InstructionSet) -> Self {
+        Self { text, next_break: 0, instructions }
     }
 
     /// The end of the line, if it holds one object from `start` on and the next line starts another.
+    #[inline]
     pub(super) fn object_at(&mut self, start: usize) -> Option<usize> {
         let text = self.text;
         if text[start] != b'{' {
             return None;
         }
-        if self.line_end <= start {
-            self.line_end = memchr2(b'\n', b'\r', &text[start..]).map_or(text.len(), |length| start + length);
+        if self.next_break <= start {
+            self.next_break = self.instructions.run(FindBreak { text, after: start });
         }
-        let end = self.line_end;
-        if text[end - 1] != b'}' || text[end..].iter().find(|&&byte| !is_line_end(byte)) != Some(&b'{') {
-            return None;
-        }
-        for (next, seam) in self.seams.iter_mut().zip(SEAMS) {
-            if *next <= start {
-                *next = find_seam(text, start, seam);
-            }
-            if *next < end {
-                return None;
-            }
-        }
-        Some(end)
+        let end = self.next_break;
+        let line_ends = text[end..].iter().take_while(|&&byte| is_line_end(byte)).count();
+        (line_ends > 0 && text[end - 1] == b'}' && text.get(end + line_ends) == Some(&b'{')).then_some(end)
     }
 }
 
-fn find_seam(text: &[u8], from: usize, seam: &[u8]) -> usize {
-    memmem::find_iter(&text[from..], seam)
-        .map(|at| from + at)
-        .find(|&at| text[at + 1..].iter().find(|&&byte| !is_blank(byte)) == Some(&b'{'))
-        .unwrap_or(text.len())
+/// Finds where the next line ends or two objects meet on one line, whichever comes first.
+struct FindBreak<'a> {
+    text: &'a [u8],
+    after: usize,
+}
+
+impl Task for FindBreak<'_> {
+    type Output = usize;
+
+    #[inline(always)]
+    fn run(self, vector: impl Vector) -> usize {
+        let Self { text, after: mut at } = self;
+        loop {
+            at = vector.find_possible_break(text, at);
+            let rest = &text[at..];
+            if rest.first().is_none_or(|&byte| is_line_end(byte))
+                || text[at - 1] == b'}' && rest.iter().find(|&&byte| !is_blank(byte)) == Some(&b'{')
+            {
+                return at;
+            }
+        }
+    }
 }

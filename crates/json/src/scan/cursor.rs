@@ -8,41 +8,24 @@ use std::ops::Range;
 
 use super::keys::Keys;
 use super::lead::Lead;
-use super::marks::Marks;
+use super::number;
 use super::tree::NodeId;
-use super::{InstructionSet, number};
-use crate::escape::unescape_into;
+use crate::escape::{self, unescape_into};
+use crate::simd::Vector;
 use crate::{Cause, SyntaxError};
 
 /// A failed step leaves the cursor at the fault.
 pub(super) type Checked<T = ()> = Result<T, Cause>;
 
 /// What reading keeps from one text to the next, so that none of them allocates.
+#[derive(Default)]
 pub(super) struct Scratch {
-    marks: Marks,
-    /// The entry of `marks` at which the last text ended.
-    next_mark: usize,
     /// The closing brackets that the value being skipped still owes.
     closers: Vec<u8>,
     unescaped_key: String,
 }
 
 impl Scratch {
-    pub(super) fn new(instructions: InstructionSet) -> Self {
-        Self {
-            marks: Marks::new(instructions),
-            next_mark: 0,
-            closers: Vec::new(),
-            unescaped_key: String::new(),
-        }
-    }
-
-    /// Must be called between texts that lie in different inputs.
-    pub(super) fn change_input(&mut self) {
-        self.marks.clear();
-        self.next_mark = 0;
-    }
-
     #[cold]
     fn look_up_escaped(&mut self, key: &[u8], keys: &Keys) -> NodeId {
         self.unescaped_key.clear();
@@ -52,27 +35,24 @@ impl Scratch {
 }
 
 /// A position in one JSON text. Positions count from the start of the input that holds it.
-pub(super) struct Cursor<'a> {
-    input: &'a [u8],
+pub(super) struct Cursor<'a, V> {
+    vector: V,
     /// The input, as far as the cursor may read.
     text: &'a [u8],
     start: usize,
     at: usize,
-    next_mark: usize,
     scratch: &'a mut Scratch,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a, V: Vector> Cursor<'a, V> {
     #[inline(always)]
-    pub(super) fn new(input: &'a [u8], span: Range<usize>, scratch: &'a mut Scratch) -> Self {
-        let next_mark = scratch.marks.skip_to(scratch.next_mark, span.start);
-        Self { input, text: &input[..span.end], start: span.start, at: span.start, next_mark, scratch }
+    pub(super) fn new(vector: V, text: &'a [u8], start: usize, scratch: &'a mut Scratch) -> Self {
+        Self { vector, text, start, at: start, scratch }
     }
 
     /// Concludes a text that ends at `end`, given how reading its value went.
     #[inline(always)]
     pub(super) fn finish(mut self, outcome: Checked, end: usize) -> Result<(), SyntaxError> {
-        self.scratch.next_mark = self.next_mark;
         self.text = &self.text[..end];
         if outcome.is_ok() {
             self.token();
@@ -100,10 +80,9 @@ impl<'a> Cursor<'a> {
     /// Moves past `lead` if that is what comes next.
     #[inline(always)]
     pub(super) fn eat_lead(&mut self, lead: &Lead) -> bool {
-        let matches = lead.is_at(self.text, self.at);
+        let matches = lead.is_at(self.vector, self.text, self.at);
         if matches {
-            self.at += lead.len;
-            self.next_mark += lead.marks;
+            self.at += usize::from(lead.len);
         }
         matches
     }
@@ -207,6 +186,20 @@ impl<'a> Cursor<'a> {
         Ok((span, has_escapes))
     }
 
+    /// Moves past the next value, as [`Self::value`] does, and returns where it starts.
+    #[inline(always)]
+    pub(super) fn next_value(&mut self, room: usize) -> Checked<usize> {
+        let start = self.at;
+        match self.peek() {
+            b'"' => self.string().map(|_| start),
+            first @ b'-'..=b'9' => self.number(first).map(|()| start),
+            _ => {
+                let (first, start) = (self.token(), self.at);
+                self.value(first, room).map(|()| start)
+            }
+        }
+    }
+
     /// Moves past the value that starts with `first`, in which containers may nest `room` deep.
     #[inline(always)]
     pub(super) fn value(&mut self, first: u8, room: usize) -> Checked {
@@ -251,7 +244,7 @@ impl<'a> Cursor<'a> {
         }
         // One range covers the minus sign and the digits, so that the sign costs no branch.
         if matches!(first, b'-'..=b'9') {
-            return self.number();
+            return self.number(first);
         }
         self.at += match &self.text[self.at..] {
             [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => 4,
@@ -264,33 +257,24 @@ impl<'a> Cursor<'a> {
     /// Moves past a string and tells whether it has escapes.
     #[inline(always)]
     fn string(&mut self) -> Checked<bool> {
-        if let Some(close) = self.scratch.marks.after(self.next_mark, self.at)
-            && self.text.get(close) == Some(&b'"')
-        {
-            self.next_mark += 2;
-            self.at = close + 1;
-            return Ok(false);
+        self.at = self.vector.find_mark(self.text, self.at + 1);
+        let mut has_escapes = false;
+        while self.peek() != b'"' {
+            std::hint::cold_path();
+            has_escapes = true;
+            self.at = self.vector.find_mark(self.text, self.at + escape_len(&self.text[self.at..])?);
         }
-        std::hint::cold_path();
-        match self.scratch.marks.string(self.input, self.next_mark, self.at, self.text.len()) {
-            Ok(string) => {
-                self.next_mark = string.next;
-                self.at = string.close + 1;
-                Ok(string.has_escapes)
-            }
-            Err(error) => {
-                self.at = error.offset;
-                Err(error.cause)
-            }
-        }
+        self.at += 1;
+        Ok(has_escapes)
     }
 
     #[inline(always)]
-    fn number(&mut self) -> Checked {
-        if let Some(len) = number::short_len(self.text, self.at) {
-            self.at += len;
+    fn number(&mut self, first: u8) -> Checked {
+        if let Some(end) = number::short_end(self.vector, self.text, self.at, first) {
+            self.at = end;
             return Ok(());
         }
+        std::hint::cold_path();
         match number::end(self.text, self.at) {
             Ok(end) => {
                 self.at = end;
@@ -303,5 +287,15 @@ impl<'a> Cursor<'a> {
                 Err(Cause::InvalidNumber)
             }
         }
+    }
+}
+
+/// The length of the escape that must be what interrupts a string.
+#[inline(never)]
+fn escape_len(rest: &[u8]) -> Checked<usize> {
+    match rest.first() {
+        Some(b'\\') => Ok(escape::decode(rest)?.1),
+        Some(_) => Err(Cause::ControlCharacter),
+        None => Err(Cause::UnexpectedEnd),
     }
 }

@@ -13,8 +13,9 @@ pub(super) struct Span {
 pub(super) struct Found {
     /// By node.
     pub spans: Vec<Span>,
-    /// For each element column, its node and its views into the input, as buffer 0.
-    element_columns: Vec<(NodeId, Vec<u128>)>,
+    element_nodes: Vec<NodeId>,
+    /// For each element, the span of each of those nodes.
+    element_spans: Vec<Span>,
     element_count: usize,
     /// How many of the elements came from earlier texts.
     kept_elements: usize,
@@ -24,7 +25,8 @@ impl Found {
     pub(super) fn new(tree: &Tree) -> Self {
         Self {
             spans: vec![Span::default(); tree.nodes.len()],
-            element_columns: tree.element_columns.iter().map(|&node| (node, Vec::new())).collect(),
+            element_nodes: tree.element_columns.clone(),
+            element_spans: Vec::new(),
             element_count: 0,
             kept_elements: 0,
         }
@@ -56,11 +58,10 @@ impl Found {
 
     /// Adds the element that has just ended.
     #[inline(always)]
-    pub(super) fn push_element(&mut self, input: &[u8]) {
+    pub(super) fn push_element(&mut self) {
         self.element_count += 1;
-        let spans = self.spans.as_slice();
-        for (node, views) in &mut self.element_columns {
-            views.push(spans[*node].view(input, Origin::default()));
+        for &node in &self.element_nodes {
+            self.element_spans.push(self.spans[node]);
         }
     }
 
@@ -73,18 +74,23 @@ impl Found {
     #[cold]
     pub(super) fn forget_elements(&mut self) {
         self.element_count = self.kept_elements;
-        for (_, views) in &mut self.element_columns {
-            views.truncate(self.kept_elements);
-        }
+        self.element_spans.truncate(self.kept_elements * self.element_nodes.len());
     }
 
     pub(super) fn element_count(&self) -> usize {
         self.element_count
     }
 
-    pub(super) fn into_element_columns(self) -> impl Iterator<Item = Vec<u128>> {
-        self.element_columns.into_iter().map(|(_, views)| views)
+    pub(super) fn element_columns(&self, input: &[u8]) -> impl Iterator<Item = Vec<u128>> {
+        columns_of(&self.element_spans, self.element_nodes.len(), input)
     }
+}
+
+/// The views of each column of `spans`, which holds one row of `width` after another.
+pub(super) fn columns_of(spans: &[Span], width: usize, input: &[u8]) -> impl Iterator<Item = Vec<u128>> {
+    (0..width).map(move |column| {
+        spans.chunks_exact(width).map(|row| row[column].view(input, Origin::default())).collect()
+    })
 }
 
 impl Span {

@@ -3,18 +3,13 @@
 //! A record is either valid throughout (syntax, escapes, UTF-8, depth) and has a row, or has no trace in
 //! the output but its error. Time is linear in the input, good or bad.
 //!
-//! `simd` lists where strings may end, `marks` reads strings from that list, `cursor` knows the grammar,
-//! and `walk` steers it along the `tree` of paths, skipping ahead where a `lead` repeats.
-
-#![expect(clippy::inline_always, reason = "a call that takes the cursor would force it out of registers")]
+//! `cursor` knows the grammar, and `walk` steers it along the `tree` of paths, skipping ahead where a `lead` repeats.
 
 mod cursor;
 mod found;
 mod keys;
 mod lead;
-mod marks;
 mod number;
-mod simd;
 mod tree;
 mod walk;
 
@@ -26,9 +21,10 @@ use arrow::array::{Array, StringViewArray};
 use arrow::buffer::OffsetBuffer;
 
 use self::cursor::{Cursor, Scratch};
-pub use self::simd::InstructionSet;
+use self::found::columns_of;
 use self::tree::Tree;
 use self::walk::Walker;
+use crate::simd::{InstructionSet, Task, Vector};
 use crate::view::{self, ABSENT, Origin};
 use crate::{Cause, Path, Records, SyntaxError};
 
@@ -100,7 +96,7 @@ impl Scanner {
     pub fn scan(&self, records: &Records) -> Scanned {
         let input = records.buffer().as_slice();
         let mut walker = Walker::new(&self.tree, self.max_depth, self.instructions);
-        let mut columns = empty_columns(&self.tree, records.len());
+        let mut spans = Vec::with_capacity(records.len() * self.tree.columns.len());
         let mut rows = Vec::with_capacity(records.len());
         let mut offsets = vec![0];
         let mut malformed = Vec::new();
@@ -114,9 +110,7 @@ impl Scanner {
                 match encoding.and_then(|()| walker.walk(input, &span)) {
                     Ok(found) => {
                         rows.push(record as u32);
-                        for (column, (node, _)) in columns.iter_mut().zip(&self.tree.columns) {
-                            column.push(found.view(*node, input, Origin::default()));
-                        }
+                        spans.extend(self.tree.columns.iter().map(|(node, _)| found.spans[*node]));
                         if self.tree.element.is_some() {
                             offsets.push(found.element_count() as i32);
                         }
@@ -131,12 +125,15 @@ impl Scanner {
         // value starts and ends with an ASCII character.
         let json_array = |views| unsafe { view::json_array(views, Arc::clone(&buffers)) };
         let columns =
-            columns.into_iter().map(json_array).zip(&self.tree.columns).flat_map(|(column, (_, rest))| {
-                if rest.0.is_empty() { vec![column] } else { extract(&column, slice::from_ref(rest)) }
-            });
+            columns_of(&spans, self.tree.columns.len(), input)
+                .map(json_array)
+                .zip(&self.tree.columns)
+                .flat_map(|(column, (_, rest))| {
+                    if rest.0.is_empty() { vec![column] } else { extract(&column, slice::from_ref(rest)) }
+                });
         let elements = self.tree.element.map(|_| Elements {
             offsets: OffsetBuffer::new(offsets.into()),
-            columns: walker.into_found().into_element_columns().map(json_array).collect(),
+            columns: walker.found().element_columns(input).map(json_array).collect(),
         });
         Scanned { records: rows, columns: columns.collect(), elements, malformed }
     }
@@ -145,11 +142,25 @@ impl Scanner {
 /// Checks that `text` is one JSON value, by the rules that a [`Scanner`] applies to a record.
 pub fn validate(text: &[u8], max_depth: usize) -> Result<(), SyntaxError> {
     check_utf8(text)?;
-    let mut scratch = Scratch::new(InstructionSet::fastest());
-    let mut cursor = Cursor::new(text, 0..text.len(), &mut scratch);
-    let first = cursor.token();
-    let outcome = cursor.value(first, max_depth);
-    cursor.finish(outcome, text.len())
+    InstructionSet::fastest().run(Validation { text, max_depth })
+}
+
+struct Validation<'a> {
+    text: &'a [u8],
+    max_depth: usize,
+}
+
+impl Task for Validation<'_> {
+    type Output = Result<(), SyntaxError>;
+
+    #[inline(always)]
+    fn run(self, vector: impl Vector) -> Self::Output {
+        let mut scratch = Scratch::default();
+        let mut cursor = Cursor::new(vector, self.text, 0, &mut scratch);
+        let first = cursor.token();
+        let outcome = cursor.value(first, self.max_depth);
+        cursor.finish(outcome, self.text.len())
+    }
 }
 
 /// The JSON at each path in a column of JSON, in one pass. Text that is not JSON has nothing at any path.
@@ -157,10 +168,9 @@ pub fn validate(text: &[u8], max_depth: usize) -> Result<(), SyntaxError> {
 pub fn extract(json: &StringViewArray, paths: &[Path]) -> Vec<StringViewArray> {
     let tree = Tree::new(paths, None);
     let mut walker = Walker::new(&tree, usize::MAX, InstructionSet::fastest());
-    let mut columns = empty_columns(&tree, json.len());
+    let mut columns: Vec<_> = tree.columns.iter().map(|_| Vec::with_capacity(json.len())).collect();
     for (text, &view) in json.iter().zip(json.views()) {
         let text = text.unwrap_or_default().as_bytes();
-        walker.change_input();
         let found = walker.walk(text, &(0..text.len()));
         for (column, (node, _)) in columns.iter_mut().zip(&tree.columns) {
             column.push(found.map_or(ABSENT, |found| found.view(*node, text, Origin::of(view))));
@@ -170,10 +180,6 @@ pub fn extract(json: &StringViewArray, paths: &[Path]) -> Vec<StringViewArray> {
     // SAFETY: every view is of a JSON value within one of the input's strings, taken from that string's
     // origin, and a value starts and ends with an ASCII character.
     columns.into_iter().map(|views| unsafe { view::json_array(views, Arc::clone(&buffers)) }).collect()
-}
-
-fn empty_columns(tree: &Tree, capacity: usize) -> Vec<Vec<u128>> {
-    tree.columns.iter().map(|_| Vec::with_capacity(capacity)).collect()
 }
 
 /// A part of the input that is known to be UTF-8.

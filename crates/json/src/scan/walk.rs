@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use super::InstructionSet;
 use super::cursor::{Checked, Cursor, Scratch};
 use super::found::{Found, Span};
-use super::lead::{Lead, Leads};
+use super::lead::Leads;
 use super::tree::{IGNORED, Node, NodeId, ROOT, Tree};
+use crate::simd::{InstructionSet, Task, Vector, WINDOW};
 use crate::{Cause, SyntaxError};
 
 /// Leads are learnt from one text in this many, so that keys in ever-changing order do not pay for it.
@@ -17,6 +17,7 @@ const LEARNING_INTERVAL: usize = 64;
 
 /// Walks texts one after another. Each must be valid UTF-8 and end within the first 4 GiB of its input.
 pub(super) struct Walker<'a> {
+    instructions: InstructionSet,
     scratch: Scratch,
     search: Search<'a>,
 }
@@ -49,12 +50,7 @@ impl<'a> Walker<'a> {
             containers: vec![Container::default(); tree.nodes.len()],
             texts_walked: 0,
         };
-        Self { scratch: Scratch::new(instructions), search }
-    }
-
-    /// Must be called between texts that lie in different inputs.
-    pub(super) fn change_input(&mut self) {
-        self.scratch.change_input();
+        Self { instructions, scratch: Scratch::default(), search }
     }
 
     /// Validates `input[span]` and finds the tree's values in it. A failure leaves no elements behind.
@@ -62,28 +58,44 @@ impl<'a> Walker<'a> {
     pub(super) fn walk(&mut self, input: &[u8], span: &Range<usize>) -> Result<&Found, SyntaxError> {
         // Wide reads need some bytes after the text. A value that runs on into them fails the attempt, and
         // the second one, which cannot see them, has the last word.
-        let horizon = input.len().min(span.end + Lead::MAX_LEN).min(u32::MAX as usize);
+        let horizon = input.len().min(span.end + WINDOW).min(u32::MAX as usize);
         let outcome = self.attempt(input, span, horizon).or_else(|_| self.attempt(input, span, span.end));
         self.search.found.keep_elements();
         self.search.texts_walked += 1;
         outcome.map(|()| &self.search.found)
     }
 
-    pub(super) fn into_found(self) -> Found {
-        self.search.found
+    pub(super) fn found(&self) -> &Found {
+        &self.search.found
     }
 
-    #[inline(never)]
+    #[inline]
     fn attempt(&mut self, input: &[u8], span: &Range<usize>, horizon: usize) -> Result<(), SyntaxError> {
-        let mut cursor = Cursor::new(input, span.start..horizon, &mut self.scratch);
-        let outcome = self.search.run(&mut cursor);
-        cursor.finish(outcome, span.end).inspect_err(|_| self.search.found.forget_elements())
+        self.instructions.run(Attempt { walker: self, text: &input[..horizon], span })
+    }
+}
+
+struct Attempt<'a, 'tree> {
+    walker: &'a mut Walker<'tree>,
+    text: &'a [u8],
+    span: &'a Range<usize>,
+}
+
+impl Task for Attempt<'_, '_> {
+    type Output = Result<(), SyntaxError>;
+
+    #[inline(always)]
+    fn run(self, vector: impl Vector) -> Self::Output {
+        let Walker { scratch, search, .. } = self.walker;
+        let mut cursor = Cursor::new(vector, self.text, self.span.start, scratch);
+        let outcome = search.run(&mut cursor);
+        cursor.finish(outcome, self.span.end).inspect_err(|_| search.found.forget_elements())
     }
 }
 
 impl Search<'_> {
     #[inline(always)]
-    fn run(&mut self, cursor: &mut Cursor) -> Checked {
+    fn run(&mut self, cursor: &mut Cursor<impl Vector>) -> Checked {
         // The innermost container being searched, and how much deeper values may nest within it.
         let (mut open, mut room) = (IGNORED, self.max_depth);
         let mut id = ROOT;
@@ -110,7 +122,7 @@ impl Search<'_> {
                         return Ok(());
                     }
                     if Some(ended) == self.element {
-                        self.found.push_element(cursor.text());
+                        self.found.push_element();
                     }
                 }
                 let child = if self.containers[open].is_object {
@@ -128,7 +140,12 @@ impl Search<'_> {
 
     /// Reads an object's members up to the value of one whose node has children, or else past its end.
     #[inline(always)]
-    fn next_branch(&mut self, id: NodeId, cursor: &mut Cursor, room: usize) -> Checked<Option<NodeId>> {
+    fn next_branch(
+        &mut self,
+        id: NodeId,
+        cursor: &mut Cursor<impl Vector>,
+        room: usize,
+    ) -> Checked<Option<NodeId>> {
         let (object, container) = (&self.nodes[id], &mut self.containers[id]);
         let mut count = container.children;
         loop {
@@ -170,7 +187,7 @@ impl Search<'_> {
                 return Ok(None);
             }
             self.found.end(id, end);
-            self.found.push_element(cursor.text());
+            self.found.push_element();
             self.found.begin(id, object, cursor.position());
             cursor.enter();
             count = 0;
@@ -179,7 +196,7 @@ impl Search<'_> {
 
     /// Moves to an array's next element, or else past its end.
     #[inline(always)]
-    fn next_item(&mut self, id: NodeId, cursor: &mut Cursor) -> Checked<Option<NodeId>> {
+    fn next_item(&mut self, id: NodeId, cursor: &mut Cursor<impl Vector>) -> Checked<Option<NodeId>> {
         let index = self.containers[id].children;
         self.containers[id].children += 1;
         Ok(cursor.child(index, b']')?.then(|| self.nodes[id].items.get(index)))
@@ -188,9 +205,7 @@ impl Search<'_> {
 
 /// Moves past a value that no path leads into.
 #[inline(always)]
-fn leaf(cursor: &mut Cursor, room: usize) -> Checked<Span> {
-    let first = cursor.token();
-    let start = cursor.position();
-    cursor.value(first, room)?;
+fn leaf(cursor: &mut Cursor<impl Vector>, room: usize) -> Checked<Span> {
+    let start = cursor.next_value(room)?;
     Ok(Span { start: start as u32, len: (cursor.position() - start) as u32 })
 }
