@@ -6,8 +6,8 @@ use datafusion_pipes_json::Value;
 use super::scalar::{Reason, parsed, wrong_kind};
 use super::{Cast, failure};
 use crate::format::number::NumberFormat;
-use crate::format::numeral::{Numeral, parse_short_decimal, parse_short_integer};
-use crate::kernel::{Cached, quoted};
+use crate::format::numeral::{Numeral, Tiny, parse_short_decimal, parse_short_integer};
+use crate::kernel::{Cached, Viewed, quoted};
 use crate::types::{Decimal, Rounding, SqlType, ordered};
 
 const NOT_A_NUMBER: &str = "it is not a number";
@@ -47,7 +47,7 @@ fn to_integer(cast: Cast, value: Expr) -> Option<Expr> {
                 failure(format_args!("{number:?}"), &SqlType::Integer, reason)
             })
         })),
-        _ => parsed(cast, kernel, parse_short_integer, move |value| {
+        _ => parsed(cast, kernel, short_integer, move |value| {
             Ok(narrow(numeral(&value)?.unscaled(0)).ok_or(BEYOND_INT)?)
         }),
     }
@@ -91,10 +91,35 @@ fn to_decimal(cast: Cast, value: Expr, width: Width) -> Option<Expr> {
         _ => parsed(
             cast,
             kernel,
-            move |text| width.fit(parse_short_decimal(text)?),
+            move |text| width.fit(short_decimal(text)?),
             move |value| width.fit_numeral(numeral(&value)?),
         ),
     }
+}
+
+#[inline]
+fn tiny(viewed: Viewed) -> Option<Tiny> {
+    viewed.word().and_then(|(word, len)| Tiny::parse(word, len))
+}
+
+#[inline]
+fn short_integer(viewed: Viewed) -> Option<i64> {
+    match tiny(viewed) {
+        Some(Tiny { unscaled, scale: 0 }) => Some(unscaled),
+        _ => parse_short_integer(viewed.text().as_bytes()),
+    }
+}
+
+#[inline]
+fn short_decimal(viewed: Viewed) -> Option<Decimal> {
+    tiny(viewed).map(Decimal::from).or_else(|| parse_short_decimal(viewed.text().as_bytes()))
+}
+
+#[inline]
+fn finite_float(viewed: Viewed) -> Option<f64> {
+    let any =
+        || fast_float2::parse(viewed.text()).ok().filter(|number: &f64| number.is_finite()).map(ordered);
+    tiny(viewed).map(Tiny::to_f64).or_else(any)
 }
 
 fn numeral<'a>(value: &'a Value) -> Result<Numeral<'a>, Reason> {
@@ -114,12 +139,7 @@ fn to_float(cast: Cast, value: Expr) -> Option<Expr> {
     let kernel = cast.kernel([value]);
     match cast.source {
         SqlType::Number { .. } => Some(kernel.map(|number: Decimal| Ok(number.to_f64()))),
-        _ => parsed(
-            cast,
-            kernel,
-            |text| fast_float2::parse(text).ok().filter(|number: &f64| number.is_finite()).map(ordered),
-            |value| parse_float(numeric_text(&value)?),
-        ),
+        _ => parsed(cast, kernel, finite_float, |value| parse_float(numeric_text(&value)?)),
     }
 }
 

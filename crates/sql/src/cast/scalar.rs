@@ -9,7 +9,7 @@ use datafusion_pipes_json::Value;
 
 use super::{Cast, failure};
 use crate::format::binary::BinaryFormat;
-use crate::kernel::{Cached, Kernel, Output, RowResult, quoted, shortened};
+use crate::kernel::{Cached, Kernel, Output, RowResult, Viewed, quoted, shortened};
 use crate::types::{Decimal, SqlType};
 
 /// Why a value has no cast.
@@ -21,7 +21,7 @@ pub(super) type Reason = Cow<'static, str>;
 pub(super) fn parsed<O: Output>(
     cast: Cast,
     kernel: Kernel,
-    mut fast: impl FnMut(&[u8]) -> Option<O> + Clone + Send + Sync + 'static,
+    mut fast: impl FnMut(Viewed) -> Option<O> + Clone + Send + Sync + 'static,
     mut parse: impl FnMut(Value) -> Result<O, Reason> + Clone + Send + Sync + 'static,
 ) -> Option<Expr> {
     let is_json = match cast.source {
@@ -31,9 +31,9 @@ pub(super) fn parsed<O: Output>(
     };
     let target = cast.target.clone();
     // `is_json` follows from the argument's type, so the kernel need not declare it.
-    Some(kernel.map(move |text: &str| match fast(text.as_bytes()) {
+    Some(kernel.map(move |viewed: Viewed| match fast(viewed) {
         Some(value) => Ok(Some(value)),
-        None => parse_slowly(text, is_json, &target, &mut parse),
+        None => parse_slowly(viewed.text(), is_json, &target, &mut parse),
     }))
 }
 

@@ -8,7 +8,7 @@ use super::{Cast, failure};
 use crate::format::auto::{parse_epoch, parse_fixed_iso, parse_time, parse_timestamp};
 use crate::format::datetime::DateFormat;
 use crate::format::numeral::Numeral;
-use crate::kernel::{Cached, quoted};
+use crate::kernel::{Cached, Viewed, quoted};
 use crate::time::{Clock, DAY, Moment, OUT_OF_RANGE, SECOND, in_range};
 use crate::types::{Decimal, Rounding, SqlType, Zoned};
 
@@ -28,7 +28,9 @@ pub(super) fn to_temporal(cast: Cast, value: Expr) -> Option<Expr> {
         return Some(kernel.map(move |value: Zoned| clock.store(source.read(value)?)));
     }
     let quote: &[u8] = if *source == SqlType::Variant { b"\"" } else { b"" };
-    let iso = move |text: &[u8]| parse_fixed_iso(text.strip_prefix(quote)?.strip_suffix(quote)?);
+    let iso = move |viewed: Viewed| {
+        parse_fixed_iso(viewed.text().as_bytes().strip_prefix(quote)?.strip_suffix(quote)?)
+    };
     let mut fast_clock = clock.clone();
     let mut parse = move |value: Value| parse(&mut clock, value);
     match target {

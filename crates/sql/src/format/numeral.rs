@@ -97,6 +97,57 @@ fn parse_exponent(text: &str) -> Option<i32> {
     Some(if negative { -magnitude } else { magnitude })
 }
 
+/// A number that is written in at most eight bytes, as `[-]digits[.digits]`.
+///
+/// It is read with no branch on its length, its sign or its point, all of which are hard to predict.
+#[derive(Debug, Clone, Copy)]
+pub struct Tiny {
+    /// Its digits, with its sign.
+    pub unscaled: i64,
+    /// How many of them follow the point.
+    pub scale: u32,
+}
+
+impl Tiny {
+    /// Reads the first `len` bytes of `word`, first byte lowest.
+    #[inline]
+    pub fn parse(word: u64, len: u32) -> Option<Self> {
+        let splat = |byte: u8| u64::from_le_bytes([byte; 8]);
+        let first = |bytes: u32| !u64::MAX.unbounded_shl(8 * bytes);
+        let sign = u32::from(word as u8 == b'-');
+        let len = len.checked_sub(sign).filter(|&len| len <= 8)?;
+        let values = ((word >> (8 * sign)) ^ splat(b'0')) & first(len);
+        // The top bit of each byte that is no digit. Only the point may be one, and not first.
+        let others = (values | values.wrapping_add(splat(0x76))) & splat(0x80);
+        let whole = (others.trailing_zeros() / 8).min(len);
+        let points = u32::from(others != 0);
+        let is_point = u32::from(values.unbounded_shr(8 * whole) as u8 == b'.' ^ b'0');
+        if (others & others.wrapping_sub(1)) | u64::from(is_point ^ points) | u64::from(whole == 0) != 0 {
+            return None;
+        }
+        let count = len - points;
+        let digits = (values & first(whole) | values >> 8 & !first(whole)) << (8 * (8 - count));
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        let magnitude = (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64;
+        Some(Self { unscaled: magnitude * (1 - 2 * i64::from(sign)), scale: count - whole })
+    }
+
+    /// Both operands are exact, so the one division rounds correctly.
+    #[inline]
+    pub fn to_f64(self) -> f64 {
+        const UNITS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
+        self.unscaled as f64 / UNITS[self.scale as usize % UNITS.len()]
+    }
+}
+
+impl From<Tiny> for Decimal {
+    #[inline]
+    fn from(Tiny { unscaled, scale }: Tiny) -> Self {
+        Self { unscaled: unscaled.into(), scale: scale as i8 }
+    }
+}
+
 /// Reads `[-]digits` of at most 18 digits, which is nearly every integer in a record.
 #[inline]
 pub fn parse_short_integer(text: &[u8]) -> Option<i64> {

@@ -20,6 +20,7 @@ use crate::variant;
 /// | Parameter | Reads |
 /// |---|---|
 /// | `&str` | Text in any Arrow encoding, or the JSON text of a VARIANT, an ARRAY or an OBJECT |
+/// | [`Viewed`] | The same, for a body that reads short texts as integers |
 /// | `i64` | INT, or the microseconds of a TIME, a `TIMESTAMP_NTZ` or a `TIMESTAMP_LTZ` |
 /// | `i32` | The days of a DATE |
 /// | [`Decimal`] | INT or NUMBER |
@@ -75,6 +76,42 @@ impl Input for &str {
     #[inline]
     fn get(column: &Self::Column, row: usize) -> Option<&str> {
         position(column, row).map(|index| column.value(index))
+    }
+}
+
+/// A text where it lies in its column.
+#[derive(Debug, Clone, Copy)]
+pub struct Viewed<'a> {
+    column: &'a StringViewArray,
+    index: usize,
+}
+
+impl<'a> Viewed<'a> {
+    /// The text.
+    #[inline]
+    pub fn text(self) -> &'a str {
+        self.column.value(self.index)
+    }
+
+    /// The bytes of a text of at most eight, first byte lowest and padded with zeros, and how many they are.
+    #[inline]
+    pub fn word(self) -> Option<(u64, u32)> {
+        let view = self.column.views()[self.index];
+        (view as u32 <= 8).then_some(((view >> 32) as u64, view as u32))
+    }
+}
+
+impl Input for Viewed<'_> {
+    type At<'a> = Viewed<'a>;
+    type Column = StringViewArray;
+
+    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
+        text_array(first(args)?)
+    }
+
+    #[inline]
+    fn get(column: &Self::Column, row: usize) -> Option<Viewed<'_>> {
+        position(column, row).map(|index| Viewed { column, index })
     }
 }
 

@@ -34,7 +34,7 @@ use datafusion::logical_expr::{
 
 pub use cached::Cached;
 pub use errors::{RowErrors, RowResult, quoted, shortened};
-pub use input::{Input, Texts, text_array};
+pub use input::{Input, Texts, Viewed, text_array};
 pub use output::{Output, Written};
 pub use rows::{Batch, MapRow, WriteRow};
 

@@ -3,9 +3,9 @@
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::TZ_VARIANTS;
 use datafusion_pipes_sql::format::auto::{parse_fixed_iso, parse_timestamp};
-use datafusion_pipes_sql::format::numeral::{Numeral, parse_short_decimal, parse_short_integer};
+use datafusion_pipes_sql::format::numeral::{Numeral, Tiny, parse_short_decimal, parse_short_integer};
 use datafusion_pipes_sql::time::{DAY, SECOND, Zone};
-use datafusion_pipes_sql::types::Rounding;
+use datafusion_pipes_sql::types::{Decimal, Rounding};
 use fastrand::Rng;
 
 /// Half of the time, replaces, inserts or removes one character.
@@ -66,6 +66,32 @@ fn short_numbers_read_as_long_ones_do() {
         if let Some(decimal) = parse_short_decimal(text.as_bytes()) {
             assert_eq!(decimal.rescale(scale.into(), Rounding::HalfAwayFromZero), general(scale), "{text}");
             assert_eq!(decimal.to_f64().to_bits(), (text.parse::<f64>().unwrap() + 0.0).to_bits(), "{text}");
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 10_000, "only {accepted} texts took the fast path");
+}
+
+#[test]
+fn tiny_numbers_read_as_short_ones_do() {
+    let mut rng = Rng::with_seed(4);
+    let mut accepted = 0;
+    for _ in 0..100_000 {
+        let fraction = if rng.bool() { format!(".{}", digits(&mut rng, 6)) } else { String::new() };
+        let intact = format!("{}{}{fraction}", rng.choice(["", "-"]).unwrap(), digits(&mut rng, 8));
+        let text = damaged(&mut rng, &intact);
+        let mut word = [0; 8];
+        let Some(start) = word.get_mut(..text.len()) else { continue };
+        start.copy_from_slice(text.as_bytes());
+        let tiny = Tiny::parse(u64::from_le_bytes(word), text.len() as u32);
+        let parts = |decimal: Decimal| (decimal.unscaled, decimal.scale);
+        assert_eq!(
+            tiny.map(Decimal::from).map(parts),
+            parse_short_decimal(text.as_bytes()).map(parts),
+            "{text}"
+        );
+        if let Some(tiny) = tiny {
+            assert_eq!(tiny.to_f64().to_bits(), (text.parse::<f64>().unwrap() + 0.0).to_bits(), "{text}");
             accepted += 1;
         }
     }
