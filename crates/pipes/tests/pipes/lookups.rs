@@ -113,3 +113,39 @@ async fn a_table_of_the_host_is_read_again_on_refresh() {
     fixture.land("p", r#"{"id": 3, "k": 8}"#).await.unwrap();
     assert_eq!(landed(&fixture).await, "north NULL south");
 }
+
+/// Sizes on both sides of where keys stop being dense, and where a column keeps each text once.
+#[tokio::test]
+async fn lookups_find_what_a_join_finds() {
+    let keys = [
+        ("INT", "n"),
+        ("INT", "n * 1000003 - 7"),
+        ("STRING", "REPEAT('k', n % 20) || n"),
+        ("FLOAT", "n / 4"),
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    let fixture = Fixture::new().await;
+    for ((key_type, key), rows) in keys.into_iter().flat_map(|key| [(key, 0), (key, 50), (key, 6000)]) {
+        let sought_key = key.replace('n', "s.$1:n::INT");
+        let script = format!(
+            "CREATE OR REPLACE TABLE d (k {key_type} PRIMARY KEY RELY, few STRING, many STRING, n INT);
+             INSERT INTO d SELECT IFF(n = 9, NULL, {key}), IFF(n % 11 = 0, NULL, REPEAT('x', n % 17)), 'text ' || n, n
+               FROM (SELECT value AS n FROM range({rows}));
+             CREATE OR REPLACE TABLE t (sought {key_type}, few STRING, many STRING, n INT);
+             CREATE OR REPLACE PIPE p AS COPY INTO t (sought, few, many, n) FROM (
+               SELECT ({sought_key})::{key_type}, d.few, d.many, d.n
+               FROM {SOURCE} s LEFT OUTER JOIN d ON ({sought_key})::{key_type} = d.k)"
+        );
+        fixture.run(&script).await;
+        let records: Vec<_> =
+            (0..2000).map(|_| json!({"n": rng.i64(-5..rows * 5 / 4 + 5)}).to_string()).collect();
+        let mut channel = fixture.open("c").await;
+        channel.append(records.join("\n") + "\n{}", 1).await.unwrap();
+        channel.flush().await.unwrap();
+
+        let joined = "SELECT t.sought, d.few, d.many, d.n FROM t LEFT JOIN d ON t.sought = d.k ORDER BY 1";
+        let landed = fixture.rows("SELECT * FROM t ORDER BY 1").await;
+        assert_eq!(landed.lines().count(), 2001);
+        assert_eq!(landed, fixture.rows(joined).await, "{key} in {rows} rows");
+    }
+}

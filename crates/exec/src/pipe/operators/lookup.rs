@@ -40,8 +40,8 @@ impl Operator for LookupJoin {
         counts.hits += (matches.len() - matches.null_count()) as u64;
 
         let mut columns = columns_at(batch, &self.kept);
-        for values in index.columns() {
-            columns.push(repeat(values, &matches)?);
+        for column in index.columns() {
+            columns.push(repeat(&column.values, &column.places(&matches))?);
         }
         Ok(columns)
     }
