@@ -15,6 +15,7 @@ mod pipelines;
 mod rejected;
 mod row_changes;
 mod scripts;
+mod simulation;
 mod slt;
 mod streams;
 mod upkeep;

@@ -1,0 +1,145 @@
+//! Rival processes ingest, change rows, consume streams and run upkeep while their store and catalog misbehave.
+//! Afterwards every record must be in the table or the error table once, and the view and the streams must agree.
+//!
+//! A seed fixes a schedule's actions, latencies and faults, on a virtual clock. Threads that encode files may still
+//! finish in another order, so a failure prints what each process did.
+//!
+//! `SCHEDULES=n` runs that many, and `SEED=n` starts with that one.
+
+mod clock;
+mod network;
+mod world;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use object_store::memory::InMemory;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::clock::on_virtual_clock;
+use self::network::{Fault, Fence, LONGEST_DELAY, Network, Step, Tally};
+use self::world::{Action, Target, World};
+
+/// `.ci/run` asks for more.
+const DEFAULT_SCHEDULES: u64 = 12;
+/// With this many, every fault strikes every step.
+const THOROUGH: u64 = 200;
+const PROCESSES: usize = 3;
+const ACTIONS_PER_PROCESS: usize = 5;
+/// In virtual time. Whatever takes longer is stuck.
+const PATIENCE: Duration = Duration::from_hours(1);
+
+#[test]
+fn every_record_lands_once_whatever_fails() {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let (first, count) = (setting("SEED").unwrap_or(0), setting("SCHEDULES").unwrap_or(DEFAULT_SCHEDULES));
+    let Findings { failures, tally } = simulate(first..first + count, Fence::Kept);
+    println!("{count} schedules met {} faults: {tally:?}", tally.values().sum::<u64>());
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    if count >= THOROUGH {
+        assert_eq!(tally.len(), Step::ALL.len() * Fault::ALL.len(), "some fault never struck some step");
+    }
+}
+
+#[test]
+fn a_catalog_without_its_fence_is_found_out() {
+    assert!(!simulate(0..DEFAULT_SCHEDULES, Fence::Removed).failures.is_empty());
+}
+
+#[derive(Default)]
+struct Findings {
+    failures: Vec<String>,
+    tally: Tally,
+}
+
+/// Runs schedules on all cores, until one fails.
+fn simulate(seeds: Range<u64>, fence: Fence) -> Findings {
+    let prepared = Target::ALL.map(|target| (target, on_virtual_clock(target.prepare())));
+    let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new(Findings::default()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seeds.contains(&seed)
+            && findings.lock().failures.is_empty()
+        {
+            let (target, memory) = &prepared[seed as usize % prepared.len()];
+            let (failure, tally) = on_virtual_clock(async {
+                let schedule = Schedule::new(seed, *target, memory, fence);
+                (schedule.run().await, schedule.network.tally())
+            });
+            let mut findings = findings.lock();
+            findings.failures.extend(failure);
+            for (kind, count) in tally {
+                *findings.tally.entry(kind).or_default() += count;
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    findings.into_inner()
+}
+
+struct Schedule {
+    seed: u64,
+    target: Target,
+    network: Arc<Network>,
+    world: World,
+    log: Mutex<Vec<String>>,
+}
+
+impl Schedule {
+    fn new(seed: u64, target: Target, prepared: &InMemory, fence: Fence) -> Self {
+        let network = Network::new(prepared.fork(), Rng::with_seed(!seed), fence);
+        Self { seed, target, network, world: World::default(), log: Mutex::default() }
+    }
+
+    /// Describes what went wrong, if anything did.
+    async fn run(&self) -> Option<String> {
+        let mut rng = Rng::with_seed(self.seed);
+        self.network.set_fault_rate([0.02, 0.08, 0.2][rng.usize(..3)]);
+        let began = Instant::now();
+        let all = async {
+            futures::future::join_all((0..PROCESSES).map(|number| self.process(number, rng.fork(), began)))
+                .await;
+            self.network.set_fault_rate(0.0);
+            sleep(LONGEST_DELAY).await;
+            match world::start(Arc::clone(&self.network.memory) as _).await {
+                Ok(pipes) => self.world.conclude(&pipes, self.target).await,
+                Err(error) => vec![format!("the warehouse does not open: {error}")],
+            }
+        };
+        let violations = timeout(PATIENCE, all).await.unwrap_or_else(|_| vec!["it is stuck".to_owned()]);
+        (!violations.is_empty()).then(|| {
+            let (seed, target) = (self.seed, self.target);
+            format!("SEED={seed}, {target:?}: {}\n{}", violations.join("; "), self.log.lock().join("\n"))
+        })
+    }
+
+    /// Acts, starts again after each crash, and in the end dies with its background work unfinished.
+    async fn process(&self, number: usize, mut rng: Rng, began: Instant) {
+        let note =
+            |event: String| self.log.lock().push(format!("{:?} process {number}: {event}", began.elapsed()));
+        let mut actions = (0..ACTIONS_PER_PROCESS).map(|_| Action::random(&mut rng, self.target)).peekable();
+        while actions.peek().is_some() {
+            let link = self.network.link();
+            let life = async {
+                let Ok(pipes) = world::start(Arc::new(link.clone())).await else { return };
+                for action in actions.by_ref() {
+                    note(format!("begins {action:?}"));
+                    let outcome = self.world.act(&pipes, action).await;
+                    note(outcome.map_or_else(|error| format!("fails: {error}"), |()| "succeeds".to_owned()));
+                }
+            };
+            if link.death.run_until_cancelled(Box::pin(life)).await.is_none() {
+                note("crashes".to_owned());
+            }
+            link.death.cancel();
+        }
+    }
+}
