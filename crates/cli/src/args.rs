@@ -27,6 +27,10 @@ pub(crate) struct Args {
     #[arg(long, global = true, value_name = "DIR|URL", default_value = "warehouse")]
     pub(crate) warehouse: String,
 
+    /// Keep the warehouse's catalog in PostgreSQL at this URL; its password may be in PGPASSWORD
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) catalog: Option<String>,
+
     /// How rows are printed
     #[arg(long, global = true, value_enum, default_value_t = Format::Table)]
     pub(crate) format: Format,
@@ -34,6 +38,10 @@ pub(crate) struct Args {
     /// How often a running load or pipeline commits, such as 200ms, 5s or 1m
     #[arg(long, global = true, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     pub(crate) commit_interval: Duration,
+
+    /// How long a catalog or an object store may take over one request
+    #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
+    pub(crate) request_timeout: Duration,
 
     /// Run this SQL; -c and -f may repeat, and run in order before any command
     #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]

@@ -9,20 +9,16 @@ mod load;
 mod output;
 mod script;
 mod shell;
-mod stores;
 mod summary;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use datafusion_pipes::Pipes;
-use datafusion_pipes::datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_pipes::{Pipes, PipesBuilder};
 
 use crate::args::{Args, Command, ScriptSource};
 use crate::script::Script;
-use crate::stores::CloudStores;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -90,11 +86,11 @@ async fn run(mut args: Args) -> Result<Exit> {
 }
 
 async fn open(args: &Args) -> Result<Pipes> {
-    let runtime =
-        RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(CloudStores::default())).build_arc()?;
-    let context =
-        SessionContext::new_with_config_rt(SessionConfig::new().with_information_schema(true), runtime);
-    Ok(Pipes::builder(&args.warehouse).commit_interval(args.commit_interval).install(&context).await?)
+    let context = SessionContext::new_with_config(SessionConfig::new().with_information_schema(true));
+    let builder = Pipes::builder(&args.warehouse)
+        .commit_interval(args.commit_interval)
+        .request_timeout(args.request_timeout);
+    Ok(args.catalog.iter().fold(builder, PipesBuilder::catalog).install(&context).await?)
 }
 
 async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Option<T> {

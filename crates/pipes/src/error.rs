@@ -181,7 +181,7 @@ fn kind_of_table_error(error: &TableError) -> ErrorKind {
         TableError::Invalid(_) | TableError::TableExists(_) | TableError::ColumnExists(..) => {
             ErrorKind::InvalidInput
         }
-        TableError::NoNamespace(_) => ErrorKind::NotFound,
+        TableError::NoNamespace(_) | TableError::NoDatabase(_) => ErrorKind::NotFound,
         TableError::Replaced(_)
         | TableError::Conflict(..)
         | TableError::Expired(_)

@@ -33,6 +33,7 @@ mod writing;
 
 pub use datafusion;
 pub use datafusion_pipes_sql::statement::{ScriptStatement, split_script};
+pub use iceberg;
 
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::ingest::{Channel, ChannelStatus, RejectedRecord};

@@ -1,11 +1,13 @@
 //! The entry point: installing on a session, running SQL and shutting down.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::plan_err;
 use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion_pipes_table::WarehouseOptions;
 use futures::TryStreamExt;
 
 use crate::engine::Engine;
@@ -26,14 +28,21 @@ pub struct Pipes {
 #[derive(Clone)]
 #[must_use]
 pub struct PipesBuilder {
-    warehouse: String,
-    commit_interval: Duration,
+    pub(crate) warehouse: String,
+    pub(crate) commit_interval: Duration,
+    pub(crate) opening: WarehouseOptions,
+    pub(crate) databases: BTreeMap<String, Arc<dyn iceberg::Catalog>>,
 }
 
 impl Pipes {
     /// Starts on the warehouse at a folder or an object-store URL. It is created if need be.
     pub fn builder(warehouse: impl Into<String>) -> PipesBuilder {
-        PipesBuilder { warehouse: warehouse.into(), commit_interval: DEFAULT_COMMIT_INTERVAL }
+        PipesBuilder {
+            warehouse: warehouse.into(),
+            commit_interval: DEFAULT_COMMIT_INTERVAL,
+            opening: WarehouseOptions::default(),
+            databases: BTreeMap::new(),
+        }
     }
 
     /// Runs SQL in our dialect.
@@ -51,6 +60,7 @@ impl Pipes {
         let located = |error: Error, line: usize| {
             if earlier.is_empty() { error } else { error.context(format!("statement at line {line}")) }
         };
+        self.engine.find_databases().await;
         for statement in earlier {
             self.run_to_end(statement.text()).await.map_err(|error| located(error, statement.line()))?;
         }
@@ -75,15 +85,41 @@ impl PipesBuilder {
         Self { commit_interval, ..self }
     }
 
+    /// Keeps the warehouse's catalog in PostgreSQL, at a URL like `postgresql://user:password@host/database`, so that
+    /// several machines can share it. This needs the `postgres` feature. The URL is neither stored nor printed.
+    pub fn catalog(mut self, url: impl Into<String>) -> Self {
+        self.opening.catalog = Some(url.into());
+        self
+    }
+
+    /// Makes the tables of `catalog` those of the database `name`, as in `name.schema.table`.
+    ///
+    /// They can be created, dropped, read and appended to, exactly once. Their rows and columns cannot be changed.
+    pub fn database(mut self, name: impl Into<String>, catalog: Arc<dyn iceberg::Catalog>) -> Self {
+        self.databases.insert(name.into(), catalog);
+        self
+    }
+
+    /// Sets how long a catalog or an object store may take over one request. The default is 30 seconds.
+    ///
+    /// A commit is retried for four times as long before its failure is reported.
+    pub fn request_timeout(mut self, request_timeout: Duration) -> Self {
+        self.opening.request_timeout = request_timeout;
+        self
+    }
+
     /// Opens the warehouse and installs it on `ctx`, whose object stores, functions and memory pool it uses.
     ///
-    /// `ctx` gains the catalog `lake`, `LATERAL FLATTEN`, and those of our functions whose names are free. Its
-    /// existing SQL means what it did before. A session that already has a `lake` is refused.
+    /// `ctx` gains the catalog `lake` and any other databases, `LATERAL FLATTEN`, and those of our functions whose
+    /// names are free. Its existing SQL means what it did before. A session that already has a `lake` is refused.
     pub async fn install(self, ctx: &SessionContext) -> Result<Pipes> {
         if self.commit_interval.is_zero() {
             return Err(Error::invalid_input("the commit interval must be longer than zero"));
         }
-        let engine = Arc::new(Engine::install(ctx, &self.warehouse, self.commit_interval).await?);
+        if self.opening.request_timeout.is_zero() {
+            return Err(Error::invalid_input("the request timeout must be longer than zero"));
+        }
+        let engine = Arc::new(Engine::install(ctx, &self).await?);
         Upkeep::start(&engine);
         Ok(Pipes { engine })
     }

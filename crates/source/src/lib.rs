@@ -21,6 +21,7 @@ mod message;
 mod object;
 mod parquet;
 mod reader;
+mod secret;
 mod trickle;
 
 pub use bookmark::Bookmark;
@@ -32,3 +33,4 @@ pub use folder::Folder;
 pub use input::{Input, Limits, Stamp};
 pub use message::{Cursor, Gathering, Message, Messages};
 pub use reader::Reader;
+pub use secret::Secret;

@@ -1,6 +1,10 @@
 //! What can go wrong, sorted by what the caller should do about it.
 
+use std::io;
+
 use crate::TableName;
+
+const DISK_IS_FULL: &str = "the disk is full; everything committed is safe, so free some space and try again";
 
 /// The cause of a failure in a store or a catalog.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -24,6 +28,9 @@ pub enum Error {
     /// The namespace has not been created.
     #[error("schema {0} does not exist; create it first")]
     NoNamespace(String),
+    /// No database has this name.
+    #[error("the warehouse has no database {0}; SHOW DATABASES lists those that it has")]
+    NoDatabase(String),
     /// The table is no longer the one that was loaded.
     #[error("table {0} was dropped or replaced meanwhile")]
     Replaced(TableName),
@@ -92,13 +99,31 @@ pub enum Error {
 impl Error {
     /// A failure to reach `location`; also what [`Stores`](crate::Stores) reports for a URL that it does not serve.
     pub fn storage(location: impl Into<String>, cause: impl Into<BoxError>) -> Self {
-        Self::Storage(location.into(), cause.into())
+        let cause = cause.into();
+        let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        if matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)) {
+            return Self::Storage(location.into(), DISK_IS_FULL.into());
+        }
+        Self::Storage(location.into(), cause)
+    }
+
+    /// The same, when the cause is an outage or a silence that may be over in a moment.
+    pub(crate) fn passing(location: impl Into<String>, cause: impl Into<BoxError>) -> Self {
+        Self::Storage(location.into(), Box::new(Passing(cause.into())))
+    }
+
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Storage(_, cause) if cause.is::<Passing>())
     }
 
     pub(crate) fn damaged(what: impl Into<String>, cause: impl Into<BoxError>) -> Self {
         Self::Damaged(what.into(), cause.into())
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Passing(BoxError);
 
 /// Refuses what a later release stored.
 pub(crate) fn check_version(what: &str, found: u32, supported: u32) -> Result<()> {

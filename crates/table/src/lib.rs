@@ -12,6 +12,7 @@ mod commit;
 mod document;
 mod entries;
 mod error;
+mod health;
 mod history;
 mod ledger;
 mod literal;
@@ -25,14 +26,17 @@ mod row_id;
 mod staging;
 mod storage;
 mod table;
+mod timeout;
 mod upkeep;
 mod warehouse;
 mod write;
 
 pub use alter::Alteration;
+pub use catalog::{RestOptions, Reveal, SignIn};
 pub use commit::{Commit, Outcome, Remove};
 pub use document::{Document, DocumentWrite};
 pub use error::{BoxError, Error, Result};
+pub use health::{Failure, Health};
 pub use history::{Difference, Gap, History, Point};
 pub use iceberg::spec::Transform;
 pub use partition::{Partition, PartitionBy};
@@ -41,9 +45,11 @@ pub use read::{Comparison, Condition, Inserted, Pruning, Scan, Split, StoredFile
 pub use rejected::rejected_schema;
 pub use row_id::ROW_ID_TYPE;
 pub use storage::Stores;
+#[cfg(feature = "cloud")]
+pub use storage::cloud::cloud_store;
 pub use table::{Format, Table, TableName};
 pub use upkeep::{
     Compacted, Compaction, Effort, FOLLOWER_PREFIX, Pin, Pins, Swept, UpkeepSettings, made_on_ms, ms_ago,
 };
-pub use warehouse::{IfExists, TableSpec, Warehouse};
+pub use warehouse::{Database, IfExists, TableSpec, Warehouse, WarehouseOptions};
 pub use write::{FileWriter, WrittenFile};

@@ -165,7 +165,7 @@ impl<'a> SnapshotFiles<'a> {
     pub(crate) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<Listed> {
         let metadata = self.base.metadata();
         let location =
-            format!("{}/metadata/snap-{}-{}.avro", metadata.location(), self.snapshot_id, Uuid::now_v7());
+            format!("{}/metadata/snap-{}-1-{}.avro", metadata.location(), self.snapshot_id, Uuid::now_v7());
         let output = self.memory.new_output(&location)?.writer().await?;
         let (id, parent, first_row_id) = (self.snapshot_id, self.base.snapshot_id(), metadata.next_row_id());
         let mut writer = match metadata.format_version() {

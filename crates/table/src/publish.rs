@@ -33,7 +33,7 @@ impl Table {
 
     /// Returns the version in which this one's publications are confirmed.
     pub(crate) async fn published(&self) -> Result<Self> {
-        let pending = &self.ledger().pending;
+        let pending = &self.own_pending();
         if pending.is_empty() {
             return Ok(self.clone());
         }

@@ -4,11 +4,13 @@
 //! last publication that it absorbed is one of its positions: that mark lands with the rows, fences a second
 //! publisher, and stays when the table is emptied.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::DEFAULT_NAMESPACE;
 use crate::publish::Publication;
 use crate::{
     Advance, Commit, Error, Expect, IfExists, InputId, Outcome, Position, Remove, Result, Table, TableName,
@@ -83,12 +85,28 @@ impl Table {
     }
 
     pub(crate) fn errors_name(&self) -> TableName {
-        TableName::new(&self.name().namespace, format!("{NAME_PREFIX}{}", self.uuid()))
+        // Another catalog's table keeps its rejected records in the warehouse.
+        let namespace =
+            if self.name().database.is_some() { DEFAULT_NAMESPACE } else { &self.name().namespace };
+        TableName::new(namespace, format!("{NAME_PREFIX}{}", self.uuid()))
+    }
+
+    /// The pending publications, less the rejected records of another warehouse that writes to the same catalog.
+    pub(crate) fn own_pending(&self) -> BTreeMap<u64, &Publication> {
+        let folder = format!("{}/", self.warehouse.location());
+        let is_own = |publication: &Publication| match publication {
+            Publication::Rejected { files } if self.name().database.is_some() => {
+                files.iter().all(|file| file.location.starts_with(&folder))
+            }
+            _ => true,
+        };
+        let pending = self.ledger().pending.iter().filter(|(_, publication)| is_own(publication));
+        pending.map(|(&number, publication)| (number, publication)).collect()
     }
 
     /// Adds to the error table the pending files that lie past its mark.
     pub(crate) async fn publish_rejected(&self) -> Result<()> {
-        let pending = self.ledger().pending.iter().filter_map(|(&number, publication)| match publication {
+        let pending = self.own_pending().into_iter().filter_map(|(number, publication)| match publication {
             Publication::Rejected { files } => Some((number, files)),
             _ => None,
         });

@@ -205,7 +205,7 @@ impl Table {
         }
         let mut parent_id = None;
         for snapshot in self.ancestors() {
-            if snapshot.snapshot_id() == moved.snapshot_id {
+            if summary::goes_by(snapshot, moved.snapshot_id) {
                 return Ok(());
             }
             parent_id =

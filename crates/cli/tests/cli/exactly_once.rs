@@ -19,7 +19,7 @@ const RECORDS_A_ROUND: u64 = 2000;
 const NAME_BYTES: usize = 800;
 
 /// A warehouse, and input that grows a round at a time. Of every hundred records, two are bad.
-struct Scene {
+pub(crate) struct Scene {
     folder: Folder,
     options: &'static str,
     records: u64,
@@ -27,9 +27,13 @@ struct Scene {
 
 impl Scene {
     fn new(options: &'static str) -> Self {
-        let folder = Folder::with_pipe(options);
+        Self { options, ..Self::on(Folder::with_pipe(options)) }
+    }
+
+    /// In a folder whose pipe fills an Iceberg table.
+    pub(crate) fn on(folder: Folder) -> Self {
         folder.write("in/grows.ndjson", "");
-        Self { folder, options, records: 0 }
+        Self { folder, options: ICEBERG, records: 0 }
     }
 
     fn grow(&mut self) {
@@ -59,12 +63,14 @@ impl Scene {
 
     fn assert_all_landed_once(&self) {
         let (good, bad) = (self.records / 100 * 98, self.records / 100 * 2);
+        let table = &self.folder.table;
         assert_eq!(
-            self.folder.query("SELECT COUNT(*), COUNT(DISTINCT id) FROM t"),
+            self.folder.query(&format!("SELECT COUNT(*), COUNT(DISTINCT id) FROM {table}")),
             [format!("{good},{good}")]
         );
-        let rejected = r#"SELECT COUNT(*), COUNT(DISTINCT error_data:"$1"::STRING) FROM ERROR_TABLE(t)"#;
-        assert_eq!(self.folder.query(rejected), [format!("{bad},{bad}")]);
+        let rejected =
+            format!(r#"SELECT COUNT(*), COUNT(DISTINCT error_data:"$1"::STRING) FROM ERROR_TABLE({table})"#);
+        assert_eq!(self.folder.query(&rejected), [format!("{bad},{bad}")]);
         assert_eq!(self.rows_in_folder(), if self.options == PARQUET { good } else { 0 });
     }
 }
@@ -86,9 +92,9 @@ fn assert_finished(run: &Run) {
     assert!(matches!(run.code, Some(0 | 3)), "{run:?}");
 }
 
-fn survives_kills(options: &'static str, seed: u64) {
-    let (mut scene, mut rng) = (Scene::new(options), Rng::with_seed(seed));
-    for _ in 0..4 {
+pub(crate) fn survives_kills(mut scene: Scene, seed: u64, rounds: usize) {
+    let mut rng = Rng::with_seed(seed);
+    for _ in 0..rounds {
         // An undisturbed load shows how long the moments to choose from last on this machine.
         scene.grow();
         let started = Instant::now();
@@ -109,8 +115,7 @@ fn survives_kills(options: &'static str, seed: u64) {
     scene.assert_all_landed_once();
 }
 
-fn survives_races(options: &'static str) {
-    let mut scene = Scene::new(options);
+pub(crate) fn survives_races(mut scene: Scene) {
     for _ in 0..4 {
         scene.grow();
         let racers = [scene.folder.spawn(&LOAD), scene.folder.spawn(&LOAD)];
@@ -121,20 +126,20 @@ fn survives_races(options: &'static str) {
 
 #[test]
 fn an_iceberg_table_survives_kills() {
-    survives_kills(ICEBERG, 1);
+    survives_kills(Scene::new(ICEBERG), 1, 4);
 }
 
 #[test]
 fn a_parquet_table_survives_kills() {
-    survives_kills(PARQUET, 2);
+    survives_kills(Scene::new(PARQUET), 2, 4);
 }
 
 #[test]
 fn an_iceberg_table_survives_racing_loads() {
-    survives_races(ICEBERG);
+    survives_races(Scene::new(ICEBERG));
 }
 
 #[test]
 fn a_parquet_table_survives_racing_loads() {
-    survives_races(PARQUET);
+    survives_races(Scene::new(PARQUET));
 }

@@ -4,8 +4,10 @@
 
 mod draining;
 mod exactly_once;
+mod full_disk;
 mod loading;
 mod models;
 mod output;
 mod scripts;
+mod services;
 mod support;

@@ -7,26 +7,41 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-pub(crate) struct Folder(TempDir);
+pub(crate) struct Folder {
+    dir: TempDir,
+    /// Given to every run.
+    flags: Vec<String>,
+    /// The target of the pipe `p`.
+    pub(crate) table: String,
+}
 
 impl Folder {
     pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self::with_flags(&[])
+    }
+
+    pub(crate) fn with_flags(flags: &[&str]) -> Self {
+        let flags = flags.iter().map(ToString::to_string).collect();
+        Self { dir: TempDir::new().unwrap(), flags, table: "t".to_owned() }
     }
 
     /// With a table `t (id, name)`, created with `options`, and a pipe `p` into it.
     pub(crate) fn with_pipe(options: &str) -> Self {
-        let folder = Self::new();
-        folder.query(&format!(
-            "CREATE TABLE t (id INT, name STRING) {options};
-             CREATE PIPE p AS COPY INTO t (id, name) FROM (
+        Self::new().having_pipe("t", options)
+    }
+
+    /// The same, under another name.
+    pub(crate) fn having_pipe(self, table: &str, options: &str) -> Self {
+        self.query(&format!(
+            "CREATE TABLE {table} (id INT, name STRING) {options};
+             CREATE PIPE p AS COPY INTO {table} (id, name) FROM (
                SELECT $1:id::INT, $1:name::STRING FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')))"
         ));
-        folder
+        Self { table: table.to_owned(), ..self }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.dir.path().join(name)
     }
 
     pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
@@ -41,7 +56,7 @@ impl Folder {
 
     pub(crate) fn spawn(&self, args: &[&str]) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_dfpipe"));
-        command.current_dir(self.0.path()).args(args);
+        command.current_dir(self.dir.path()).args(&self.flags).args(args);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
@@ -62,7 +77,7 @@ impl Folder {
     }
 
     pub(crate) fn ids(&self) -> Vec<String> {
-        self.query("SELECT id FROM t ORDER BY id")
+        self.query(&format!("SELECT id FROM {} ORDER BY id", self.table))
     }
 }
 

@@ -51,7 +51,7 @@ impl RelationPlanner for ErrorTablePlanner {
             {
                 let provider = ErrorTable {
                     warehouse: self.warehouse.clone(),
-                    of: table_argument(&args.args, context)?,
+                    of: table_argument(&args.args, context, &self.warehouse)?,
                     declaration: Arc::new(declaration()),
                 };
                 let plan =
@@ -64,7 +64,11 @@ impl RelationPlanner for ErrorTablePlanner {
     }
 }
 
-fn table_argument(arguments: &[FunctionArg], context: &dyn RelationPlannerContext) -> Result<TableName> {
+fn table_argument(
+    arguments: &[FunctionArg],
+    context: &dyn RelationPlannerContext,
+    warehouse: &Warehouse,
+) -> Result<TableName> {
     let parts = match arguments {
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(name)))] => vec![name.clone()],
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::CompoundIdentifier(parts)))] => parts.clone(),
@@ -74,10 +78,11 @@ fn table_argument(arguments: &[FunctionArg], context: &dyn RelationPlannerContex
     let defaults = &context.context_provider().options().catalog;
     let schema = if defaults.default_catalog == CATALOG { &defaults.default_schema } else { DEFAULT_SCHEMA };
     let resolved = reference.resolve(CATALOG, schema);
-    if *resolved.catalog != *CATALOG {
-        return plan_err!("{resolved} has no error table, as it is not in the database {CATALOG}");
+    let database = (*resolved.catalog != *CATALOG).then(|| resolved.catalog.to_string());
+    if database.as_ref().is_some_and(|database| !warehouse.databases().contains(database)) {
+        return plan_err!("{resolved} has no error table, as it is not in a database of the warehouse");
     }
-    Ok(TableName::new(&*resolved.schema, &*resolved.table))
+    Ok(TableName { database, ..TableName::new(&*resolved.schema, &*resolved.table) })
 }
 
 fn declaration() -> Declaration {
@@ -117,11 +122,7 @@ impl TableProvider for ErrorTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Some(base) = self.warehouse.load_table(&self.of).await.map_err(external)? else {
-            return plan_err!(
-                "table {}.{} does not exist, so it has no error table",
-                self.of.namespace,
-                self.of.name
-            );
+            return plan_err!("table {} does not exist, so it has no error table", self.of);
         };
         let base = SqlTable::new(base)?;
         match base.table.errors().await.map_err(external)? {

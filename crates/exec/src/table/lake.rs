@@ -14,7 +14,7 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use datafusion::common::{Result, plan_err};
 use datafusion_pipes_sql::types::Settings;
 use datafusion_pipes_table::{Table, TableName, Warehouse};
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::lookup::{Found, Relations};
 use super::provider::Reader;
@@ -31,10 +31,12 @@ pub const RESERVED_PREFIX: char = '$';
 /// How many views may lie between a query and a table.
 const MAX_VIEW_DEPTH: usize = 20;
 
-/// The `lake` catalog. Clones share their lists and their count of changes.
+/// The `lake` catalog, or another database of the warehouse. Clones share their lists and their count of changes.
 #[derive(Debug, Clone)]
 pub struct Lake {
     warehouse: Warehouse,
+    /// `None` is `lake`.
+    database: Option<String>,
     names: Arc<RwLock<BTreeMap<String, Vec<String>>>>,
     changes: Arc<AtomicU64>,
     views: Arc<dyn ViewCatalog>,
@@ -52,6 +54,7 @@ impl Lake {
     pub fn new(warehouse: Warehouse, views: Arc<dyn ViewCatalog>, relations: Arc<dyn Relations>) -> Self {
         Self {
             warehouse,
+            database: None,
             names: Arc::default(),
             changes: Arc::default(),
             views,
@@ -72,6 +75,16 @@ impl Lake {
             found: Some(Arc::default()),
             ..self.clone()
         }
+    }
+
+    /// The same for another database; `None` is `lake`. Only `lake` lists its names, since listing another's would
+    /// cost requests before every statement.
+    pub fn in_database(&self, database: Option<&str>) -> Self {
+        Self { database: database.map(str::to_owned), ..self.clone() }
+    }
+
+    fn names(&self) -> Option<RwLockReadGuard<'_, BTreeMap<String, Vec<String>>>> {
+        self.database.is_none().then(|| self.names.read())
     }
 
     /// The catalog for the query of `view`.
@@ -142,7 +155,7 @@ impl Lake {
 
 impl CatalogProvider for Lake {
     fn schema_names(&self) -> Vec<String> {
-        self.names.read().keys().cloned().collect()
+        self.names().map(|names| names.keys().cloned().collect()).unwrap_or_default()
     }
 
     /// Any name is a schema, since another process may just have created it.
@@ -160,18 +173,18 @@ struct LakeSchema {
 #[async_trait]
 impl SchemaProvider for LakeSchema {
     fn table_names(&self) -> Vec<String> {
-        self.lake.names.read().get(&self.name).cloned().unwrap_or_default()
+        self.lake.names().and_then(|names| names.get(&self.name).cloned()).unwrap_or_default()
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.lake.names.read().get(&self.name).is_some_and(|tables| tables.iter().any(|table| table == name))
+        self.table_names().iter().any(|table| table == name)
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         if name.starts_with(RESERVED_PREFIX) {
             return Ok(None);
         }
-        let name = TableName::new(&self.name, name);
+        let name = TableName { database: self.lake.database.clone(), ..TableName::new(&self.name, name) };
         let Some(found) = &self.lake.found else { return self.lake.look_up(&name).await };
         match found.get(&name) {
             None => Ok(self.lake.look_up(&name).await?.inspect(|provider| found.insert(name, provider))),

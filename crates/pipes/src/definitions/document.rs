@@ -3,6 +3,7 @@
 //! A document with a newer format, or with a field that is unknown here, is refused whole. Writing it back
 //! without the part that was not understood would lose someone's definition.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,22 +17,27 @@ use uuid::Uuid;
 
 use super::plain_views::StoredPlainView;
 use super::views::StoredView;
-use super::{Definitions, Function, PipeDefinition, StreamDefinition, Streaming};
+use super::{DatabaseDefinition, Definitions, Function, PipeDefinition, StreamDefinition, Streaming};
 use crate::engine::ObjectName;
 use crate::{Error, ErrorKind, Result};
 
 const DOCUMENT: &str = "definitions";
 const FORMAT: u32 = 1;
 
-/// Reads and replaces the document, parsing each version once.
+/// Reads and replaces the document, parsing each version once and telling the warehouse of its databases.
 pub(crate) struct DefinitionStore {
+    warehouse: Warehouse,
     document: Document,
     last_read: Mutex<Arc<Definitions>>,
 }
 
 impl DefinitionStore {
     pub(crate) fn new(warehouse: &Warehouse) -> Self {
-        Self { document: warehouse.document(DOCUMENT), last_read: Mutex::default() }
+        Self {
+            warehouse: warehouse.clone(),
+            document: warehouse.document(DOCUMENT),
+            last_read: Mutex::default(),
+        }
     }
 
     pub(crate) async fn read(&self) -> Result<Arc<Definitions>> {
@@ -44,6 +50,12 @@ impl DefinitionStore {
                     format!("cannot read version {version} of the warehouse's definitions: {cause}"),
                 )
             })?;
+            let databases = definitions.databases.iter().map(|(name, database)| {
+                let options =
+                    database.rest_options().map_err(|error| error.context(format!("database {name}")))?;
+                Ok((name.clone(), database.id, options))
+            });
+            self.warehouse.set_rest_databases(version, databases.collect::<Result<_>>()?);
             *last_read = Arc::new(definitions);
         }
         Ok(Arc::clone(&last_read))
@@ -74,6 +86,8 @@ struct Header {
 #[serde(deny_unknown_fields)]
 struct Stored {
     format: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    databases: BTreeMap<String, DatabaseDefinition>,
     functions: Vec<StoredFunction>,
     pipes: Vec<StoredPipe>,
     #[serde(default)]
@@ -114,6 +128,7 @@ struct StoredPipe {
 fn encode(definitions: &Definitions) -> Result<Bytes> {
     let stored = Stored {
         format: FORMAT,
+        databases: definitions.databases.clone(),
         functions: definitions.functions.iter().map(StoredFunction::from).collect(),
         pipes: definitions.pipes().map(StoredPipe::from).collect(),
         streaming: definitions.streaming.clone(),
@@ -138,9 +153,13 @@ fn decode(version: u64, bytes: &[u8]) -> Result<Definitions, DecodeError> {
         .into());
     }
     let stored: Stored = serde_json::from_slice(bytes)?;
-    let mut definitions =
-        Definitions { version: Some(version), streaming: stored.streaming, ..Definitions::default() };
-    definitions.follower_cutoff_ms = stored.follower_cutoff_ms;
+    let mut definitions = Definitions {
+        version: Some(version),
+        databases: stored.databases,
+        streaming: stored.streaming,
+        follower_cutoff_ms: stored.follower_cutoff_ms,
+        ..Definitions::default()
+    };
     for function in stored.functions {
         definitions.functions.put(function.try_into()?);
     }

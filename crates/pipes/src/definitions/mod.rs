@@ -3,6 +3,7 @@
 //! They are one document, replaced whole by put-if-absent, so every process sees the same sequence of versions.
 //! A pipe or a function only names what it uses: it is bound to tables and functions each time it is planned.
 
+mod databases;
 mod document;
 mod followers;
 mod functions;
@@ -19,6 +20,7 @@ use datafusion_pipes_sql::statement::{CopyInto, CreatePipe};
 use datafusion_pipes_sql::types::Settings;
 use uuid::Uuid;
 
+pub(crate) use self::databases::DatabaseDefinition;
 pub(crate) use self::document::DefinitionStore;
 pub(crate) use self::followers::{HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
 pub(crate) use self::functions::{Function, Functions};
@@ -33,6 +35,7 @@ use crate::engine::{Engine, ObjectName};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Definitions {
     version: Option<u64>,
+    pub(crate) databases: BTreeMap<String, DatabaseDefinition>,
     pipes: BTreeMap<ObjectName, PipeDefinition>,
     pub(crate) streaming: Streaming,
     functions: Functions,

@@ -1,5 +1,5 @@
-//! The catalogs as our statements see them: the host's, and a `lake` whose current schema falls back to the
-//! host's default schema for the names that it lacks.
+//! The catalogs as our statements see them: the host's, the warehouse's other databases, and a `lake` whose current
+//! schema falls back to the host's default schema for the names that it lacks.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use datafusion_pipes_exec::table::{CATALOG, Lake};
 #[derive(Debug)]
 pub(super) struct Catalogs {
     host: Arc<dyn CatalogProviderList>,
-    lake: Arc<dyn CatalogProvider>,
+    lake: Arc<LakeWithFallback>,
 }
 
 impl Catalogs {
@@ -45,7 +45,14 @@ impl CatalogProviderList for Catalogs {
     }
 
     fn catalog(&self, name: &str) -> Option<Arc<dyn CatalogProvider>> {
-        if name == CATALOG { Some(Arc::clone(&self.lake)) } else { self.host.catalog(name) }
+        let lake = &self.lake.lake;
+        match name {
+            CATALOG => Some(Arc::clone(&self.lake) as _),
+            _ if lake.warehouse().databases().iter().any(|database| database == name) => {
+                Some(Arc::new(lake.in_database(Some(name))))
+            }
+            _ => self.host.catalog(name),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod names;
 mod session;
 mod stores;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,12 +20,12 @@ use datafusion_pipes_exec::table::{CATALOG, ErrorTablePlanner, Lake, SPELLINGS, 
 use datafusion_pipes_exec::view::is_view;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::types::Settings;
-use datafusion_pipes_table::{Stores, Warehouse};
+use datafusion_pipes_table::{Database, Stores, Warehouse};
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
 
 use self::catalogs::Catalogs;
-pub(crate) use self::names::{ObjectName, check_database, resolve_schema};
+pub(crate) use self::names::{ObjectName, Schema, unless_lake};
 pub(crate) use self::session::{Limits, PARAMETERS, Session};
 use self::stores::HostStores;
 use crate::definitions::{DefinitionStore, Definitions, Functions, PipeDefinition};
@@ -33,10 +34,12 @@ use crate::pipeline::Runners;
 use crate::relations::DefinedRelations;
 use crate::upkeep::Upkeep;
 use crate::views::{Views, check_not_view};
-use crate::{Error, Result};
+use crate::{Error, PipesBuilder, Result};
 
 pub(crate) struct Engine {
     pub(crate) warehouse: Warehouse,
+    /// The names of the catalogs that the application gave.
+    pub(crate) given_databases: BTreeSet<String>,
     pub(crate) commit_interval: Duration,
     pub(crate) ingest: Ingest,
     pub(crate) runners: Runners,
@@ -51,14 +54,15 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) async fn install(
-        host: &SessionContext,
-        location: &str,
-        commit_interval: Duration,
-    ) -> Result<Self> {
-        check_catalog_is_free(host)?;
-        let stores: Arc<dyn Stores> = Arc::new(HostStores(host.runtime_env()));
-        let warehouse = Warehouse::open(location, Arc::clone(&stores)).await?;
+    pub(crate) async fn install(host: &SessionContext, options: &PipesBuilder) -> Result<Self> {
+        let PipesBuilder { warehouse: location, commit_interval, opening, databases, .. } = options;
+        let commit_interval = *commit_interval;
+        check_names_are_free(host, databases.keys())?;
+        let stores: Arc<dyn Stores> = Arc::new(HostStores::new(host.runtime_env()));
+        let warehouse = Warehouse::open_with(location, Arc::clone(&stores), opening).await?;
+        for (name, catalog) in databases {
+            warehouse.attach(name, Arc::clone(catalog));
+        }
         let views = Arc::new(Views::new(&warehouse, host, commit_interval));
         let relations = Arc::new(DefinedRelations::new(&warehouse, host));
         let engine = Self {
@@ -66,6 +70,7 @@ impl Engine {
             views,
             definitions: DefinitionStore::new(&warehouse),
             warehouse,
+            given_databases: databases.keys().cloned().collect(),
             commit_interval,
             ingest: Ingest::new(Workers::new(
                 host.copied_config().target_partitions(),
@@ -80,12 +85,13 @@ impl Engine {
         engine.lake.refresh().await?;
 
         // The host is touched last, so that a failure leaves it as it was. Another install may have won meanwhile.
-        check_catalog_is_free(host)?;
+        check_names_are_free(host, databases.keys())?;
         datafusion_pipes_sql::install(host)?;
         host.register_catalog(CATALOG, Arc::new(engine.lake.clone()));
         if host.table_function(ErrorTablePlanner::NAME).is_err() {
             host.register_relation_planner(Arc::new(ErrorTablePlanner::new(engine.warehouse.clone())))?;
         }
+        engine.find_databases().await;
         Ok(engine)
     }
 
@@ -137,12 +143,49 @@ impl Engine {
         outcome
     }
 
-    pub(crate) async fn has_schema(&self, schema: &str) -> Result<bool> {
-        Ok(self.warehouse.namespaces().await?.iter().any(|namespace| namespace == schema))
+    /// Learns of the databases that any process has created, and shows them to the host's own SQL.
+    pub(crate) async fn find_databases(&self) {
+        // A statement that needs the definitions will report this itself.
+        if let Err(error) = self.definitions().await {
+            tracing::warn!(%error, "the list of databases could not be read");
+        }
+        for name in self.warehouse.databases() {
+            if self.host.catalog(&name).is_none() {
+                self.host.register_catalog(&name, Arc::new(self.lake.in_database(Some(&name))));
+            }
+        }
     }
 
-    pub(crate) async fn require_schema(&self, schema: &str) -> Result<()> {
+    pub(crate) fn has_database(&self, name: &str) -> bool {
+        name == CATALOG || self.warehouse.databases().iter().any(|database| database == name)
+    }
+
+    pub(crate) fn is_hosts_catalog(&self, name: &str) -> bool {
+        self.host.catalog(name).is_some_and(|catalog| !catalog.is::<Lake>())
+    }
+
+    pub(crate) fn database_of(&self, schema: &Schema) -> Result<Database<'_>> {
+        Ok(self.warehouse.database(schema.database.as_deref())?)
+    }
+
+    pub(crate) async fn has_schema(&self, schema: &Schema) -> Result<bool> {
+        Ok(self.database_of(schema)?.has_namespace(&schema.name).await?)
+    }
+
+    pub(crate) async fn require_schema(&self, schema: &Schema) -> Result<()> {
         if self.has_schema(schema).await? { Ok(()) } else { Err(Error::not_found("schema", schema)) }
+    }
+
+    /// Fails unless something other than a table can be defined under `name`.
+    pub(crate) async fn require_definable(&self, name: &ObjectName) -> Result<()> {
+        self.require_schema(&name.parent()).await?;
+        match &name.database {
+            None => Ok(()),
+            Some(database) => Err(Error::invalid_input(format!(
+                "database {database} holds only tables; create {} in {CATALOG}, from where it can use them",
+                name.name
+            ))),
+        }
     }
 
     /// The newest version of a stored table. A materialized view is refused.
@@ -153,10 +196,10 @@ impl Engine {
     }
 
     /// The stored tables of a schema, without the materialized views.
-    pub(crate) async fn tables_in(&self, schema: &str) -> Result<Vec<SqlTable>> {
+    pub(crate) async fn tables_in(&self, schema: &Schema) -> Result<Vec<SqlTable>> {
         let mut tables = Vec::new();
-        for name in self.warehouse.tables(schema).await? {
-            let table = self.table_or_view(&ObjectName::new(schema, name)).await?;
+        for name in self.database_of(schema)?.tables(&schema.name).await? {
+            let table = self.table_or_view(&schema.object(name)).await?;
             tables.extend(table.filter(|table| !is_view(table.table())));
         }
         Ok(tables)
@@ -218,9 +261,17 @@ pub(crate) fn resolve_names_in(state: &mut SessionState, schema: &str) {
     options.sql_parser.enable_ident_normalization = true;
 }
 
-fn check_catalog_is_free(host: &SessionContext) -> Result<()> {
+fn check_names_are_free<'a>(
+    host: &SessionContext,
+    mut databases: impl Iterator<Item = &'a String>,
+) -> Result<()> {
     match host.catalog(CATALOG) {
-        None => Ok(()),
+        None => match databases.find(|name| *name == CATALOG || host.catalog(name).is_some()) {
+            None => Ok(()),
+            Some(name) => Err(Error::invalid_input(format!(
+                "the name {name} is taken by a catalog of this session; give the database another"
+            ))),
+        },
         Some(catalog) if catalog.is::<Lake>() => Err(Error::invalid_input(
             "pipes are already installed on this session; clone that Pipes, or install on another SessionContext",
         )),

@@ -10,7 +10,7 @@ use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The full name of a table, a pipe or a function. Its parts are exact: folding to lower case is done.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,13 +30,21 @@ impl ObjectName {
 
     /// Resolves `reference` against `default_schema`.
     pub(crate) fn resolve(reference: &TableReference, default_schema: &str) -> Result<Self> {
-        check_database(reference.catalog())?;
         if reference.table().starts_with(RESERVED_PREFIX) {
             return Err(Error::invalid_input(format!(
                 "names that begin with {RESERVED_PREFIX} are reserved; choose another for {reference}"
             )));
         }
-        Ok(Self::new(reference.schema().unwrap_or(default_schema), reference.table()))
+        Ok(Schema::new(reference.catalog(), reference.schema().unwrap_or(default_schema))
+            .object(reference.table()))
+    }
+
+    pub(crate) fn parent(&self) -> Schema {
+        Schema::new(self.database.as_deref(), &self.schema)
+    }
+
+    pub(crate) fn database_name(&self) -> &str {
+        self.database.as_deref().unwrap_or(CATALOG)
     }
 
     pub(crate) fn table_name(&self) -> TableName {
@@ -69,6 +77,11 @@ impl Engine {
         ObjectName::resolve(reference, &self.current_schema())
     }
 
+    /// Whether the name lies in a database of the warehouse, and not in a catalog of the host's.
+    pub(crate) fn may_store(&self, reference: &TableReference) -> bool {
+        reference.catalog().is_none_or(|catalog| self.has_database(catalog))
+    }
+
     /// Resolves a name given as SQL text, such as `sales."Orders"`.
     pub(crate) fn resolve_text(&self, text: &str) -> Result<ObjectName> {
         let reference = parse_name(text).map_err(|error| {
@@ -79,17 +92,42 @@ impl Engine {
     }
 }
 
-/// The schema that `name` stands for.
-pub(crate) fn resolve_schema(name: &SchemaName) -> Result<&str> {
-    check_database(name.database.as_deref()).map(|()| name.schema.as_str())
+/// The full name of a schema.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Schema {
+    /// `None` is `lake`.
+    pub(crate) database: Option<String>,
+    pub(crate) name: String,
 }
 
-pub(crate) fn check_database(database: Option<&str>) -> Result<()> {
-    match database {
-        None | Some(CATALOG) => Ok(()),
-        Some(other) => Err(Error::new(
-            ErrorKind::NotFound,
-            format!("the warehouse has no database {other}; its one database is {CATALOG}"),
-        )),
+impl Schema {
+    pub(crate) fn new(database: Option<&str>, name: impl Into<String>) -> Self {
+        Self { database: unless_lake(database).map(str::to_owned), name: name.into() }
     }
+
+    pub(crate) fn database_name(&self) -> &str {
+        self.database.as_deref().unwrap_or(CATALOG)
+    }
+
+    pub(crate) fn object(&self, name: impl Into<String>) -> ObjectName {
+        ObjectName { database: self.database.clone(), ..ObjectName::new(&self.name, name) }
+    }
+}
+
+impl From<&SchemaName> for Schema {
+    fn from(written: &SchemaName) -> Self {
+        Self::new(written.database.as_deref(), &written.schema)
+    }
+}
+
+impl fmt::Display for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.database.iter().try_for_each(|database| write!(f, "{database}."))?;
+        f.write_str(&self.name)
+    }
+}
+
+/// A database as the warehouse knows it, where its own has no name.
+pub(crate) fn unless_lake(database: Option<&str>) -> Option<&str> {
+    database.filter(|name| *name != CATALOG)
 }

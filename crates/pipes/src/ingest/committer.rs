@@ -23,6 +23,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// How many submissions may wait for a commit. While commits hang, more wait to be accepted.
 const MAX_UNCOMMITTED: usize = 1 << 16;
+/// How many bytes of input may gather behind a commit that is failing. More wait to be accepted.
+const MAX_BACKLOG_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
@@ -43,6 +45,8 @@ pub(crate) struct Committer {
     /// One permit for each submission, given back when its round ends.
     room: Semaphore,
     hurry: Notify,
+    /// Signalled when a round begins or ends its commit.
+    progress: Notify,
     is_running: watch::Sender<bool>,
 }
 
@@ -50,6 +54,8 @@ pub(crate) struct Committer {
 struct Queue {
     /// The round that chunks join, and when it is to be committed. `None` is never.
     open: Option<(Round, Option<Instant>)>,
+    /// The size of the open round's input.
+    open_bytes: usize,
     /// The one lane that may write each input. Two would both start from the stored position.
     lanes: HashMap<InputId, Weak<Lane>>,
     last_failure: Option<Error>,
@@ -65,6 +71,7 @@ impl Committer {
             queue: Mutex::default(),
             room: Semaphore::new(MAX_UNCOMMITTED),
             hurry: Notify::new(),
+            progress: Notify::new(),
             is_running: watch::Sender::new(false),
         }
     }
@@ -117,6 +124,7 @@ impl Committer {
         if self.room.available_permits() == 0 {
             self.hurry();
         }
+        self.backlog_eased().await;
         let place = self.room.acquire().await.map_err(stopped)?;
         let work = match work {
             Some(work) if work.bound.table().uuid() != self.table.lock().uuid() => {
@@ -133,12 +141,25 @@ impl Committer {
         Ok(())
     }
 
+    async fn backlog_eased(&self) {
+        loop {
+            let progress = self.progress.notified();
+            if self.queue.lock().open_bytes < MAX_BACKLOG_BYTES
+                || self.table.lock().health().failure.is_none()
+            {
+                return;
+            }
+            progress.await;
+        }
+    }
+
     fn accept(self: &Arc<Self>, lane: &Arc<Lane>, mark: Mark, work: Option<(Admission, Work)>) -> Result<()> {
         let mut queue = self.queue.lock();
         // Under the lock, so that a shutdown either refuses this or waits for it.
         self.engine.ingest.check_running()?;
         let records_before = lane.numbered();
         lane.accept(work.as_ref().map_or(0, |(_, work)| work.batch.records().len()))?;
+        queue.open_bytes += work.as_ref().map_or(0, |(_, work)| work.batch.records().byte_len());
         let (round, _) =
             queue.open.get_or_insert_with(|| (Round::default(), Instant::now().checked_add(self.interval)));
         let job = work.map(|(admission, work)| {
@@ -207,6 +228,7 @@ impl Committer {
                 }
             }
             self.room.add_permits(submissions);
+            self.progress.notify_waiters();
         }
     }
 
@@ -220,6 +242,8 @@ impl Committer {
                         return None;
                     }
                     Some((_, Some(due))) if due <= Instant::now() => {
+                        queue.open_bytes = 0;
+                        self.progress.notify_waiters();
                         return queue.open.take().map(|(round, _)| round);
                     }
                     Some((_, due)) => due,

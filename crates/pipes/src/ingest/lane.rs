@@ -31,6 +31,8 @@ struct State {
     numbered: u64,
     failure: Option<Error>,
     is_fenced: bool,
+    /// How often a commit has been put off, and why it last was.
+    delays: (u64, Option<Error>),
 }
 
 /// A lane as of one commit.
@@ -100,8 +102,14 @@ impl Lane {
             counts: Counts::default(),
             first_rejected: Vec::new(),
         };
-        let state =
-            watch::Sender::new(State { committed, accepted: 0, numbered, failure: None, is_fenced: false });
+        let state = watch::Sender::new(State {
+            committed,
+            accepted: 0,
+            numbered,
+            failure: None,
+            is_fenced: false,
+            delays: (0, None),
+        });
         Self { input, kind, name: Arc::from(name), epoch, state }
     }
 
@@ -135,13 +143,27 @@ impl Lane {
         state.committed.submissions >= state.accepted
     }
 
-    /// Waits until everything accepted so far is committed.
+    /// Waits until everything accepted so far is committed, or its commit is put off.
     pub(crate) async fn settled(&self) -> Result<()> {
         let accepted = self.state.borrow().accepted;
+        let delays = self.state.borrow().delays.0;
         let mut changes = self.state.subscribe();
         let is_done = |state: &State| state.committed.submissions >= accepted || state.failure.is_some();
-        let state = changes.wait_for(is_done).await.map_err(stopped)?;
-        state.failure.clone().map_or(Ok(()), Err)
+        let state =
+            changes.wait_for(|state| is_done(state) || state.delays.0 > delays).await.map_err(stopped)?;
+        let failure = if is_done(&state) { &state.failure } else { &state.delays.1 };
+        failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Tells whoever waits for the commit that it has failed, and will be tried again.
+    pub(super) fn delay(&self, cause: &str) {
+        let message = format!(
+            "the records of channel {} are not committed yet, and their commit is being retried: {cause}",
+            self.name
+        );
+        self.state.send_modify(|state| {
+            state.delays = (state.delays.0 + 1, Some(Error::new(ErrorKind::Retry, message)));
+        });
     }
 
     /// The move from what is committed to `next`.

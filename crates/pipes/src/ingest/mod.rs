@@ -6,8 +6,8 @@
 //! new position. Chunks join rounds in order and rounds commit in order, so what is committed of an input is
 //! always an unbroken prefix.
 //!
-//! A lane that meets any failure is dead: nothing more of it commits, and its owner starts again from the
-//! stored position.
+//! A commit of channels outlasts an outage. A lane that meets any other failure is dead: nothing more of it commits,
+//! and its owner starts again from the stored position.
 
 mod batch;
 mod bound;
@@ -17,6 +17,7 @@ mod committer;
 mod default_pipe;
 mod job;
 mod lane;
+mod outage;
 mod progress;
 mod rejected;
 mod round;

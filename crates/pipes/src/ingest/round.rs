@@ -12,6 +12,7 @@ use datafusion_pipes_table::{Commit, InputId, Outcome, Table};
 use super::committer::replaced;
 use super::job::Landed;
 use super::lane::{Committed, Lane, Mark};
+use super::outage;
 use super::staging::{EntryId, Stage, StagedFiles, Staging};
 use super::workers::stopped;
 use crate::engine::Engine;
@@ -118,7 +119,10 @@ impl Round {
             });
             let committed = match consumption {
                 Some(consumption) => consumption.commit(&engine, &table, &commit).await?,
-                None => table.commit(&commit).await?,
+                None => {
+                    outage::commit(&engine, &table, &commit, lanes.iter().map(|(lane, _)| lane).collect())
+                        .await?
+                }
             };
             match committed {
                 Outcome::Committed(table) => {

@@ -3,6 +3,7 @@
 use chrono::DateTime;
 use serde_json::{Value, json};
 
+use super::outage;
 use super::progress::{Progress, Totals, stored_inputs};
 use crate::engine::Engine;
 use crate::error::Result;
@@ -11,7 +12,7 @@ use crate::error::Result;
 pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
     let name = engine.pipe_name(pipe).await?;
     let definition = engine.find_pipe(&*engine.definitions().await?, &name).await?;
-    let target = engine.table(&definition.target).await?;
+    let target = outage::latest_known(engine, &definition.target).await?;
     let bound = engine.ingest.pipe(&name).checked(engine).await;
 
     let mut totals = Totals::default();
@@ -26,6 +27,7 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
         "executionState": match (&bound, &target) {
             _ if definition.paused => "PAUSED",
             (Ok(_), _) => "RUNNING",
+            (Err(error), Some(_)) if outage::is_cause_of(error) => "STALLED_EXECUTION_ERROR",
             (Err(_), None) => "STOPPED_MISSING_TABLE",
             (Err(_), Some(_)) => "STALLED_COMPILATION_ERROR",
         },
@@ -34,6 +36,9 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
         "recordsFiltered": counts.filtered,
         "recordsRejected": counts.rejected,
     });
+    if let Some(target) = &target {
+        outage::describe(target.table(), &mut status);
+    }
     if let Some(rejection) = last_rejection {
         status["lastRejection"] = json!(rejection.message);
         status["lastRejectionTimestamp"] =

@@ -59,12 +59,12 @@ impl<'a> Options<'a> {
         Self { given, asked: BTreeSet::new() }
     }
 
-    pub(super) fn text(&mut self, name: &'a str) -> Option<&'a str> {
+    pub(crate) fn text(&mut self, name: &'a str) -> Option<&'a str> {
         self.asked.insert(name);
         self.given.get(name).map(String::as_str)
     }
 
-    pub(super) fn required(&mut self, name: &'a str) -> Result<&'a str> {
+    pub(crate) fn required(&mut self, name: &'a str) -> Result<&'a str> {
         self.text(name).ok_or_else(|| Error::invalid_input(format!("it needs the option {name} = '...'")))
     }
 
@@ -92,7 +92,7 @@ impl<'a> Options<'a> {
         })
     }
 
-    pub(super) fn required_choice<T: Copy>(&mut self, name: &'a str, choices: &[(&str, T)]) -> Result<T> {
+    pub(crate) fn required_choice<T: Copy>(&mut self, name: &'a str, choices: &[(&str, T)]) -> Result<T> {
         self.choice(name, choices)?.ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|(choice, _)| format!("'{choice}'")).collect();
             Error::invalid_input(format!("it needs the option {name} = {}", names.join(" or ")))
@@ -115,7 +115,7 @@ impl<'a> Options<'a> {
     }
 
     /// Refuses the options that were not asked for.
-    pub(super) fn finish(self, owner: &str) -> Result<()> {
+    pub(crate) fn finish(self, owner: &str) -> Result<()> {
         let Some(unknown) = self.given.keys().find(|name| !self.asked.contains(name.as_str())) else {
             return Ok(());
         };

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 pub(super) async fn create(engine: &Arc<Engine>, create: CreateEnd) -> Result<()> {
     let CreateEnd { end, name, on_existing, columns, options } = create;
     let name = engine.resolve(&name)?;
-    engine.require_schema(&name.schema).await?;
+    engine.require_definable(&name).await?;
     let created_on_ms = Utc::now().timestamp_millis();
     let mut definition = EndDefinition { name: name.clone(), columns: columns.text, options, created_on_ms };
     let settled = match end {
@@ -72,7 +72,7 @@ async fn check_source(
 
 async fn check_sink(engine: &Engine, definition: &EndDefinition) -> Result<Settled> {
     let sink = Sink::of(definition)?;
-    engine.require_schema(&sink.table.schema).await?;
+    engine.require_schema(&sink.table.parent()).await?;
     sink.existing_table(engine).await?;
     Ok(sink.folder.map(|folder| ("path", folder.location().to_owned())))
 }
@@ -103,7 +103,7 @@ fn users(streaming: &Streaming, end: End, name: &ObjectName) -> Vec<String> {
 pub(super) async fn show(engine: &Engine, end: End, scope: &Scope) -> Result<RecordBatch> {
     let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
     let shown =
-        definitions.streaming.ends(end).filter(|definition| schemas.contains(&definition.name.schema));
+        definitions.streaming.ends(end).filter(|definition| schemas.contains(&definition.name.parent()));
     list(&definitions.streaming, end, &shown.collect::<Vec<_>>())
 }
 

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 
 pub(super) async fn create(engine: &Engine, create: CreateFunction) -> Result<()> {
     let name = engine.resolve(&object_name_to_table_reference(create.definition.name.clone(), true)?)?;
-    engine.require_schema(&name.schema).await?;
+    engine.require_definable(&name).await?;
     let on_existing = create.on_existing;
     let function = Function::new(name.schema, create, Utc::now());
     engine.planner().await?.check_function(&function.definition).await?;
@@ -75,7 +75,7 @@ pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> 
     let schemas = schemas_in(engine, scope).await?;
     let functions = engine.functions().await?;
     let functions: Vec<_> =
-        functions.iter().filter(|function| schemas.contains(&function.name.schema)).collect();
+        functions.iter().filter(|function| schemas.contains(&function.name.parent())).collect();
     Listing::of(&functions)
         .instant("created_on", |function| function.created_on)
         .names(|function| &function.name)

@@ -7,11 +7,10 @@ use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
 use datafusion::arrow::compute::{filter_record_batch, ilike};
-use datafusion_pipes_exec::table::CATALOG;
 use datafusion_pipes_sql::statement::Scope;
 
 use crate::Result;
-use crate::engine::{Engine, ObjectName, PARAMETERS, Session, check_database, resolve_schema};
+use crate::engine::{Engine, ObjectName, PARAMETERS, Schema, Session, unless_lake};
 
 /// A result with one row for each item, built a column at a time.
 pub(super) struct Listing<'a, T> {
@@ -61,7 +60,7 @@ impl<'a, T> Listing<'a, T> {
     /// The columns `name`, `database_name` and `schema_name`.
     pub(super) fn names(self, name: impl Fn(&'a T) -> &'a ObjectName) -> Self {
         self.text("name", |item| &name(item).name)
-            .text("database_name", |_| CATALOG)
+            .text("database_name", |item| name(item).database_name())
             .text("schema_name", |item| &name(item).schema)
     }
 
@@ -82,17 +81,16 @@ pub(super) fn named_like(rows: &RecordBatch, pattern: &str) -> Result<RecordBatc
 }
 
 /// The schemas that `scope` reaches into, in order of name.
-pub(super) async fn schemas_in(engine: &Engine, scope: &Scope) -> Result<Vec<String>> {
+pub(super) async fn schemas_in(engine: &Engine, scope: &Scope) -> Result<Vec<Schema>> {
     let schema = match scope {
         Scope::Database(database) => {
-            check_database(database.as_deref())?;
-            let mut schemas = engine.warehouse.namespaces().await?;
-            schemas.sort();
-            return Ok(schemas);
+            let database = unless_lake(database.as_deref());
+            let names = engine.warehouse.database(database)?.namespaces().await?;
+            return Ok(names.into_iter().map(|name| Schema::new(database, name)).collect());
         }
-        Scope::Current => engine.current_schema(),
-        Scope::Schema(name) => resolve_schema(name)?.to_owned(),
-        Scope::Table(name) | Scope::Pipe(name) => engine.resolve(name)?.schema,
+        Scope::Current => Schema::new(None, engine.current_schema()),
+        Scope::Schema(name) => name.into(),
+        Scope::Table(name) | Scope::Pipe(name) => engine.resolve(name)?.parent(),
     };
     engine.require_schema(&schema).await?;
     Ok(vec![schema])

@@ -1,5 +1,6 @@
 //! Runs statements. Each has taken effect, or failed without any, by the time its result is returned.
 
+mod databases;
 mod ends;
 mod functions;
 mod listing;
@@ -50,6 +51,7 @@ async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame
         }
         Statement::Upkeep(statement) => return rows(upkeep::run(engine, &statement).await?),
         Statement::Show(listing) => return rows(show(engine, &listing).await?),
+        Statement::DescribeDatabase(name) => return rows(databases::describe(engine, &name).await?),
         Statement::DescribeSchema(name) => return rows(schemas::describe(engine, &name).await?),
         Statement::DescribeTable(name) => return rows(tables::describe(engine, &name).await?),
         Statement::DescribeFunction(name) => return rows(functions::describe(engine, &name).await?),
@@ -63,6 +65,8 @@ async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame
         Statement::ExplainPipe(name) => return rows(pipe::explain(engine, &name).await?),
 
         Statement::Set { name, value } => engine.session.write().set(&name, value.as_deref()),
+        Statement::CreateDatabase(create) => databases::create(engine, create).await,
+        Statement::DropDatabase { name, if_exists } => databases::drop(engine, &name, if_exists).await,
         Statement::UseSchema(name) => schemas::make_current(engine, &name).await,
         Statement::CreateSchema { name, if_not_exists } => {
             schemas::create(engine, &name, if_not_exists).await
@@ -106,6 +110,7 @@ async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame
 
 async fn show(engine: &Arc<Engine>, Show { objects, like, scope }: &Show) -> Result<RecordBatch> {
     let all = match objects {
+        Objects::Databases => databases::show(engine).await,
         Objects::Schemas => schemas::show(engine, scope).await,
         Objects::Tables => tables::show(engine, scope).await,
         Objects::Views => plain_views::show(engine, scope).await,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use chrono::DateTime;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
-use datafusion_pipes_exec::table::CATALOG;
 use datafusion_pipes_sql::statement::{CreatePipe, OnExisting, Scope, Target};
 use datafusion_pipes_table::{Advance, Commit, Expect, Outcome, Table};
 use uuid::Uuid;
@@ -68,7 +67,7 @@ pub(super) async fn show_channels(engine: &Arc<Engine>, scope: &Scope) -> Result
             DateTime::from_timestamp_micros(progress.created_on).unwrap_or_default()
         })
         .text("name", |(name, ..)| name)
-        .text("database_name", |_| CATALOG)
+        .text("database_name", |(_, pipe, ..)| pipe.database_name())
         .text("schema_name", |(_, pipe, ..)| &pipe.schema)
         .text("table_name", |(_, _, table, _)| table)
         .text("parent_name", |(_, pipe, ..)| &pipe.name)
@@ -99,7 +98,7 @@ async fn pipes_in(engine: &Engine, scope: &Scope) -> Result<Vec<PipeDefinition>>
         }
         Scope::Current | Scope::Database(_) | Scope::Schema(_) => {
             let schemas = schemas_in(engine, scope).await?;
-            pipes.retain(|pipe| schemas.contains(&pipe.name.schema));
+            pipes.retain(|pipe| schemas.contains(&pipe.name.parent()));
             for schema in schemas {
                 tables.extend(engine.tables_in(&schema).await?);
             }

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// Stores a pipe that has been checked.
 pub(super) async fn store(engine: &Engine, pipe: PipeDefinition, on_existing: OnExisting) -> Result<()> {
-    engine.require_schema(&pipe.name.schema).await?;
+    engine.require_definable(&pipe.name).await?;
     engine
         .update_definitions(|definitions| {
             match (definitions.pipe(&pipe.name), on_existing) {
@@ -59,7 +59,7 @@ pub(super) async fn remove(engine: &Arc<Engine>, name: &ObjectName, if_exists: b
 pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
     let schemas = schemas_in(engine, scope).await?;
     let definitions = engine.definitions().await?;
-    list(&definitions.pipes().filter(|pipe| schemas.contains(&pipe.name.schema)).collect::<Vec<_>>())
+    list(&definitions.pipes().filter(|pipe| schemas.contains(&pipe.name.parent())).collect::<Vec<_>>())
 }
 
 pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {

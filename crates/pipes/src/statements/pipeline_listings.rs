@@ -17,7 +17,8 @@ use crate::pipeline::{Pipeline, Status};
 /// Only what the definitions hold, so that it never waits for a source.
 pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
     let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
-    let shown = definitions.streaming.pipelines().filter(|pipeline| schemas.contains(&pipeline.name.schema));
+    let shown =
+        definitions.streaming.pipelines().filter(|pipeline| schemas.contains(&pipeline.name.parent()));
     let shown = shown.map(|pipeline| Pipeline::new(&definitions.streaming, pipeline.clone()));
     let pipelines = shown.collect::<Result<Vec<_>>>()?;
     heading(&pipelines).text("definition", |pipeline| &pipeline.definition.sql).finish()

@@ -48,7 +48,7 @@ pub(super) async fn run(engine: &Arc<Engine>, statement: PipelineStatement) -> R
 async fn create_pipeline(engine: &Arc<Engine>, create: CreatePipeline) -> Result<()> {
     let CreatePipeline { name, on_existing, mut options, insert } = create;
     let name = engine.resolve(&name)?;
-    engine.require_schema(&name.schema).await?;
+    engine.require_definable(&name).await?;
     let is_kept = |streaming: &Streaming| match (streaming.pipeline(&name), on_existing) {
         (Some(_), OnExisting::Fail) => Err(Error::already_exists("pipeline", &name)),
         (existing, _) => Ok(existing.is_some() && on_existing == OnExisting::Keep),

@@ -69,7 +69,7 @@ pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> 
     let schemas = schemas_in(engine, scope).await?;
     let definitions = engine.definitions().await?;
     let written = definitions.plain_views().map(|view| &view.written);
-    let views: Vec<_> = written.filter(|view| schemas.contains(&view.name.schema)).collect();
+    let views: Vec<_> = written.filter(|view| schemas.contains(&view.name.parent())).collect();
     Listing::of(&views)
         .instant("created_on", |view| view.created_on)
         .names(|view| &view.name)

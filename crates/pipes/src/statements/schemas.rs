@@ -1,4 +1,4 @@
-//! The statements on schemas, which are the namespaces of the warehouse's catalog.
+//! The statements on schemas, which are the namespaces of a catalog.
 
 use std::sync::Arc;
 
@@ -8,15 +8,15 @@ use datafusion_pipes_sql::statement::{End, SchemaName, Scope};
 
 use super::listing::{Listing, schemas_in};
 use super::{ends, missing, pipe_definitions, pipelines, plain_views};
-use crate::engine::{Engine, ObjectName, resolve_schema};
+use crate::engine::{Engine, ObjectName, Schema};
 use crate::{Error, Result, streams, views};
 
 pub(super) async fn create(engine: &Engine, name: &SchemaName, if_not_exists: bool) -> Result<()> {
-    let schema = resolve_schema(name)?;
-    if schema == "information_schema" {
+    let schema = &Schema::from(name);
+    if schema.name == "information_schema" {
         return Err(Error::invalid_input("information_schema is reserved; choose another name"));
     }
-    if engine.warehouse.create_namespace(schema).await? || if_not_exists {
+    if engine.database_of(schema)?.create_namespace(&schema.name).await? || if_not_exists {
         Ok(())
     } else {
         Err(Error::invalid_input(format!("schema {schema} already exists; use IF NOT EXISTS")))
@@ -24,9 +24,14 @@ pub(super) async fn create(engine: &Engine, name: &SchemaName, if_not_exists: bo
 }
 
 pub(super) async fn make_current(engine: &Engine, name: &SchemaName) -> Result<()> {
-    let schema = resolve_schema(name)?;
+    let schema = &Schema::from(name);
     engine.require_schema(schema).await?;
-    schema.clone_into(&mut engine.session.write().schema);
+    if schema.database.is_some() {
+        return Err(Error::invalid_input(format!(
+            "only a schema of {CATALOG} can be current; name the tables of {schema} in full"
+        )));
+    }
+    schema.name.clone_into(&mut engine.session.write().schema);
     Ok(())
 }
 
@@ -37,8 +42,8 @@ pub(super) async fn drop(
     if_exists: bool,
     cascade: bool,
 ) -> Result<()> {
-    let schema = resolve_schema(name)?;
-    if schema == DEFAULT_SCHEMA {
+    let schema = &Schema::from(name);
+    if *schema == Schema::new(None, DEFAULT_SCHEMA) {
         return Err(Error::invalid_input(format!("schema {schema} is the default and cannot be dropped")));
     }
     if !engine.has_schema(schema).await? {
@@ -74,9 +79,9 @@ pub(super) async fn drop(
             }
         }
     }
-    engine.warehouse.drop_namespace(schema).await?;
+    engine.database_of(schema)?.drop_namespace(&schema.name).await?;
     let mut session = engine.session.write();
-    if session.schema == schema {
+    if *schema == Schema::new(None, &session.schema) {
         DEFAULT_SCHEMA.clone_into(&mut session.schema);
     }
     Ok(())
@@ -84,16 +89,16 @@ pub(super) async fn drop(
 
 pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
     let scope = if matches!(scope, Scope::Current) { &Scope::Database(None) } else { scope };
-    let current = engine.current_schema();
+    let current = Schema::new(None, engine.current_schema());
     Listing::of(&schemas_in(engine, scope).await?)
-        .text("name", |schema| schema)
-        .text("database_name", |_| CATALOG)
+        .text("name", |schema| &schema.name)
+        .text("database_name", Schema::database_name)
         .flag("is_current", |schema| *schema == current)
         .finish()
 }
 
 pub(super) async fn describe(engine: &Engine, name: &SchemaName) -> Result<RecordBatch> {
-    let schema = resolve_schema(name)?;
+    let schema = &Schema::from(name);
     engine.require_schema(schema).await?;
     Listing::of(&contents(engine, schema).await?)
         .text("name", |(_, object)| &object.name)
@@ -131,10 +136,10 @@ impl Kind {
     }
 }
 
-async fn contents(engine: &Engine, schema: &str) -> Result<Vec<(Kind, ObjectName)>> {
+async fn contents(engine: &Engine, schema: &Schema) -> Result<Vec<(Kind, ObjectName)>> {
     let definitions = engine.definitions().await?;
     let functions = engine.functions().await?;
-    let tables = engine.warehouse.tables(schema).await?;
+    let tables = engine.database_of(schema)?.tables(&schema.name).await?;
     let mut contents: Vec<_> = (definitions.pipes().map(|pipe| (Kind::Pipe, pipe.name.clone())))
         .chain(definitions.streams().map(|stream| (Kind::Stream, stream.name.clone())))
         .chain(definitions.plain_views().map(|view| (Kind::PlainView, view.written.name.clone())))
@@ -143,8 +148,8 @@ async fn contents(engine: &Engine, schema: &str) -> Result<Vec<(Kind, ObjectName
         .chain(definitions.streaming.ends(End::Sink).map(|sink| (Kind::Sink, sink.name.clone())))
         .chain(definitions.views().map(|view| (Kind::View, view.name().clone())))
         .chain(functions.iter().map(|function| (Kind::Function, function.name.clone())))
-        .filter(|(_, object)| object.schema == schema)
-        .chain(tables.into_iter().map(|name| (Kind::Table, ObjectName::new(schema, name))))
+        .filter(|(_, object)| object.parent() == *schema)
+        .chain(tables.into_iter().map(|name| (Kind::Table, schema.object(name))))
         .filter(|(kind, object)| *kind != Kind::Table || definitions.view(object).is_none())
         .collect();
     contents.sort();

@@ -48,7 +48,8 @@ pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<R
 
 pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
     let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
-    list(engine, definitions.streams().filter(|stream| schemas.contains(&stream.name.schema)).collect()).await
+    list(engine, definitions.streams().filter(|stream| schemas.contains(&stream.name.parent())).collect())
+        .await
 }
 
 async fn list(engine: &Engine, streams: Vec<&StreamDefinition>) -> Result<RecordBatch> {

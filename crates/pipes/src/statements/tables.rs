@@ -8,7 +8,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Constraint, TableReference};
-use datafusion_pipes_exec::table::{CATALOG, Column, SqlTable, plan_default, table_spec};
+use datafusion_pipes_exec::table::{Column, SqlTable, plan_default, table_spec};
 use datafusion_pipes_sql::statement::{CreateTable, OnExisting, PartitionTerm, Scope, TableChange, Target};
 use datafusion_pipes_sql::types::type_name;
 use datafusion_pipes_table::{Error as TableError, Format, IfExists, TableSpec};
@@ -35,7 +35,7 @@ pub(crate) async fn new_table(
     name: &ObjectName,
     create: &CreateTable,
 ) -> Result<(TableSpec, IfExists)> {
-    engine.require_schema(&name.schema).await?;
+    engine.require_schema(&name.parent()).await?;
     check_kind(engine, name, Kind::Table).await?;
     let spec = table_spec(create)?;
     check_defaults(engine, &create.columns).await?;
@@ -105,7 +105,7 @@ async fn stored_table(engine: &Engine, target: &Target) -> Result<Option<SqlTabl
 }
 
 pub(super) async fn drop(engine: &Engine, target: &Target) -> Result<()> {
-    if may_be_stored(&target.name) {
+    if engine.may_store(&target.name) {
         let name = engine.resolve(&target.name)?;
         check_kind(engine, &name, Kind::Table).await?;
         streams::settle_into(engine, &name.table_name()).await;
@@ -120,12 +120,8 @@ pub(super) async fn drop(engine: &Engine, target: &Target) -> Result<()> {
     missing(target.if_exists, "table", &target.name)
 }
 
-fn may_be_stored(name: &TableReference) -> bool {
-    name.catalog().is_none_or(|catalog| catalog == CATALOG)
-}
-
 fn is_hosts(engine: &Engine, name: &TableReference) -> bool {
-    (name.schema().is_none() || !may_be_stored(name))
+    (name.schema().is_none() || !engine.may_store(name))
         && engine.host.table_exist(name.clone()).unwrap_or(false)
 }
 
@@ -171,7 +167,8 @@ struct Described {
 }
 
 pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
-    let stored = if may_be_stored(name) { engine.table_or_view(&engine.resolve(name)?).await? } else { None };
+    let stored =
+        if engine.may_store(name) { engine.table_or_view(&engine.resolve(name)?).await? } else { None };
     let columns = match stored {
         Some(table) => describe_stored(&table),
         None => describe_other(look_up(engine, name).await?.as_ref()),

@@ -18,7 +18,7 @@ const OBJECT: &str = "materialized view";
 pub(super) async fn written(engine: &Engine, create: CreateView) -> Result<WrittenView> {
     let CreateView { name, columns, comment, query, .. } = create;
     let name = engine.resolve(&name)?;
-    engine.require_schema(&name.schema).await?;
+    engine.require_definable(&name).await?;
     Ok(WrittenView {
         name,
         columns,
@@ -75,7 +75,7 @@ pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> 
     let definitions = engine.definitions().await?;
     let mut views = Vec::new();
     for view in definitions.views() {
-        if schemas.contains(&view.name().schema) {
+        if schemas.contains(&view.name().parent()) {
             views.push((view, engine.views.status(view.clone()).await));
         }
     }

@@ -22,7 +22,7 @@ fn registration(stream: &StreamDefinition) -> String {
 
 pub(crate) async fn create(engine: &Engine, create: &CreateStream) -> Result<()> {
     let name = engine.resolve(&create.name)?;
-    engine.require_schema(&name.schema).await?;
+    engine.require_definable(&name).await?;
     check_kind(engine, &name, Kind::Stream).await?;
     let may_store = |definitions: &Definitions| match (definitions.stream(&name), create.on_existing) {
         (Some(_), OnExisting::Fail) => Err(Error::already_exists("stream", &name)),

@@ -27,8 +27,8 @@ pub(super) async fn plan(
         return Ok(StreamSource::try_new(plan_view(host, lake, definitions, &view.written).await?)?);
     }
     let missing = || Error::not_found("table", name);
-    let table =
-        lake.schema(&name.schema).ok_or_else(missing)?.table(&name.name).await?.ok_or_else(missing)?;
+    let schema = lake.in_database(name.database.as_deref()).schema(&name.schema);
+    let table = schema.ok_or_else(missing)?.table(&name.name).await?.ok_or_else(missing)?;
     let scan =
         LogicalPlanBuilder::scan(TableReference::bare(name.name.as_str()), provider_as_source(table), None)?;
     Ok(StreamSource::try_new(scan.build()?)?)

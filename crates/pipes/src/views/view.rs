@@ -13,7 +13,7 @@ use datafusion::common::TableReference;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion_pipes_exec::table::{CATALOG, Column, SqlTable, table_spec};
+use datafusion_pipes_exec::table::{Column, SqlTable, table_spec};
 use datafusion_pipes_exec::view::ViewPlan;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::{CreateTable, OnExisting, Storage};
@@ -96,7 +96,7 @@ impl View {
         let schemas = MemoryCatalogProvider::new();
         schemas.register_schema(&base.name.schema, Arc::new(tables))?;
         let catalogs = MemoryCatalogProviderList::new();
-        catalogs.register_catalog(CATALOG.to_owned(), Arc::new(schemas));
+        catalogs.register_catalog(base.name.database_name().to_owned(), Arc::new(schemas));
         state.register_catalog_list(Arc::new(catalogs));
         crate::engine::resolve_names_in(&mut state, &written.default_schema);
         // The rule fails on a struct that is built and then taken apart, and no scan of ours gains from it.

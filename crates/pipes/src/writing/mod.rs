@@ -17,7 +17,7 @@ use datafusion::common::TableReference;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::DataFrame;
-use datafusion_pipes_exec::table::{CATALOG, SqlTable};
+use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_table::WrittenFile;
 
@@ -31,7 +31,7 @@ use crate::{Error, Result};
 
 /// The stored table that a statement changes, in the version that the rest of the statement reads while this is held.
 async fn target(engine: &Engine, planner: &Planner, name: &TableReference) -> Result<Option<Arc<SqlTable>>> {
-    if name.catalog().is_none_or(|catalog| catalog == CATALOG) {
+    if engine.may_store(name) {
         check_writable(engine, &engine.resolve(name)?).await?;
     }
     let found = planner.state().schema_for_ref(name.clone())?.table(name.table()).await?;

@@ -39,13 +39,23 @@ impl Fixture {
     ) -> Self {
         let dir = Arc::new(TempDir::new().unwrap());
         let builder = configure(Pipes::builder(dir.path().join("warehouse").to_str().unwrap()));
-        Self { pipes: builder.clone().install(&ctx).await.unwrap(), ctx, builder, dir }
+        Self::install(ctx, builder, dir).await
     }
 
     /// A second engine on the same warehouse, which shares no memory with this one, as in another process.
     pub(crate) async fn another(&self) -> Self {
-        let (ctx, builder) = (SessionContext::new(), self.builder.clone());
-        Self { pipes: builder.clone().install(&ctx).await.unwrap(), ctx, builder, dir: Arc::clone(&self.dir) }
+        Self::install(SessionContext::new(), self.builder.clone(), Arc::clone(&self.dir)).await
+    }
+
+    /// The same, with the default options.
+    #[cfg(feature = "rest")]
+    pub(crate) async fn another_by_default(&self) -> Self {
+        let (ctx, builder) = (SessionContext::new(), Pipes::builder(self.warehouse().to_str().unwrap()));
+        Self::install(ctx, builder, Arc::clone(&self.dir)).await
+    }
+
+    async fn install(ctx: SessionContext, builder: PipesBuilder, dir: Arc<TempDir>) -> Self {
+        Self { pipes: builder.clone().install(&ctx).await.unwrap(), ctx, builder, dir }
     }
 
     /// Shuts down, and starts again on a new session.

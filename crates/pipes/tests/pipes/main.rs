@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
 
 mod channels;
+mod databases;
 mod equivalence;
 mod fixture;
 mod foreign_columns;

@@ -5,7 +5,6 @@
 
 mod client;
 mod member;
-mod secret;
 mod settings;
 mod survey;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use super::secret::Secret;
+use crate::Secret;
 use crate::{Error, Result};
 
 const SESSION_TIMEOUT: &str = "session.timeout.ms";
@@ -101,9 +101,7 @@ fn check_property(key: &str, value: &str) -> Result<(), String> {
     } else if LOADS_CODE.iter().any(|prefix| key.starts_with(prefix)) || key.starts_with("test.") {
         return Err(format!("{key} cannot be set, since it would run other code in the reading process"));
     } else if is_secret && !is_reference {
-        return Err(format!(
-            "{key} is a secret, and secrets are never stored; say where to find it, as 'env:VARIABLE' or 'file:/path'"
-        ));
+        return Err(Secret::refusal(key));
     } else if matches!(key, "bootstrap.servers" | "metadata.broker.list")
         && (value.trim().is_empty() || value.contains('@'))
     {

@@ -7,6 +7,7 @@
 mod change;
 mod connector;
 mod cursor;
+mod database;
 mod parse;
 mod partition;
 mod pipe;
@@ -26,6 +27,7 @@ use datafusion::sql::parser::Statement as DataFusionStatement;
 pub use self::change::{Clause, RowChange, Rows, Values};
 pub use self::connector::{ColumnList, CreateEnd, End, SourceColumn};
 pub use self::cursor::parse_name;
+pub use self::database::CreateDatabase;
 pub use self::partition::{PartitionTerm, PartitionTransform};
 pub use self::pipe::{CopyInto, CopySource, CreatePipe, MatchCase, PipeChange, Skip};
 pub use self::pipeline::{CreatePipeline, Edge, InsertInto, PipelineStatement, Reposition};
@@ -41,6 +43,13 @@ use crate::udf::FunctionDefinition;
 #[derive(Debug)]
 #[expect(missing_docs, reason = "each field is named for the clause that it holds")]
 pub enum Statement {
+    /// `CREATE DATABASE`
+    CreateDatabase(CreateDatabase),
+    /// `DROP DATABASE`
+    DropDatabase { name: String, if_exists: bool },
+    /// `DESCRIBE DATABASE`
+    DescribeDatabase(String),
+
     /// `CREATE SCHEMA`
     CreateSchema { name: SchemaName, if_not_exists: bool },
     /// `DROP SCHEMA`
@@ -199,6 +208,7 @@ pub struct Show {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant is the keyword that selects it")]
 pub enum Objects {
+    Databases,
     Schemas,
     Tables,
     Views,

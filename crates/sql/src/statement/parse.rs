@@ -87,6 +87,8 @@ impl Cursor<'_> {
             self.create_view(or_replace).map(Statement::CreateView)
         } else if self.take("STREAM") {
             self.create_stream(or_replace).map(Box::new).map(Statement::Stream)
+        } else if self.take("DATABASE") {
+            self.create_database(or_replace).map(Statement::CreateDatabase)
         } else if self.take("SCHEMA") {
             match self.on_existing(or_replace)? {
                 OnExisting::Replace => {
@@ -107,7 +109,7 @@ impl Cursor<'_> {
         } else {
             self.refuse(
                 "CREATE",
-                "tables, views, streams, schemas, functions, pipes, materialized views and external tables",
+                "tables, views, streams, databases, schemas, functions, pipes, materialized views and external tables",
             )
         }
     }
@@ -146,6 +148,9 @@ impl Cursor<'_> {
         } else if self.take("FUNCTION") {
             let if_exists = self.take("IF EXISTS");
             Ok(Statement::DropFunction { function: self.function_name()?, if_exists })
+        } else if self.take("DATABASE") {
+            let if_exists = self.take("IF EXISTS");
+            Ok(Statement::DropDatabase { name: self.identifier()?, if_exists })
         } else if self.take("SCHEMA") {
             let if_exists = self.take("IF EXISTS");
             let name = self.schema_name()?;
@@ -155,7 +160,10 @@ impl Cursor<'_> {
                 cascade: !self.take("RESTRICT") && self.take("CASCADE"),
             })
         } else {
-            self.refuse("DROP", "tables, views, streams, schemas, functions, pipes and materialized views")
+            self.refuse(
+                "DROP",
+                "tables, views, streams, databases, schemas, functions, pipes and materialized views",
+            )
         }
     }
 
@@ -177,12 +185,14 @@ impl Cursor<'_> {
             self.name().map(Statement::DescribeStream)
         } else if self.take("FUNCTION") {
             self.function_name().map(Statement::DescribeFunction)
+        } else if self.take("DATABASE") {
+            self.identifier().map(Statement::DescribeDatabase)
         } else if self.take("SCHEMA") {
             self.schema_name().map(Statement::DescribeSchema)
         } else {
             self.refuse(
                 "DESCRIBE",
-                "tables, views, streams, schemas, functions, pipes and materialized views",
+                "tables, views, streams, databases, schemas, functions, pipes and materialized views",
             )
         }
     }
@@ -199,6 +209,7 @@ impl Cursor<'_> {
 
     fn show(&mut self) -> Result<Statement> {
         const LISTS: &[(&[&str], Objects)] = &[
+            (&["DATABASES"], Objects::Databases),
             (&["SCHEMAS"], Objects::Schemas),
             (&["TABLES", "ICEBERG TABLES", "INTERACTIVE TABLES"], Objects::Tables),
             (&["VIEWS"], Objects::Views),
@@ -222,12 +233,12 @@ impl Cursor<'_> {
         let Some(&(_, objects)) = LISTS.iter().find(|(phrases, _)| self.take_any(phrases)) else {
             return self.refuse(
                 "SHOW",
-                "SCHEMAS, TABLES, VIEWS, MATERIALIZED VIEWS, STREAMS, FUNCTIONS, PIPES, CHANNELS, PIPELINES, \
-                 SOURCES, SINKS and PARAMETERS",
+                "DATABASES, SCHEMAS, TABLES, VIEWS, MATERIALIZED VIEWS, STREAMS, FUNCTIONS, PIPES, CHANNELS, \
+                 PIPELINES, SOURCES, SINKS and PARAMETERS",
             );
         };
         let like = self.take("LIKE").then(|| self.string()).transpose()?;
-        let scope = if objects != Objects::Parameters && self.take("IN") {
+        let scope = if !matches!(objects, Objects::Parameters | Objects::Databases) && self.take("IN") {
             self.scope(objects)?
         } else {
             Scope::Current

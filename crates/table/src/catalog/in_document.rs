@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, DEFAULT_NAMESPACE, Swap};
+use super::{Catalog, DEFAULT_NAMESPACE, Namespaces, Swap};
 use crate::error::{parse_versioned, to_json};
 use crate::{Document, DocumentWrite, Result, TableName};
 
@@ -14,12 +14,12 @@ const VERSION: u32 = 1;
 pub(crate) struct DocumentCatalog(Document);
 
 /// For each namespace, the metadata location of each table.
-type Namespaces = BTreeMap<String, BTreeMap<String, String>>;
+type Pointers = BTreeMap<String, BTreeMap<String, String>>;
 
 #[derive(Serialize, Deserialize)]
 struct Content {
     version: u32,
-    namespaces: Namespaces,
+    namespaces: Pointers,
 }
 
 impl DocumentCatalog {
@@ -29,7 +29,7 @@ impl DocumentCatalog {
         Ok(catalog)
     }
 
-    async fn read(&self) -> Result<(Option<u64>, Namespaces)> {
+    async fn read(&self) -> Result<(Option<u64>, Pointers)> {
         Ok(match self.0.read().await? {
             Some((number, json)) => {
                 (Some(number), parse_versioned::<Content>("the catalog", &json, VERSION)?.namespaces)
@@ -39,7 +39,7 @@ impl DocumentCatalog {
     }
 
     /// Applies `edit` to the latest content, unless it returns false.
-    async fn update(&self, edit: impl Fn(&mut Namespaces) -> bool) -> Result<Swap> {
+    async fn update(&self, edit: impl Fn(&mut Pointers) -> bool) -> Result<Swap> {
         let mut has_sent = false;
         loop {
             let (number, mut namespaces) = match self.read().await {
@@ -56,34 +56,29 @@ impl DocumentCatalog {
             }
         }
     }
-
-    async fn update_namespaces(&self, edit: impl Fn(&mut Namespaces) -> bool) -> Result<bool> {
-        match self.update(edit).await? {
-            Swap::Done => Ok(true),
-            Swap::Refused => Ok(false),
-            Swap::Unanswered(error) => Err(error),
-        }
-    }
 }
 
 #[async_trait]
-impl Catalog for DocumentCatalog {
+impl Namespaces for DocumentCatalog {
     async fn namespaces(&self) -> Result<Vec<String>> {
         Ok(self.read().await?.1.into_keys().collect())
     }
 
     async fn create_namespace(&self, namespace: &str) -> Result<bool> {
-        self.update_namespaces(|all| all.insert(namespace.to_owned(), BTreeMap::new()).is_none()).await
+        self.update(|all| all.insert(namespace.to_owned(), BTreeMap::new()).is_none()).await?.answer()
     }
 
     async fn drop_namespace(&self, namespace: &str) -> Result<bool> {
-        self.update_namespaces(|all| all.remove(namespace).is_some_and(|tables| tables.is_empty())).await
+        self.update(|all| all.remove(namespace).is_some_and(|tables| tables.is_empty())).await?.answer()
     }
 
     async fn tables(&self, namespace: &str) -> Result<Vec<String>> {
         Ok(self.read().await?.1.remove(namespace).unwrap_or_default().into_keys().collect())
     }
+}
 
+#[async_trait]
+impl Catalog for DocumentCatalog {
     async fn locate(&self, table: &TableName) -> Result<Option<String>> {
         Ok(self.read().await?.1.get_mut(&table.namespace).and_then(|tables| tables.remove(&table.name)))
     }

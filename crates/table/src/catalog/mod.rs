@@ -1,16 +1,28 @@
 //! Where each table's current metadata file is recorded, and the compare-and-swap that every change comes down to.
 
+mod hosts;
 mod in_document;
-mod sqlite;
+mod managed;
+#[cfg(feature = "rest")]
+mod rest;
+mod rest_options;
+mod sql;
 
 use async_trait::async_trait;
 
+pub(crate) use self::hosts::HostsCatalog;
 pub(crate) use self::in_document::DocumentCatalog;
-pub(crate) use self::sqlite::SqliteCatalog;
+pub(crate) use self::managed::{Loaded, Managed, Sent};
+#[cfg(feature = "rest")]
+pub(crate) use self::rest::RestCatalog;
+pub use self::rest_options::{RestOptions, Reveal, SignIn};
+#[cfg(feature = "postgres")]
+pub(crate) use self::sql::Postgres;
+pub(crate) use self::sql::{SqlCatalog, Sqlite};
 use crate::{Error, Result, TableName};
 
 /// The namespace that a new catalog starts with.
-const DEFAULT_NAMESPACE: &str = "public";
+pub(crate) const DEFAULT_NAMESPACE: &str = "public";
 
 /// How a swap ended, when it did not plainly fail.
 pub(crate) enum Swap {
@@ -21,10 +33,26 @@ pub(crate) enum Swap {
     Unanswered(Error),
 }
 
+impl Swap {
+    /// Whether it happened, for a caller with no way to settle a doubt.
+    fn answer(self) -> Result<bool> {
+        match self {
+            Self::Done => Ok(true),
+            Self::Refused => Ok(false),
+            Self::Unanswered(error) => Err(error),
+        }
+    }
+}
+
+/// What every catalog has.
 #[async_trait]
-pub(crate) trait Catalog: Send + Sync {
+pub(crate) trait Namespaces: Send + Sync {
     /// Sorted.
     async fn namespaces(&self) -> Result<Vec<String>>;
+
+    async fn has_namespace(&self, namespace: &str) -> Result<bool> {
+        Ok(self.namespaces().await?.iter().any(|other| other == namespace))
+    }
 
     /// Returns whether it is new.
     async fn create_namespace(&self, namespace: &str) -> Result<bool>;
@@ -34,7 +62,11 @@ pub(crate) trait Catalog: Send + Sync {
 
     /// Sorted, and with the internal tables.
     async fn tables(&self, namespace: &str) -> Result<Vec<String>>;
+}
 
+/// The warehouse's own catalog, which points at metadata files that we write.
+#[async_trait]
+pub(crate) trait Catalog: Namespaces {
     /// The location of a table's current metadata.
     async fn locate(&self, table: &TableName) -> Result<Option<String>>;
 

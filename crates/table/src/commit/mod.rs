@@ -6,6 +6,7 @@
 mod retry;
 mod snapshot;
 pub(crate) mod summary;
+mod updates;
 mod writers;
 
 use std::collections::{BTreeMap, HashSet};

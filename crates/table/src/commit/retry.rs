@@ -12,7 +12,8 @@ use iceberg::spec::{TableMetadata, TableMetadataBuildResult, TableMetadataBuilde
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use crate::catalog::Swap;
+use super::updates;
+use crate::catalog::{Loaded, Managed, Sent, Swap};
 use crate::error::to_json;
 use crate::ledger::{self, Edits};
 use crate::table::Version;
@@ -20,6 +21,8 @@ use crate::{Error, Outcome, Result, Table, TableName, Warehouse};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A catalog that does not answer is left alone for up to this part of the deadline.
+const PAUSES_IN_AN_OUTAGE: u32 = 60;
 pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
 const OUTRUN: &str = "other writers kept coming first";
 
@@ -65,7 +68,9 @@ impl Table {
         let mut change = Change { table: self, writer, doubt: None };
         let mut patience = Patience::new(&self.warehouse, self.name());
         loop {
-            let setback = match change.attempt(&propose).await {
+            let progress = change.attempt(&propose).await;
+            self.note_health(&progress);
+            let setback = match progress {
                 Ok(Progress::Ended(outcome)) => {
                     *lane = Some(writer);
                     return Ok(outcome);
@@ -80,6 +85,17 @@ impl Table {
             if let Err(unknown) = patience.pause(setback).await {
                 return change.give_up(unknown).await;
             }
+        }
+    }
+
+    fn note_health(&self, progress: &Result<Progress>) {
+        let (failures, folder) = (self.storage().failures(), self.metadata().location());
+        match progress {
+            Ok(Progress::Ended(_)) => failures.clear(folder),
+            Ok(Progress::Setback(Swap::Unanswered(error))) | Err(error @ Error::Storage(..)) => {
+                failures.note(folder, error);
+            }
+            _ => {}
         }
     }
 
@@ -100,6 +116,16 @@ struct Doubt {
     /// What their proposals wrote.
     files: Vec<String>,
     may_still_land: bool,
+}
+
+impl Doubt {
+    /// A catalog that takes updates compares the snapshot alone, so a late one can land after other changes.
+    fn is_overtaken_by(&self, latest: &Table) -> bool {
+        match latest.name().database {
+            Some(_) => self.base.snapshot_id() != latest.snapshot_id(),
+            None => self.base.version.location != latest.version.location,
+        }
+    }
 }
 
 enum Progress {
@@ -131,7 +157,10 @@ impl Change<'_> {
     /// Takes a last look, which may yet settle the doubt.
     async fn give_up(&mut self, unknown: Error) -> Result<Outcome> {
         match self.answered(self.table.latest()).await {
-            Ok(Ok(Some(latest))) if self.has_landed(&latest).await? => Ok(Outcome::Committed(latest)),
+            Ok(Ok(Some(latest))) if self.has_landed(&latest).await? => {
+                latest.storage().failures().clear(latest.metadata().location());
+                Ok(Outcome::Committed(latest))
+            }
             _ if self.doubt.is_some() => Err(unknown),
             _ => Err(Error::Conflict(self.table.name().clone(), OUTRUN.to_owned())),
         }
@@ -148,9 +177,7 @@ impl Change<'_> {
                 return Err(Error::UnknownOutcome(latest.name().clone(), why));
             }
         }
-        let is_dead = |doubt: &mut Doubt| {
-            !doubt.may_still_land || doubt.base.version.location != latest.version.location
-        };
+        let is_dead = |doubt: &mut Doubt| !doubt.may_still_land || doubt.is_overtaken_by(latest);
         if let Some(dead) = self.doubt.take_if(is_dead) {
             self.discard(&dead.files).await;
         }
@@ -160,33 +187,19 @@ impl Change<'_> {
     async fn swap(&mut self, base: Table, proposal: Proposal) -> Result<Progress> {
         let Proposal { metadata, mut edits, mut files } = proposal;
         edits.set(ledger::WRITERS, &base.ledger().writers.after_change_by(self.writer))?;
-        let TableMetadataBuildResult { metadata, expired_metadata_logs, .. } =
-            edits.apply(metadata)?.build()?;
-        let keeps_old =
-            metadata.properties().get(DELETE_OLD_METADATA).is_some_and(|enabled| enabled == "false");
-        let expired: Vec<String> =
-            expired_metadata_logs.into_iter().filter(|_| !keeps_old).map(|log| log.metadata_file).collect();
-        let from = Some(base.version.location.as_str());
-        let file = metadata_file(&metadata, from)?;
-        let next = Version::new(base.name().clone(), file.0.clone(), metadata)?;
-        files.push(file);
-
-        let sent = async {
-            base.storage().write_all(&files).await?;
-            let swap = base.warehouse.shared.catalog.swap(base.name(), from, Some(&next.location));
-            self.answered(swap).await.unwrap_or_else(|silence| Ok(Swap::Unanswered(silence)))
+        let next = edits.apply(metadata)?.build()?;
+        let sent = match base.warehouse.managed(base.name())? {
+            Some(catalog) => Box::pin(send_updates(catalog.as_ref(), &base, next, &mut files)).await,
+            None => self.send_pointer(&base, next, &mut files).await,
         };
-        let sent = sent.await;
         let files: Vec<String> = files.into_iter().map(|(location, _)| location).collect();
         match sent {
-            Ok(Swap::Done) => {
-                // Each holds every snapshot, so keeping them all would take space by the square of the commits.
-                self.discard(&expired).await;
+            Ok(Sent::Landed(next)) => {
                 let table = base.warehouse.remember(next);
                 table.warehouse.shared.observer.get().inspect(|observer| observer(&table));
                 Ok(Progress::Ended(Outcome::Committed(table)))
             }
-            Ok(setback) => {
+            Ok(Sent::Setback(setback)) => {
                 let doubt =
                     self.doubt.get_or_insert(Doubt { base, files: Vec::new(), may_still_land: false });
                 doubt.files.extend(files);
@@ -197,6 +210,34 @@ impl Change<'_> {
                 self.discard(&files).await;
                 Err(error)
             }
+        }
+    }
+
+    /// Writes the next metadata file, which joins `files`, and points the warehouse's own catalog at it.
+    async fn send_pointer(
+        &self,
+        base: &Table,
+        TableMetadataBuildResult { metadata, expired_metadata_logs, .. }: TableMetadataBuildResult,
+        files: &mut Vec<(String, Bytes)>,
+    ) -> Result<Sent<Version>> {
+        let keeps_old =
+            metadata.properties().get(DELETE_OLD_METADATA).is_some_and(|enabled| enabled == "false");
+        let expired: Vec<String> =
+            expired_metadata_logs.into_iter().filter(|_| !keeps_old).map(|log| log.metadata_file).collect();
+        let from = Some(base.version.location.as_str());
+        let file = metadata_file(&metadata, from)?;
+        let next = Version::new(base.name().clone(), file.0.clone(), metadata)?;
+        files.push(file);
+
+        base.storage().write_all(files).await?;
+        let swap = base.warehouse.shared.catalog.swap(base.name(), from, Some(&next.location));
+        match self.answered(swap).await.unwrap_or_else(|silence| Ok(Swap::Unanswered(silence)))? {
+            Swap::Done => {
+                // Each holds every snapshot, so keeping them all would take space by the square of the commits.
+                self.discard(&expired).await;
+                Ok(Sent::Landed(next))
+            }
+            setback => Ok(Sent::Setback(setback)),
         }
     }
 
@@ -213,6 +254,21 @@ impl Change<'_> {
             self.table.storage().discard(file).await;
         }
     }
+}
+
+async fn send_updates(
+    catalog: &dyn Managed,
+    base: &Table,
+    next: TableMetadataBuildResult,
+    files: &mut Vec<(String, Bytes)>,
+) -> Result<Sent<Version>> {
+    let updates = updates::moving_main(base, next, files).await?;
+    Ok(match catalog.update(base, updates, files).await? {
+        // It has landed, so no failure may be reported from here on.
+        Sent::Landed(Loaded { location, metadata }) => Version::new(base.name().clone(), location, metadata)
+            .map_or_else(|error| Sent::Setback(Swap::Unanswered(error)), Sent::Landed),
+        Sent::Setback(setback) => Sent::Setback(setback),
+    })
 }
 
 /// Spaces out attempts, and ends them at the deadline.
@@ -237,18 +293,21 @@ impl<'a> Patience<'a> {
 
     /// Waits before the attempt that follows this swap.
     pub(crate) async fn pause(&mut self, swap: Swap) -> Result<()> {
-        match swap {
+        let longest = match swap {
             Swap::Done => return Ok(()),
-            Swap::Refused => {}
-            Swap::Unanswered(error) => self.last_silence = Some(error),
-        }
+            Swap::Refused => LONGEST_PAUSE,
+            Swap::Unanswered(error) => {
+                self.last_silence = Some(error);
+                LONGEST_PAUSE.max(self.deadline / PAUSES_IN_AN_OUTAGE)
+            }
+        };
         if self.started.elapsed() > self.deadline {
             let why = self.last_silence.as_ref().map_or(OUTRUN.to_owned(), Error::to_string);
             return Err(Error::UnknownOutcome(self.table.clone(), why));
         }
         let jitter = f64::from(Uuid::new_v4().as_bytes()[0]) / f64::from(u8::MAX);
         sleep(self.pause.mul_f64(jitter)).await;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.pause = (self.pause * 2).min(longest);
         Ok(())
     }
 }

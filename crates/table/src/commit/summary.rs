@@ -13,6 +13,8 @@ const DATA_VERSION: &str = "pipes.data-version";
 /// The manifest that lists the files of newly inserted rows, and no others. For any partition spec but the first,
 /// a dot and the spec's id follow.
 const INSERTED_MANIFEST: &str = "pipes.inserted-manifest";
+/// The id that we gave a snapshot, which iceberg's own append then made under another.
+const PROPOSED_ID: &str = "pipes.proposed-id";
 const TOTAL_RECORDS: &str = "total-records";
 const TOTAL_SIZE: &str = "total-files-size";
 /// Totals that only other engines raise.
@@ -123,6 +125,20 @@ impl Changes {
 
 fn rows(files: &[DataFile]) -> u64 {
     files.iter().map(DataFile::record_count).sum()
+}
+
+/// The entries for an append that iceberg makes in place of `snapshot`, and that we then read as another engine's.
+pub(crate) fn restated(snapshot: &Snapshot) -> HashMap<String, String> {
+    let mut entries = snapshot.summary().additional_properties.clone();
+    entries.retain(|key, _| key != DATA_VERSION && !key.starts_with(INSERTED_MANIFEST));
+    entries.insert(PROPOSED_ID.to_owned(), snapshot.snapshot_id().to_string());
+    entries
+}
+
+/// Whether this is the snapshot that a commit of ours knew by `id`.
+pub(crate) fn goes_by(snapshot: &Snapshot, id: i64) -> bool {
+    snapshot.snapshot_id() == id
+        || entry(snapshot, PROPOSED_ID).is_some_and(|proposed| proposed.parse() == Ok(id))
 }
 
 pub(crate) fn is_ours(snapshot: &Snapshot) -> bool {

@@ -6,9 +6,14 @@
 //! Local files bypass `object_store`, whose local store never syncs.
 
 mod bulk;
+#[cfg(feature = "cloud")]
+pub(crate) mod cloud;
+mod grants;
 mod local;
+mod remote;
 mod sink;
 mod tree;
+mod upload;
 
 use std::fmt::Debug;
 use std::io;
@@ -25,11 +30,18 @@ use tokio::runtime::Handle;
 use url::Url;
 
 pub(crate) use self::bulk::Listed;
+#[cfg(feature = "rest")]
+pub(crate) use self::grants::Grant;
+use self::grants::Grants;
 pub(crate) use self::sink::Sink;
+use crate::health::Failures;
+use crate::timeout::Timeout;
 use crate::{Error, Result};
 
 /// How many requests one operation has in flight.
 pub(crate) const CONCURRENCY: usize = 16;
+/// A listing or a copy, whose size is not known beforehand, gets as long as a transfer of so many bytes.
+const UNKNOWN_BYTES: u64 = 64 << 20;
 
 /// The host's registry of object stores. It is not asked about local files.
 pub trait Stores: Debug + Send + Sync {
@@ -40,6 +52,9 @@ pub trait Stores: Debug + Send + Sync {
 #[derive(Clone, Debug)]
 pub(crate) struct Storage {
     stores: Arc<dyn Stores>,
+    grants: Arc<Grants>,
+    timeout: Timeout,
+    failures: Arc<Failures>,
     /// Drives the uploads of writers whose thread belongs to no runtime.
     runtime: Handle,
 }
@@ -57,8 +72,21 @@ pub(crate) fn local_path(location: &str) -> Option<PathBuf> {
 }
 
 impl Storage {
-    pub(crate) fn new(stores: Arc<dyn Stores>) -> Self {
-        Self { stores, runtime: Handle::current() }
+    pub(crate) fn new(stores: Arc<dyn Stores>, timeout: Timeout) -> Self {
+        Self { stores, grants: Arc::default(), timeout, failures: Arc::default(), runtime: Handle::current() }
+    }
+
+    pub(crate) fn timeout(&self) -> Timeout {
+        self.timeout
+    }
+
+    pub(crate) fn failures(&self) -> &Failures {
+        &self.failures
+    }
+
+    #[cfg(feature = "rest")]
+    pub(crate) fn grants(&self) -> &Grants {
+        &self.grants
     }
 
     /// The one location of a folder that a user named by path or URL. A local folder is created.
@@ -101,7 +129,7 @@ impl Storage {
         match self.place(location)? {
             Place::Local(path) => on_disk(location, || std::fs::read(path).map(Bytes::from)).await,
             Place::Remote(store, path) => {
-                in_store(location, async { store.get(&path).await?.bytes().await }).await
+                self.in_store(location, 0, || async { store.get(&path).await?.bytes().await }).await
             }
         }
     }
@@ -109,7 +137,10 @@ impl Storage {
     pub(crate) async fn read_ranges(&self, location: &str, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         match self.place(location)? {
             Place::Local(path) => on_disk(location, move || local::read_ranges(&path, &ranges)).await,
-            Place::Remote(store, path) => in_store(location, store.get_ranges(&path, &ranges)).await,
+            Place::Remote(store, path) => {
+                let bytes = ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum();
+                self.in_store(location, bytes, || store.get_ranges(&path, &ranges)).await
+            }
         }
     }
 
@@ -117,7 +148,7 @@ impl Storage {
         match self.place(location)? {
             Place::Local(path) => on_disk(location, move || path.try_exists()).await,
             Place::Remote(store, path) => {
-                Ok(if_present(in_store(location, store.head(&path)).await)?.is_some())
+                Ok(if_present(self.in_store(location, 0, || store.head(&path)).await)?.is_some())
             }
         }
     }
@@ -131,7 +162,10 @@ impl Storage {
     async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
         match self.place(location)? {
             Place::Local(path) => on_disk(location, move || local::write(&path, &bytes)).await,
-            Place::Remote(store, path) => in_store(location, store.put(&path, bytes.into())).await.map(drop),
+            Place::Remote(store, path) => self
+                .in_store(location, bytes.len() as u64, || store.put(&path, bytes.clone().into()))
+                .await
+                .map(drop),
         }
     }
 
@@ -140,11 +174,14 @@ impl Storage {
         match self.place(location)? {
             Place::Local(path) => on_disk(location, move || local::write_if_absent(&path, &bytes)).await,
             Place::Remote(store, path) => {
-                match store.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
-                    Ok(_) => Ok(true),
-                    Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                    Err(error) => Err(Error::storage(location, error)),
-                }
+                let request = async {
+                    match store.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
+                        Ok(_) => Ok(true),
+                        Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                        Err(error) => Err(Error::storage(location, remote::cause(error))),
+                    }
+                };
+                self.timeout.once(location, request).await
             }
         }
     }
@@ -154,7 +191,7 @@ impl Storage {
         let renamed = match (self.place(from)?, self.place(to)?) {
             (Place::Local(old), Place::Local(new)) => on_disk(from, move || local::rename(&old, &new)).await,
             (Place::Remote(store, old), Place::Remote(_, new)) => {
-                in_store(from, store.rename(&old, &new)).await
+                self.in_store(from, UNKNOWN_BYTES, || store.rename(&old, &new)).await
             }
             _ => Err(Error::Invalid(format!("{from} and {to} are in different stores"))),
         };
@@ -165,7 +202,7 @@ impl Storage {
     pub(crate) async fn delete(&self, location: &str) -> Result<()> {
         let deleted = match self.place(location)? {
             Place::Local(path) => on_disk(location, move || local::delete(&path)).await,
-            Place::Remote(store, path) => in_store(location, store.delete(&path)).await,
+            Place::Remote(store, path) => self.in_store(location, 0, || store.delete(&path)).await,
         };
         if_present(deleted).map(drop)
     }
@@ -182,8 +219,9 @@ impl Storage {
         let deleted = match self.place(folder)? {
             Place::Local(path) => on_disk(folder, || std::fs::remove_dir_all(path)).await,
             Place::Remote(store, path) => {
-                let paths = store.list(Some(&path)).map_ok(|object| object.location).boxed();
-                in_store(folder, store.delete_stream(paths).try_collect::<Vec<_>>()).await.map(drop)
+                let paths = || store.list(Some(&path)).map_ok(|object| object.location).boxed();
+                let delete = || store.delete_stream(paths()).try_collect::<Vec<_>>();
+                self.in_store(folder, UNKNOWN_BYTES, delete).await.map(drop)
             }
         };
         if_present(deleted).map(drop)
@@ -199,7 +237,8 @@ impl Storage {
         let url = Url::parse(&format!("{scheme}://{authority}/"))
             .map_err(|error| Error::storage(location, error))?;
         let path = Path::parse(path).map_err(|error| Error::storage(location, error))?;
-        Ok(Place::Remote(self.stores.store(&url)?, path))
+        let granted = self.grants.find(location).map(|grant| Arc::clone(&grant.store));
+        Ok(Place::Remote(granted.map_or_else(|| self.stores.store(&url), Ok)?, path))
     }
 }
 
@@ -217,13 +256,6 @@ async fn on_disk<T: Send + 'static>(
 ) -> Result<T> {
     match tokio::task::spawn_blocking(work).await.map_err(|error| Error::storage(location, error))? {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Missing(location.to_owned())),
-        other => other.map_err(|error| Error::storage(location, error)),
-    }
-}
-
-async fn in_store<T>(location: &str, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-    match request.await {
-        Err(object_store::Error::NotFound { .. }) => Err(Error::Missing(location.to_owned())),
         other => other.map_err(|error| Error::storage(location, error)),
     }
 }

@@ -5,22 +5,18 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use futures::executor::block_on;
-use object_store::buffered::BufWriter;
-use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 
+use super::upload::Upload;
 use super::{Place, Storage, local};
 use crate::{Error, Result};
-
-/// Parts of an upload in flight; each holds 10 MiB.
-const UPLOAD_CONCURRENCY: usize = 2;
 
 /// Empty once the file is finished.
 pub(crate) struct Sink(Option<Target>);
 
 enum Target {
     Local(File, PathBuf),
-    Remote(Box<BufWriter>, Handle),
+    Remote(Box<Upload>, Handle),
 }
 
 impl Storage {
@@ -30,7 +26,7 @@ impl Storage {
                 Target::Local(local::create(&path).map_err(|error| Error::storage(location, error))?, path)
             }
             Place::Remote(store, path) => {
-                let upload = BufWriter::new(store, path).with_max_concurrency(UPLOAD_CONCURRENCY);
+                let upload = Upload::new(self.clone(), location, store, path);
                 Target::Remote(
                     Box::new(upload),
                     Handle::try_current().unwrap_or_else(|_| self.runtime.clone()),
@@ -47,7 +43,7 @@ impl Sink {
             Some(Target::Local(file, path)) => local::sync(&file, &path).inspect_err(|_| {
                 fs::remove_file(&path).ok();
             }),
-            Some(Target::Remote(mut upload, runtime)) => wait(&runtime, upload.shutdown()),
+            Some(Target::Remote(upload, runtime)) => wait(&runtime, upload.finish()),
             None => Ok(()),
         }
     }
@@ -60,7 +56,7 @@ impl Write for Sink {
             Some(Target::Remote(upload, runtime)) => {
                 let written = wait(runtime, upload.write(bytes));
                 // An upload that has failed must not be polled again, as a buffer above would on being dropped.
-                written.inspect_err(|_| self.0 = None)
+                written.inspect_err(|_| *self = Self(None))
             }
             None => Err(io::Error::other("the file is closed")),
         }
@@ -76,15 +72,19 @@ impl Drop for Sink {
         // Nothing refers to the file, so failing to remove it only wastes space.
         match self.0.take() {
             Some(Target::Local(_, path)) => drop(fs::remove_file(path)),
-            Some(Target::Remote(mut upload, runtime)) => {
-                runtime.spawn(async move { upload.abort().await });
+            Some(Target::Remote(upload, runtime)) => {
+                runtime.spawn(upload.abort());
             }
             None => {}
         }
     }
 }
 
-fn wait<T>(runtime: &Handle, request: impl Future<Output = T>) -> T {
+fn wait<T>(runtime: &Handle, request: impl Future<Output = Result<T>>) -> io::Result<T> {
     let _context = runtime.enter();
-    block_on(request)
+    // The writer adds the location again.
+    block_on(request).map_err(|error| match error {
+        Error::Storage(_, cause) => io::Error::other(cause),
+        other => io::Error::other(other),
+    })
 }

@@ -25,6 +25,11 @@ fn ticket(name: &TableName, table: Uuid) -> TableName {
 impl Warehouse {
     /// A table that can be written, and that nobody else sees. Its first [commit](Table::commit) creates it.
     pub async fn draft_table(&self, name: &TableName, spec: TableSpec, if_exists: IfExists) -> Result<Table> {
+        if self.managed(name)?.is_some() {
+            return Err(Error::Invalid(format!(
+                "the catalog of {name} cannot create a table together with its rows; create the table, then insert them"
+            )));
+        }
         let metadata = self.first_metadata(name, spec).await?;
         let (ticket, file) = (ticket(name, metadata.uuid()), metadata_file(&metadata, None)?);
         let draft = Version::new(name.clone(), file.0.clone(), metadata)?.into_draft(if_exists);
@@ -40,6 +45,9 @@ impl Warehouse {
     /// Sees to it that the draft with this UUID never becomes a table, unless it has already, and deletes its files.
     /// For a table that is no draft it does nothing.
     pub async fn abandon_draft(&self, name: &TableName, table: Uuid) -> Result<()> {
+        if name.database.is_some() {
+            return Ok(());
+        }
         let (ticket, mut patience) = (ticket(name, table), Patience::new(self, name));
         while let Some(draft) = self.load_even_if_dropped(&ticket).await? {
             match self.shared.catalog.swap(&ticket, Some(&draft.version.location), None).await? {

@@ -55,6 +55,9 @@ impl Warehouse {
         spec: TableSpec,
         if_exists: IfExists,
     ) -> Result<Table> {
+        if let Some(catalog) = self.managed(name)? {
+            return Box::pin(self.create_in(catalog.as_ref(), name, spec, if_exists)).await;
+        }
         let metadata = self.first_metadata(name, spec).await?;
         let registered = self.register(name, &metadata, if_exists).await;
         if matches!(&registered, Err(error) if !matches!(error, Error::UnknownOutcome(..))) {
@@ -108,7 +111,7 @@ impl Warehouse {
     }
 
     pub(super) async fn require_namespace(&self, table: &TableName) -> Result<()> {
-        if self.namespaces().await?.contains(&table.namespace) {
+        if self.database(table.database.as_deref())?.has_namespace(&table.namespace).await? {
             Ok(())
         } else {
             Err(Error::NoNamespace(table.namespace.clone()))
@@ -117,6 +120,9 @@ impl Warehouse {
 
     /// Drops a table and deletes its files and its rejected records. Returns false if it was not there.
     pub async fn drop_table(&self, name: &TableName) -> Result<bool> {
+        if let Some(catalog) = self.managed(name)? {
+            return Box::pin(self.drop_from(catalog.as_ref(), name)).await;
+        }
         let mut patience = Patience::new(self, name);
         let Some(mut table) = self.load_even_if_dropped(name).await? else { return Ok(false) };
         loop {
@@ -194,7 +200,7 @@ impl Warehouse {
     }
 
     /// Deletes what a table that has left the catalog kept in this warehouse. Failing to only wastes space.
-    async fn delete_remains(&self, table: &Table) {
+    pub(super) async fn delete_remains(&self, table: &Table) {
         self.shared.lanes.lock().remove(&table.uuid());
         let errors = table.errors_name();
         if let Ok(Some(errors)) = self.load_even_if_dropped(&errors).await

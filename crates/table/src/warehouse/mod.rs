@@ -1,7 +1,10 @@
 //! A folder or a prefix that holds a catalog, tables and documents. Several processes may use it at once.
 
+mod databases;
 mod draft;
 mod lifecycle;
+mod managed;
+mod options;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -13,18 +16,20 @@ use iceberg::spec::TableMetadata;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+pub use self::databases::Database;
+use self::databases::Databases;
 pub(crate) use self::draft::DRAFT_PREFIX;
 pub use self::lifecycle::{IfExists, TableSpec};
+pub use self::options::WarehouseOptions;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, DocumentCatalog, SqliteCatalog};
+use crate::catalog::Catalog;
 use crate::commit::Lane;
 use crate::manifests::Manifests;
 use crate::position::{CACHED_POSITIONS, Entries};
-use crate::storage::{Storage, local_path};
+use crate::storage::Storage;
 use crate::table::Version;
+use crate::timeout::Timeout;
 use crate::{Document, Error, Result, Stores, Table, TableName};
-
-const DEFAULT_RETRY_DEADLINE: Duration = Duration::from_mins(1);
 
 type Observer = Box<dyn Fn(&Table) + Send + Sync>;
 
@@ -38,7 +43,8 @@ pub struct Warehouse {
 pub(crate) struct Shared {
     root: String,
     pub(crate) storage: Storage,
-    pub(crate) catalog: Box<dyn Catalog>,
+    pub(crate) catalog: Arc<dyn Catalog>,
+    databases: Mutex<Databases>,
     pub(crate) manifests: Manifests,
     pub(crate) segments: Cache<Entries>,
     pub(crate) lanes: Mutex<HashMap<Uuid, Lane>>,
@@ -50,29 +56,35 @@ pub(crate) struct Shared {
 impl Warehouse {
     /// Opens the warehouse in a folder or at an object-store URL, creating it if need be.
     pub async fn open(location: &str, stores: Arc<dyn Stores>) -> Result<Self> {
-        let storage = Storage::new(stores);
+        Self::open_with(location, stores, &WarehouseOptions::default()).await
+    }
+
+    /// The same, with other options than the default ones.
+    pub async fn open_with(
+        location: &str,
+        stores: Arc<dyn Stores>,
+        options: &WarehouseOptions,
+    ) -> Result<Self> {
+        let timeout = Timeout(options.request_timeout);
+        let storage = Storage::new(stores, timeout);
         let root = storage.folder(location).await?;
-        let catalog: Box<dyn Catalog> = match local_path(&root) {
-            Some(folder) => Box::new(SqliteCatalog::open(&folder.join("catalog.db")).await?),
-            None => Box::new(
-                DocumentCatalog::open(Document::new(storage.clone(), format!("{root}/catalog"))).await?,
-            ),
-        };
+        let catalog = Box::pin(options::open_catalog(&storage, &root, options.catalog.as_deref())).await?;
         let shared = Shared {
             root,
             manifests: Manifests::new(storage.clone()),
             storage,
             catalog,
+            databases: Mutex::default(),
             segments: Cache::new(CACHED_POSITIONS),
             lanes: Mutex::default(),
             observer: OnceLock::new(),
             versions: Mutex::default(),
             documents: Mutex::default(),
         };
-        Ok(Self { shared: Arc::new(shared), retry_deadline: DEFAULT_RETRY_DEADLINE })
+        Ok(Self { shared: Arc::new(shared), retry_deadline: timeout.deadline() })
     }
 
-    /// Sets how long a change is retried through conflicts and lost replies. The default is a minute.
+    /// Sets how long a change is retried through conflicts and lost replies. The default is four request timeouts.
     pub fn with_retry_deadline(self, retry_deadline: Duration) -> Self {
         Self { retry_deadline, ..self }
     }
@@ -87,43 +99,14 @@ impl Warehouse {
         &self.shared.root
     }
 
-    /// The namespaces, sorted. A new warehouse has `public`.
+    /// The namespaces of its own catalog, sorted.
     pub async fn namespaces(&self) -> Result<Vec<String>> {
-        self.shared.catalog.namespaces().await
+        self.database(None)?.namespaces().await
     }
 
-    /// Creates a namespace. Returns false if it was there already.
-    pub async fn create_namespace(&self, namespace: &str) -> Result<bool> {
-        if namespace.is_empty() {
-            return Err(Error::Invalid("the name of a schema cannot be empty".to_owned()));
-        }
-        self.shared.catalog.create_namespace(namespace).await
-    }
-
-    /// Drops a namespace that holds no tables but internal ones, which go with it. Returns false if it was not there.
-    pub async fn drop_namespace(&self, namespace: &str) -> Result<bool> {
-        let tables = self.shared.catalog.tables(namespace).await?;
-        if tables.iter().all(|name| is_internal(name)) {
-            for name in tables {
-                self.drop_table(&TableName::new(namespace, name)).await?;
-            }
-        }
-        if self.shared.catalog.drop_namespace(namespace).await? {
-            return Ok(true);
-        }
-        match self.tables(namespace).await?.first() {
-            Some(table) => Err(Error::Invalid(format!(
-                "schema {namespace} still holds table {table}; drop its tables first"
-            ))),
-            None => Ok(false),
-        }
-    }
-
-    /// The names of the tables in a namespace, sorted, less the internal ones.
+    /// The [tables](Database::tables) in one of those.
     pub async fn tables(&self, namespace: &str) -> Result<Vec<String>> {
-        let mut names = self.shared.catalog.tables(namespace).await?;
-        names.retain(|name| !is_internal(name));
-        Ok(names)
+        self.database(None)?.tables(namespace).await
     }
 
     /// The latest version of a table. Costs one look at the catalog when it has not changed.
@@ -150,15 +133,17 @@ impl Warehouse {
     }
 
     async fn load_even_if_dropped(&self, name: &TableName) -> Result<Option<Table>> {
+        if let Some(catalog) = self.managed(name)? {
+            return self.load_from(catalog.as_ref(), name).await;
+        }
         let mut vanished = None;
         loop {
             let Some(location) = self.shared.catalog.locate(name).await? else {
                 self.shared.versions.lock().remove(name);
                 return Ok(None);
             };
-            let known = self.shared.versions.lock().get(name).cloned();
-            if let Some(version) = known.filter(|version| version.location == location) {
-                return Ok(Some(Table { warehouse: self.clone(), version }));
+            if let Some(known) = self.last_seen(name).filter(|known| known.version.location == location) {
+                return Ok(Some(known));
             }
             match self.read_metadata(&location).await {
                 // Dropping or replacing the table has just deleted the file; the catalog knows what came next.

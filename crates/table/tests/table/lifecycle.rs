@@ -33,19 +33,19 @@ async fn namespaces_hold_tables_and_hide_internal_ones() {
             warehouse.create_table(&table, spec(), IfExists::Fail).await,
             "schema app does not exist",
         );
-        assert!(warehouse.create_namespace("app").await.unwrap());
+        assert!(warehouse.database(None).unwrap().create_namespace("app").await.unwrap());
         warehouse.create_table(&table, spec(), IfExists::Fail).await.unwrap();
         warehouse.create_table(&state, spec(), IfExists::Fail).await.unwrap();
-        assert!(!warehouse.create_namespace("app").await.unwrap());
+        assert!(!warehouse.database(None).unwrap().create_namespace("app").await.unwrap());
         assert_eq!(warehouse.namespaces().await.unwrap(), ["app", "public"]);
         assert_eq!(warehouse.tables("app").await.unwrap(), ["t"]);
 
-        assert_fails(warehouse.drop_namespace("app").await, "still holds table t");
+        assert_fails(warehouse.database(None).unwrap().drop_namespace("app").await, "still holds table t");
         assert!(warehouse.load_table(&state).await.unwrap().is_some());
         assert!(warehouse.drop_table(&table).await.unwrap());
         assert!(!warehouse.drop_table(&table).await.unwrap());
-        assert!(warehouse.drop_namespace("app").await.unwrap());
-        assert!(!warehouse.drop_namespace("app").await.unwrap());
+        assert!(warehouse.database(None).unwrap().drop_namespace("app").await.unwrap());
+        assert!(!warehouse.database(None).unwrap().drop_namespace("app").await.unwrap());
         assert!(warehouse.load_table(&state).await.unwrap().is_none());
     }
 }
@@ -88,7 +88,7 @@ async fn any_name_is_safe() {
     for fixture in Fixture::both() {
         let warehouse = fixture.open().await;
         for (name, id) in names.into_iter().zip(0..) {
-            warehouse.create_namespace(name).await.unwrap();
+            warehouse.database(None).unwrap().create_namespace(name).await.unwrap();
             let table =
                 warehouse.create_table(&TableName::new(name, name), spec(), IfExists::Fail).await.unwrap();
             append(&table, id..id + 1).await;

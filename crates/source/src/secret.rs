@@ -6,14 +6,16 @@ use crate::{Error, Result};
 
 /// `env:NAME` or `file:PATH`. It is safe to store and to print.
 #[derive(Clone, Debug)]
-pub(super) enum Secret {
+pub enum Secret {
+    /// The name of an environment variable.
     Variable(String),
+    /// The path of a file.
     File(String),
 }
 
 impl Secret {
     /// The reference that `text` is, if it is one.
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match text.split_once(':').filter(|(_, name)| !name.is_empty())? {
             ("env", name) if is_variable(name) => Some(Self::Variable(name.to_owned())),
@@ -22,8 +24,15 @@ impl Secret {
         }
     }
 
+    /// Why `option` cannot be given as it is.
+    pub fn refusal(option: &str) -> String {
+        format!(
+            "{option} is a secret, and secrets are never stored; say where to find it, as 'env:VARIABLE' or 'file:/path'"
+        )
+    }
+
     /// Reads the secret as it is now, without the line ending of a file.
-    pub(super) fn reveal(&self) -> Result<String> {
+    pub fn reveal(&self) -> Result<String> {
         let read = match self {
             // The error for a value that is not Unicode would quote it.
             Self::Variable(name) => {

@@ -1,0 +1,340 @@
+//! A REST catalog, an OAuth server and just enough of S3, on one loopback port. All credentials are made up.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get, post};
+use axum::{Form, Json, Router};
+use datafusion_pipes::iceberg::spec::UnboundPartitionSpec;
+use datafusion_pipes::iceberg::spec::{
+    FormatVersion, Schema, SortOrder, TableMetadata, TableMetadataBuilder,
+};
+use datafusion_pipes::iceberg::{TableRequirement, TableUpdate};
+use parking_lot::{Mutex, MutexGuard};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+/// How every credential that it issues or accepts begins.
+pub(super) const SECRET: &str = "hush";
+
+/// What becomes of a commit.
+pub(super) enum Fault {
+    /// It is applied, and the answer is 504.
+    LoseReply,
+    /// It is dropped, and the answer is 504.
+    Discard,
+    /// The answer is 504, another engine sets a property, and it is applied just before the next commit.
+    Delay,
+    /// It waits until the sender is dropped.
+    Hold(oneshot::Receiver<()>),
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    /// For the next commits.
+    pub(super) faults: VecDeque<Fault>,
+    /// While set, commits are never answered. They are applied first if it is true.
+    pub(super) silence: Option<bool>,
+    /// While set, the catalog answers everything with 503.
+    pub(super) is_down: bool,
+    /// While set, the store does.
+    pub(super) store_is_down: bool,
+    /// If set, requests need a token, and tables are in the store, which needs vended keys. Both last so long.
+    pub(super) lifetime: Option<Duration>,
+    /// Whether replies leave out how long a credential lasts.
+    pub(super) hides_lifetime: bool,
+    /// When each credential was issued.
+    pub(super) issued: HashMap<String, Instant>,
+    /// How many requests were turned away for their credentials.
+    pub(super) refusals: usize,
+    uri: String,
+    folder: String,
+    namespaces: BTreeSet<String>,
+    tables: BTreeMap<Name, (u32, TableMetadata)>,
+    delayed: Option<(Name, Commit)>,
+    objects: HashMap<String, Bytes>,
+}
+
+type Name = (String, String);
+type Shared = Arc<Mutex<Catalog>>;
+
+#[derive(Deserialize)]
+struct Commit {
+    requirements: Vec<TableRequirement>,
+    updates: Vec<TableUpdate>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Creation {
+    name: String,
+    schema: Schema,
+    partition_spec: Option<UnboundPartitionSpec>,
+    properties: HashMap<String, String>,
+}
+
+pub(super) struct Mock {
+    catalog: Shared,
+    _folder: TempDir,
+}
+
+impl Mock {
+    pub(super) async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let folder = TempDir::new().unwrap();
+        let catalog = Arc::new(Mutex::new(Catalog {
+            uri: format!("http://{}", listener.local_addr().unwrap()),
+            folder: format!("file://{}", folder.path().display()),
+            ..Catalog::default()
+        }));
+        let configuration = || async { Json(json!({ "overrides": { "prefix": "main" } })) };
+        let routes = Router::new()
+            .route("/v1/config", get(configuration))
+            .route("/v1/main/namespaces", get(list_namespaces).post(create_namespace))
+            .route("/v1/main/namespaces/{namespace}", any(namespace))
+            .route("/v1/main/namespaces/{namespace}/tables", get(list_tables).post(create_table))
+            .route(
+                "/v1/main/namespaces/{namespace}/tables/{table}",
+                get(load).post(commit).delete(drop_table),
+            )
+            .layer(from_fn_with_state(Arc::clone(&catalog), admit))
+            .route("/v1/oauth/tokens", post(sign_in))
+            .route("/bucket/{*key}", any(object))
+            .with_state(Arc::clone(&catalog));
+        tokio::spawn(async { axum::serve(listener, routes).await });
+        Self { catalog, _folder: folder }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, Catalog> {
+        self.catalog.lock()
+    }
+
+    /// The statement that makes it the database `prod`.
+    pub(super) fn definition(&self, options: &str) -> String {
+        format!(
+            "CREATE OR REPLACE DATABASE prod WITH (catalog = 'rest', uri = '{}' {options})",
+            self.state().uri
+        )
+    }
+}
+
+impl Catalog {
+    fn issue(&mut self) -> String {
+        let credential = format!("{SECRET}{}", Uuid::new_v4().simple());
+        self.issued.insert(credential.clone(), Instant::now());
+        credential
+    }
+
+    fn accepts(&mut self, credential: &str) -> bool {
+        let is_fresh = |lifetime| self.issued.get(credential).is_some_and(|at| at.elapsed() < lifetime);
+        let is_accepted = self.lifetime.is_none_or(is_fresh);
+        self.refusals += usize::from(!is_accepted);
+        is_accepted
+    }
+
+    fn describe(&mut self, name: &Name) -> Response {
+        let Some((version, metadata)) = self.tables.get(name) else { return absent() };
+        let location = format!("{}/metadata/v{version}.metadata.json", metadata.location());
+        let mut reply = json!({ "metadata-location": location, "metadata": metadata });
+        if let Some(lifetime) = self.lifetime {
+            let mut keys = json!({
+                "s3.access-key-id": "made-up", "s3.secret-access-key": self.issue(), "s3.session-token": self.issue(),
+            });
+            if !self.hides_lifetime {
+                let end = (chrono::Utc::now() + lifetime).timestamp_millis();
+                keys["s3.session-token-expires-at-ms"] = json!(end.to_string());
+            }
+            reply["config"] = json!({ "s3.endpoint": self.uri, "client.region": "nowhere" });
+            reply["storage-credentials"] = json!([{ "prefix": "s3://bucket", "config": keys }]);
+        }
+        Json(reply).into_response()
+    }
+
+    fn apply(&mut self, name: &Name, Commit { requirements, updates }: Commit) -> Response {
+        let Some((version, metadata)) = self.tables.get_mut(name) else { return absent() };
+        if let Err(error) = requirements.iter().try_for_each(|requirement| requirement.check(Some(metadata)))
+        {
+            return failure(StatusCode::CONFLICT, error.message());
+        }
+        let next = updates
+            .into_iter()
+            .try_fold(metadata.clone().into_builder(None), |next, update| update.apply(next));
+        (*version, *metadata) = (*version + 1, next.unwrap().build().unwrap().metadata);
+        self.describe(name)
+    }
+}
+
+fn failure(status: StatusCode, message: &str) -> Response {
+    let body = json!({ "error": { "message": message, "type": "Exception", "code": status.as_u16() } });
+    (status, Json(body)).into_response()
+}
+
+fn absent() -> Response {
+    failure(StatusCode::NOT_FOUND, "it does not exist")
+}
+
+fn done_if(is_done: bool) -> Response {
+    if is_done { Json(json!({})).into_response() } else { failure(StatusCode::CONFLICT, "it is in the way") }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).map_or("", |value| value.to_str().unwrap())
+}
+
+async fn admit(State(catalog): State<Shared>, request: Request, next: Next) -> Response {
+    let token = header(request.headers(), "authorization").trim_start_matches("Bearer ").to_owned();
+    if catalog.lock().is_down {
+        return failure(StatusCode::SERVICE_UNAVAILABLE, "back soon");
+    }
+    if !catalog.lock().accepts(&token) {
+        return failure(StatusCode::UNAUTHORIZED, &format!("the token {token} is no good"));
+    }
+    next.run(request).await
+}
+
+async fn sign_in(State(catalog): State<Shared>, Form(form): Form<HashMap<String, String>>) -> Response {
+    let mut catalog = catalog.lock();
+    if form["grant_type"] != "client_credentials" || form["client_secret"] != SECRET {
+        return (StatusCode::UNAUTHORIZED, format!("{} is wrong", form["client_secret"])).into_response();
+    }
+    let seconds = catalog.lifetime.filter(|_| !catalog.hides_lifetime).map(|lifetime| lifetime.as_secs());
+    Json(json!({ "access_token": catalog.issue(), "token_type": "bearer", "expires_in": seconds }))
+        .into_response()
+}
+
+async fn list_namespaces(State(catalog): State<Shared>) -> Json<Value> {
+    Json(json!({ "namespaces": catalog.lock().namespaces.iter().map(|name| [name]).collect::<Vec<_>>() }))
+}
+
+async fn create_namespace(State(catalog): State<Shared>, Json(request): Json<Value>) -> Response {
+    done_if(catalog.lock().namespaces.insert(request["namespace"][0].as_str().unwrap().to_owned()))
+}
+
+async fn namespace(State(catalog): State<Shared>, method: Method, Path(name): Path<String>) -> Response {
+    let mut catalog = catalog.lock();
+    if !catalog.namespaces.contains(&name) {
+        return absent();
+    }
+    let is_empty = catalog.tables.keys().all(|(namespace, _)| *namespace != name);
+    done_if(method == Method::GET || is_empty && catalog.namespaces.remove(&name))
+}
+
+/// One table a page.
+async fn list_tables(
+    State(catalog): State<Shared>,
+    Path(namespace): Path<String>,
+    Query(query): Query<HashMap<String, String>>,
+) -> Json<Value> {
+    let catalog = catalog.lock();
+    let next =
+        catalog.tables.keys().find(|name| name.0 == namespace && Some(&name.1) > query.get("pageToken"));
+    let page: Vec<_> = next.iter().map(|name| json!({ "namespace": [name.0], "name": name.1 })).collect();
+    Json(json!({ "identifiers": page, "next-page-token": next.map(|name| &name.1) }))
+}
+
+async fn create_table(
+    State(catalog): State<Shared>,
+    Path(namespace): Path<String>,
+    Json(Creation { name, schema, partition_spec, mut properties }): Json<Creation>,
+) -> Response {
+    let (mut catalog, name) = (catalog.lock(), (namespace, name));
+    if catalog.tables.contains_key(&name) {
+        return done_if(false);
+    }
+    assert_eq!(properties.remove("format-version").unwrap(), "2");
+    let root = if catalog.lifetime.is_some() { "s3://bucket" } else { &catalog.folder };
+    let (spec, location) = (partition_spec.unwrap_or_default(), format!("{root}/{}", Uuid::new_v4()));
+    let metadata = TableMetadataBuilder::new(
+        schema,
+        spec,
+        SortOrder::unsorted_order(),
+        location,
+        FormatVersion::V2,
+        properties,
+    );
+    catalog.tables.insert(name.clone(), (1, metadata.unwrap().build().unwrap().metadata));
+    catalog.describe(&name)
+}
+
+async fn load(State(catalog): State<Shared>, Path(name): Path<Name>) -> Response {
+    catalog.lock().describe(&name)
+}
+
+async fn drop_table(State(catalog): State<Shared>, Path(name): Path<Name>) -> Response {
+    catalog.lock().tables.remove(&name).map_or_else(absent, |_| StatusCode::NO_CONTENT.into_response())
+}
+
+async fn commit(
+    State(catalog): State<Shared>,
+    Path(name): Path<Name>,
+    Json(commit): Json<Commit>,
+) -> Response {
+    let (fault, silence) = {
+        let mut catalog = catalog.lock();
+        if let Some((name, late)) = catalog.delayed.take() {
+            assert_eq!(catalog.apply(&name, late).status(), StatusCode::OK);
+        }
+        (catalog.faults.pop_front(), catalog.silence)
+    };
+    if let Some(is_applied) = silence {
+        if is_applied {
+            catalog.lock().apply(&name, commit);
+            catalog.lock().is_down = true;
+        }
+        return std::future::pending().await;
+    }
+    match fault {
+        None => return catalog.lock().apply(&name, commit),
+        Some(Fault::Hold(release)) => {
+            release.await.ok();
+            return catalog.lock().apply(&name, commit);
+        }
+        Some(Fault::LoseReply) => _ = catalog.lock().apply(&name, commit),
+        Some(Fault::Discard) => {}
+        Some(Fault::Delay) => {
+            let updates =
+                vec![TableUpdate::SetProperties { updates: [("owner".into(), "other".into())].into() }];
+            catalog.lock().apply(&name, Commit { requirements: Vec::new(), updates });
+            catalog.lock().delayed = Some((name, commit));
+        }
+    }
+    StatusCode::GATEWAY_TIMEOUT.into_response()
+}
+
+async fn object(
+    State(catalog): State<Shared>,
+    method: Method,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let mut catalog = catalog.lock();
+    if catalog.store_is_down {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
+    let token = header(&headers, "x-amz-security-token");
+    if !catalog.accepts(token) {
+        let echo = format!("<Error><Code>ExpiredToken</Code><Token-0>{token}</Token-0></Error>");
+        return (StatusCode::BAD_REQUEST, echo).into_response();
+    }
+    if method == Method::PUT {
+        catalog.objects.insert(key, body);
+        return [("etag", "1")].into_response();
+    }
+    let Some(content) = catalog.objects.get(&key) else { return StatusCode::NOT_FOUND.into_response() };
+    let Some((first, last)) = header(&headers, "range").trim_start_matches("bytes=").split_once('-') else {
+        return content.clone().into_response();
+    };
+    let range = [("content-range", format!("bytes {first}-{last}/{}", content.len()))];
+    let part = content.slice(first.parse::<usize>().unwrap()..=last.parse().unwrap());
+    (StatusCode::PARTIAL_CONTENT, range, part).into_response()
+}

@@ -1,0 +1,73 @@
+//! Requests to object stores, each under the timeout, and what their failures mean.
+
+use object_store::Error as StoreError;
+
+use super::Storage;
+use crate::{BoxError, Error, Result};
+
+impl Storage {
+    /// Sends a request that is safe to repeat, and that moves about so many bytes.
+    pub(super) async fn in_store<T, F>(
+        &self,
+        location: &str,
+        bytes: u64,
+        request: impl Fn() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        self.timeout.for_bytes(bytes).repeated(location, || self.authorized(location, &request)).await
+    }
+
+    /// Sends a request again, with new credentials, if those that a catalog vended were refused.
+    pub(super) async fn authorized<T, F>(&self, location: &str, request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        match request().await {
+            Err(error) if is_refusal(&error) && self.grants.note_refusal(location) => {}
+            reply => return reply.map_err(|error| failure(location, error)),
+        }
+        request().await.map_err(|error| failure(location, error))
+    }
+}
+
+pub(super) fn failure(location: &str, error: StoreError) -> Error {
+    match error {
+        StoreError::NotFound { .. } => Error::Missing(location.to_owned()),
+        _ if is_outage(&error) => Error::passing(location, cause(error)),
+        _ => Error::storage(location, cause(error)),
+    }
+}
+
+/// After its code and its message, a refusal by S3 may repeat the session token.
+pub(super) fn cause(error: StoreError) -> BoxError {
+    let text = error.to_string();
+    let end = ["</Message>", "</Code>"].iter().find_map(|tag| Some(text.find(tag)? + tag.len()));
+    end.map_or_else(|| error.into(), |end| text[..end].into())
+}
+
+/// S3 answers an expired token with a 400, which `object_store` does not tell from others.
+fn is_refusal(error: &StoreError) -> bool {
+    matches!(error, StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. })
+        || error.to_string().contains("ExpiredToken")
+}
+
+/// `object_store` keeps the type that holds the status to itself, so that is read from the message.
+fn is_outage(error: &StoreError) -> bool {
+    let message = error.to_string();
+    let mut causes =
+        std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |&error| error.source());
+    ["status code: 5", "status code: 429"].iter().any(|status| message.contains(status))
+        || causes.any(is_network_error)
+}
+
+fn is_network_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, TimedOut};
+    #[cfg(feature = "cloud")]
+    if let Some(error) = error.downcast_ref::<object_store::client::HttpError>() {
+        return error.kind() != object_store::client::HttpErrorKind::Unknown;
+    }
+    let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    matches!(kind, Some(ConnectionRefused | ConnectionReset | TimedOut))
+}

@@ -1,0 +1,67 @@
+//! How long a store or a catalog may take over a request, and how a request that is safe to repeat is retried.
+
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+
+use crate::{Error, Result};
+
+/// A transfer gets the whole timeout again for each so many bytes.
+const BYTES_PER_TIMEOUT: u64 = 16 << 20;
+const TIMEOUTS_PER_DEADLINE: u32 = 4;
+const RETRIES: usize = 2;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timeout(pub(crate) Duration);
+
+impl Timeout {
+    /// How long to keep trying something whose failure would cost rows that were accepted.
+    pub(crate) fn deadline(self) -> Duration {
+        self.0.saturating_mul(TIMEOUTS_PER_DEADLINE)
+    }
+
+    pub(crate) fn for_bytes(self, bytes: u64) -> Self {
+        Self(self.0.saturating_mul(u32::try_from(1 + bytes / BYTES_PER_TIMEOUT).unwrap_or(u32::MAX)))
+    }
+
+    /// A request that runs out of time may still take effect.
+    pub(crate) async fn once<T>(self, location: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let silence = |_| Error::passing(location, format!("no reply within {:?}", self.0));
+        tokio::time::timeout(self.0, request).await.map_err(silence)?
+    }
+
+    /// Tries a few times, while the failure is of a kind that passes.
+    pub(crate) async fn repeated<T, F>(self, location: &str, request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        (|| self.once(location, request()))
+            .retry(pauses().with_max_times(RETRIES))
+            .when(Error::is_passing)
+            .await
+    }
+
+    /// The same until the [deadline](Self::deadline), telling `notify` of each failure.
+    pub(crate) async fn persistently<T, F>(
+        self,
+        location: &str,
+        request: impl Fn() -> F,
+        notify: impl Fn(&Error),
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let started = tokio::time::Instant::now();
+        (|| self.once(location, request()))
+            .retry(pauses().without_max_times())
+            .when(|error| error.is_passing() && started.elapsed() < self.deadline())
+            .notify(|error, _| notify(error))
+            .await
+    }
+}
+
+fn pauses() -> ExponentialBuilder {
+    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).with_jitter()
+}
