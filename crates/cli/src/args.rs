@@ -8,6 +8,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, Value
 
 use crate::generate::GenerateArgs;
 use crate::output::Format;
+use crate::serve::ServeArgs;
 
 /// The file name that stands for standard input.
 pub(crate) const STANDARD_INPUT: &str = "-";
@@ -35,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long, global = true, value_enum, default_value_t = Format::Table)]
     pub(crate) format: Format,
 
-    /// How often a running load or pipeline commits, such as 200ms, 5s or 1m
+    /// How often a load, a pipeline or a server commits, such as 200ms, 5s or 1m
     #[arg(long, global = true, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     pub(crate) commit_interval: Duration,
 
@@ -70,6 +71,8 @@ pub(crate) enum Command {
         /// The pipeline's name
         pipeline: String,
     },
+    /// Take records over HTTP, as Snowpipe Streaming does, and run the started pipelines
+    Serve(Box<ServeArgs>),
 }
 
 #[derive(clap::Args)]
@@ -118,6 +121,11 @@ impl Args {
         if args.readers_of_standard_input() > 1 {
             let message = "`-` is given more than once, but standard input can be read only once";
             <Self as CommandFactory>::command().error(ErrorKind::ArgumentConflict, message).exit();
+        }
+        if let Some(Command::Serve(serve)) = &args.command
+            && let Some(message) = serve.exposure()
+        {
+            <Self as CommandFactory>::command().error(ErrorKind::MissingRequiredArgument, message).exit();
         }
         args
     }

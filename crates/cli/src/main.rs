@@ -1,4 +1,4 @@
-//! `dfpipe` runs SQL, loads files and drains pipelines, through the public API of `datafusion-pipes` alone.
+//! `dfpipe` runs SQL, loads files, drains pipelines and serves HTTP, through public APIs alone.
 //!
 //! Only rows go to standard output. Progress, summaries and errors go to standard error.
 
@@ -8,6 +8,7 @@ mod generate;
 mod load;
 mod output;
 mod script;
+mod serve;
 mod shell;
 mod summary;
 
@@ -40,7 +41,8 @@ enum Exit {
 
 fn main() -> ExitCode {
     let args = Args::from_command_line();
-    if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_env("DFPIPE_LOG") {
+    let usual_filter = matches!(args.command, Some(Command::Serve(_))).then(|| serve::LOG_FILTER.into());
+    if let Some(filter) = tracing_subscriber::EnvFilter::try_from_env("DFPIPE_LOG").ok().or(usual_filter) {
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).init();
     }
     let runtime =
@@ -76,6 +78,7 @@ async fn run(mut args: Args) -> Result<Exit> {
         Some(Command::Generate(model)) => generate::run(model)?,
         Some(Command::Load(load)) => load::run(&pipes, load, args.format).await?,
         Some(Command::Drain { pipeline }) => drain::run(&pipes, pipeline).await?,
+        Some(Command::Serve(serve)) => serve::run(&pipes, serve).await?,
         None if scripts.is_empty() => shell::run(&pipes, args.format).await?,
         None => Exit::Success,
     };

@@ -25,6 +25,7 @@ mod load;
 mod pipeline;
 mod pipes;
 mod relations;
+mod secret;
 mod statements;
 mod streams;
 mod upkeep;
@@ -36,9 +37,9 @@ pub use datafusion_pipes_sql::statement::{ScriptStatement, split_script};
 pub use iceberg;
 
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::ingest::{Channel, ChannelStatus, RejectedRecord};
+pub use crate::ingest::{Channel, ChannelStatus, PipeFigures, Receipt, Records, RejectedRecord};
 pub use crate::load::{Load, LoadProgress, LoadReport, OnError, Preview, UnfinishedFile};
-pub use crate::pipeline::DrainReport;
+pub use crate::pipeline::{DrainReport, PipelineFigures};
 pub use crate::pipes::{Pipes, PipesBuilder};
 
 /// Writes out query results without loss, VARIANT and `TIMESTAMP_TZ` included.

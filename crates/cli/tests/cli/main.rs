@@ -10,4 +10,6 @@ mod models;
 mod output;
 mod scripts;
 mod services;
+#[cfg(unix)]
+mod serving;
 mod support;

@@ -2,26 +2,27 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine as _;
+use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StructArray};
-use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion_pipes_exec::pipe::BinaryText;
-use datafusion_pipes_json::frame;
 use datafusion_pipes_sql::render;
+use futures::future::BoxFuture;
+use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{Batch, BoundPipe, Committer, InputKind, Lane, Mark, Progress, RunningPipe, Work};
+use super::{Batch, BoundPipe, Committer, InputKind, Lane, Mark, Progress, Records, RunningPipe, Work};
 use crate::Pipes;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 
-// A name and a token are stored with every commit of the table, and offsets into an append are 32 bits wide.
+// A name and a token are stored with every commit of the table.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TOKEN_BYTES: usize = 1024;
-const MAX_APPEND_BYTES: usize = (1 << 31) - 1;
 
 /// An ordered stream of records into a pipe, with one writer at a time.
 ///
@@ -54,6 +55,19 @@ pub struct ChannelStatus {
     pub records_rejected: u64,
     /// Why the latest of those was.
     pub last_rejection: Option<String>,
+    /// When it was committed.
+    pub last_rejection_on: Option<SystemTime>,
+    /// The token of the append that held it.
+    pub last_rejection_offset: Option<String>,
+    /// When the channel was first opened.
+    pub created_on: SystemTime,
+}
+
+/// Stands for an append that was accepted.
+#[derive(Clone)]
+pub struct Receipt {
+    lane: Arc<Lane>,
+    submissions: u64,
 }
 
 impl Pipes {
@@ -64,45 +78,45 @@ impl Pipes {
     ///
     /// `pipe` is a name as in SQL, or `<table>-STREAMING` for a table's default pipe. `channel` is any text.
     pub async fn open_channel(&self, pipe: &str, channel: &str) -> Result<Channel> {
-        if channel.is_empty() || channel.len() > MAX_NAME_BYTES {
-            return Err(Error::invalid_input(format!(
-                "a channel's name has 1 to {MAX_NAME_BYTES} bytes, not {}",
-                channel.len()
-            )));
-        }
-        let engine = Arc::clone(&self.engine);
-        let pipe = engine.ingest.pipe(&engine.pipe_name(pipe).await?);
-        let bound = pipe.checked(&engine).await?;
-        let (pipe_id, committer) = (bound.definition.id, engine.committer(bound.table()));
-        let input = InputKind::Channel.id(pipe_id, channel);
         loop {
-            let stored = committer.current_table().await?.position(&input).await?;
-            // After the table: DROP PIPE removes the definition first, so a token that it removed never passes for none.
-            check_same_pipe(&*pipe.checked(&engine).await?, pipe_id, channel)?;
-            let lane =
-                committer.enlist(Lane::resume(input.clone(), InputKind::Channel, channel, stored.as_ref())?);
-            let opening = async {
-                committer.submit(&lane, Mark::Opened, None).await?;
-                committer.hurry();
-                lane.settled().await
-            };
-            match opening.await {
-                Ok(()) => return Ok(Channel { engine, pipe, pipe_id, committer, lane }),
+            let opened = self.open_channel_lazily(pipe, channel).await?;
+            match opened.flush().await {
+                Ok(()) => return Ok(opened),
                 // The previous writer committed once more, so its token is the one to return.
-                Err(_) if lane.is_fenced() && committer.is_enlisted(&lane) => {}
+                Err(_) if opened.lane.is_fenced() && opened.committer.is_enlisted(&opened.lane) => {}
                 Err(error) => return Err(error),
             }
         }
     }
 
-    /// The status of a channel, or `None` if it was never opened. Unlike opening it, this fences nobody.
-    pub async fn channel_status(&self, pipe: &str, channel: &str) -> Result<Option<ChannelStatus>> {
-        let engine = &self.engine;
-        let pipe = engine.find_pipe(&*engine.definitions().await?, &engine.pipe_name(pipe).await?).await?;
-        let table =
-            engine.table(&pipe.target).await?.ok_or_else(|| Error::not_found("table", &pipe.target))?;
-        let stored = table.table().position(&InputKind::Channel.id(pipe.id, channel)).await?;
-        stored.map(|stored| Progress::of(&stored).map(ChannelStatus::of)).transpose()
+    /// As [`open_channel`](Self::open_channel), but with no commit of its own, for opening channels by the thousand.
+    ///
+    /// The fence goes with the table's next commit. If the previous writer commits before that, it is the new one
+    /// that fails with [`ErrorKind::ReopenChannel`], having landed nothing.
+    pub fn open_channel_lazily<'a>(
+        &'a self,
+        pipe: &'a str,
+        channel: &'a str,
+    ) -> BoxFuture<'a, Result<Channel>> {
+        Box::pin(async move {
+            if channel.is_empty() || channel.len() > MAX_NAME_BYTES {
+                return Err(Error::invalid_input(format!(
+                    "a channel's name has 1 to {MAX_NAME_BYTES} bytes, not {}",
+                    channel.len()
+                )));
+            }
+            let engine = Arc::clone(&self.engine);
+            let pipe = engine.ingest.pipe(&engine.pipe_name(pipe).await?);
+            let bound = pipe.checked(&engine).await?;
+            let (pipe_id, committer) = (bound.definition.id, engine.committer(bound.table()));
+            let input = InputKind::Channel.id(pipe_id, channel);
+            let stored = committer.current_table().await?.position(&input).await?;
+            // After the table: DROP PIPE removes the definition first, so a token that it removed never passes for none.
+            check_same_pipe(&*pipe.checked(&engine).await?, pipe_id, channel)?;
+            let lane = committer.enlist(Lane::resume(input, InputKind::Channel, channel, stored.as_ref())?);
+            committer.submit(&lane, Mark::Opened, None).await?;
+            Ok(Channel { engine, pipe, pipe_id, committer, lane })
+        })
     }
 }
 
@@ -113,18 +127,37 @@ impl Channel {
     /// it is counted and kept in `ERROR_TABLE(t)`. If this fails or is cancelled, nothing of it was accepted.
     pub async fn append(&mut self, records: impl AsRef<[u8]>, offset: impl Display) -> Result<()> {
         let bound = self.bound().await?;
-        self.submit(bound, records.as_ref(), offset.to_string()).await
+        let records = Records::split(Bytes::copy_from_slice(records.as_ref()), usize::MAX)?;
+        self.submit(bound, records, Some(offset.to_string())).await
     }
 
     /// As [`append`](Self::append), with each row of `batch` as a record whose keys are the names of its columns.
     pub async fn append_batch(&mut self, batch: &RecordBatch, offset: impl Display) -> Result<()> {
         let bound = self.bound().await?;
         let lines = to_lines(batch, bound.definition.binary_text())?;
-        self.submit(bound, &lines, offset.to_string()).await
+        self.submit(bound, Records::split(lines.into(), usize::MAX)?, Some(offset.to_string())).await
+    }
+
+    /// As [`append`](Self::append), for a server: it copies nothing, and gives `None`, having accepted nothing,
+    /// if the buffers are still full after `patience`.
+    ///
+    /// Without an `offset` the last one stands. Calls that overlap are accepted in any order.
+    pub fn offer(
+        &self,
+        records: Records,
+        offset: Option<String>,
+        patience: Duration,
+    ) -> BoxFuture<'_, Result<Option<Receipt>>> {
+        Box::pin(async move {
+            // Not under the timeout, or a dimension that is slow to load would never be loaded.
+            let bound = self.bound().await?;
+            let accepted = timeout(patience, self.submit(bound, records, offset)).await.ok().transpose()?;
+            Ok(accepted.map(|()| Receipt { lane: Arc::clone(&self.lane), submissions: self.lane.accepted() }))
+        })
     }
 
     /// Commits now, and returns when everything appended is durable and visible.
-    pub async fn flush(&mut self) -> Result<()> {
+    pub async fn flush(&self) -> Result<()> {
         self.committer.hurry();
         self.lane.settled().await
     }
@@ -139,6 +172,16 @@ impl Channel {
         ChannelStatus::of(self.lane.committed().progress)
     }
 
+    /// Whether this writer may go on, as far as is known. Otherwise the channel must be opened again.
+    pub fn is_open(&self) -> bool {
+        self.lane.check().is_ok()
+    }
+
+    /// Whether anything that it accepted, its opening included, is waiting for a commit.
+    pub fn has_uncommitted(&self) -> bool {
+        self.is_open() && !self.lane.is_settled()
+    }
+
     async fn bound(&self) -> Result<Arc<BoundPipe>> {
         self.lane.check()?;
         let bound = self.pipe.accepting(&self.engine).await?;
@@ -146,19 +189,14 @@ impl Channel {
         Ok(bound)
     }
 
-    async fn submit(&self, bound: Arc<BoundPipe>, records: &[u8], token: String) -> Result<()> {
-        if token.len() > MAX_TOKEN_BYTES {
+    async fn submit(&self, bound: Arc<BoundPipe>, records: Records, token: Option<String>) -> Result<()> {
+        if let Some(token) = token.as_ref().filter(|token| token.len() > MAX_TOKEN_BYTES) {
             return Err(Error::invalid_input(format!(
                 "an offset token has at most {MAX_TOKEN_BYTES} bytes, not {}",
                 token.len()
             )));
         }
-        if records.len() > MAX_APPEND_BYTES {
-            return Err(Error::invalid_input(
-                "one append must be smaller than 2 GiB; send the records in several",
-            ));
-        }
-        let batch = Batch::Appended(frame::message(Buffer::from(records)));
+        let batch = Batch::Appended(records.0);
         let work = Work { pipe: Arc::clone(&self.pipe), bound, batch, ran: None };
         self.committer.submit(&self.lane, Mark::Token(token), Some(work)).await
     }
@@ -170,15 +208,34 @@ impl Debug for Channel {
     }
 }
 
+impl Receipt {
+    /// Waits until the append is durable and visible, without hurrying its commit.
+    ///
+    /// After an error it may or may not have landed, which the channel's committed offset tells.
+    pub async fn committed(&self) -> Result<()> {
+        self.lane.reached(self.submissions).await
+    }
+}
+
+impl Debug for Receipt {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.debug_struct("Receipt").field("channel", &self.lane.name).finish_non_exhaustive()
+    }
+}
+
 impl ChannelStatus {
-    fn of(Progress { token, counts, last_rejection, .. }: Progress) -> Self {
+    pub(super) fn of(Progress { token, counts, last_rejection, created_on, .. }: Progress) -> Self {
+        let time = |micros: i64| SystemTime::UNIX_EPOCH + Duration::from_micros(micros.max(0) as u64);
         Self {
             committed_offset: token,
             records: counts.records,
             rows_inserted: counts.rows,
             records_filtered: counts.filtered,
             records_rejected: counts.rejected,
+            last_rejection_on: last_rejection.as_ref().map(|rejection| time(rejection.at)),
+            last_rejection_offset: last_rejection.as_ref().and_then(|rejection| rejection.token.clone()),
             last_rejection: last_rejection.map(|rejection| rejection.message),
+            created_on: time(created_on),
         }
     }
 }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::job::{Job, Work};
 use super::lane::{Lane, Mark};
+use super::meter::CommitTimer;
 use super::round::Round;
 use super::workers::{Admission, stopped};
 use crate::engine::Engine;
@@ -158,7 +159,7 @@ impl Committer {
         // Under the lock, so that a shutdown either refuses this or waits for it.
         self.engine.ingest.check_running()?;
         let records_before = lane.numbered();
-        lane.accept(work.as_ref().map_or(0, |(_, work)| work.batch.records().len()))?;
+        lane.accept(&self.engine.ingest.meters, work.as_ref().map(|(_, work)| work))?;
         queue.open_bytes += work.as_ref().map_or(0, |(_, work)| work.batch.records().byte_len());
         let (round, _) =
             queue.open.get_or_insert_with(|| (Round::default(), Instant::now().checked_add(self.interval)));
@@ -202,6 +203,7 @@ impl Committer {
         while let Some(round) = self.next_due_round().await {
             let lanes = round.lanes();
             let submissions = lanes.len();
+            let timer = CommitTimer::start(&lanes);
             let table = self.table.lock().clone();
             // In a task of its own, so that even a panic leaves no lane waiting.
             match SpawnedTask::spawn(round.commit(Arc::clone(&self.engine), table))
@@ -211,6 +213,7 @@ impl Committer {
             {
                 Ok(mut outcome) => {
                     if let Some(table) = outcome.table.take() {
+                        timer.stop();
                         self.engine.committed(&table);
                         *self.table.lock() = table;
                     }

@@ -1,13 +1,15 @@
 //! One writer's hold on one input: what it has had accepted, what of that is committed, and whether it is dead.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
 
 use datafusion_pipes_source::{Bookmark, Cursor, Stamp};
 use datafusion_pipes_table::{Advance, Expect, InputId, Position};
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::job::Landed;
+use super::job::{Landed, Work};
+use super::meter::{Meter, Meters, Waiting};
 use super::progress::{Counts, InputKind, LastRejection, Progress};
 use super::rejected::{KEPT_EXAMPLES, RejectedRecord};
 use super::workers::stopped;
@@ -21,6 +23,8 @@ pub(crate) struct Lane {
     pub(crate) name: Arc<str>,
     epoch: Uuid,
     state: watch::Sender<State>,
+    /// That of its pipe, once it has had a chunk.
+    pub(super) meter: OnceLock<Arc<Meter>>,
 }
 
 struct State {
@@ -29,6 +33,8 @@ struct State {
     accepted: u64,
     /// How many records of the input have been given a number, by this lane or earlier ones.
     numbered: u64,
+    /// The chunks that are not yet committed, each with the number of its submission.
+    waiting: VecDeque<(u64, Waiting)>,
     failure: Option<Error>,
     is_fenced: bool,
     /// How often a commit has been put off, and why it last was.
@@ -51,7 +57,8 @@ pub(crate) struct Committed {
 #[derive(Clone)]
 pub(crate) enum Mark {
     Opened,
-    Token(String),
+    /// An append to a channel. Without a token, the last one stands.
+    Token(Option<String>),
     Bookmark(Bookmark),
     /// This version of a watched file has been read to its end.
     Ended(Stamp),
@@ -106,11 +113,12 @@ impl Lane {
             committed,
             accepted: 0,
             numbered,
+            waiting: VecDeque::new(),
             failure: None,
             is_fenced: false,
             delays: (0, None),
         });
-        Self { input, kind, name: Arc::from(name), epoch, state }
+        Self { input, kind, name: Arc::from(name), epoch, state, meter: OnceLock::new() }
     }
 
     pub(crate) fn committed(&self) -> Committed {
@@ -127,14 +135,25 @@ impl Lane {
         self.state.borrow().failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Counts a submission of `records` as accepted.
-    pub(super) fn accept(&self, records: usize) -> Result<()> {
+    /// Counts a submission as accepted.
+    pub(super) fn accept(&self, meters: &Meters, work: Option<&Work>) -> Result<()> {
         self.check()?;
-        self.state.send_modify(|state| {
+        // Quietly, since nobody waits for this, and thousands may be waiting for a commit.
+        self.state.send_if_modified(|state| {
             state.accepted += 1;
-            state.numbered += records as u64;
+            if let Some(Work { bound, batch, .. }) = work {
+                let meter = self.meter.get_or_init(|| meters.of(&bound.definition));
+                state.numbered += batch.records().len() as u64;
+                state.waiting.push_back((state.accepted, meter.accept(batch.records().byte_len())));
+            }
+            false
         });
         Ok(())
+    }
+
+    /// How many submissions have been accepted.
+    pub(super) fn accepted(&self) -> u64 {
+        self.state.borrow().accepted
     }
 
     /// Whether everything accepted so far is committed.
@@ -166,6 +185,15 @@ impl Lane {
         });
     }
 
+    /// Waits until the first `submissions` are committed, whatever becomes of the lane afterwards.
+    pub(super) async fn reached(&self, submissions: u64) -> Result<()> {
+        let mut changes = self.state.subscribe();
+        let has_reached = |state: &State| state.committed.submissions >= submissions;
+        let state =
+            changes.wait_for(|state| has_reached(state) || state.failure.is_some()).await.map_err(stopped)?;
+        state.failure.clone().filter(|_| !has_reached(&state)).map_or(Ok(()), Err)
+    }
+
     /// The move from what is committed to `next`.
     pub(super) fn advance(&self, next: &Committed) -> Result<Advance> {
         Ok(Advance {
@@ -178,7 +206,17 @@ impl Lane {
 
     pub(super) fn confirm(&self, mut next: Committed) {
         next.stored = Expect::At { epoch: self.epoch, offset: next.progress.counts.records };
-        self.state.send_modify(|state| state.committed = next);
+        self.state.send_modify(|state| {
+            let mut bytes = 0;
+            while let Some((_, chunk)) = state.waiting.pop_front_if(|(number, _)| *number <= next.submissions)
+            {
+                bytes += chunk.bytes;
+            }
+            if let Some(meter) = self.meter.get() {
+                meter.add_committed(&state.committed.counts, &next.counts, bytes);
+            }
+            state.committed = next;
+        });
     }
 
     /// Kills the lane. The first cause is the one that its owner hears.
@@ -193,7 +231,10 @@ impl Lane {
             ),
             _ => cause.clone(),
         };
-        self.state.send_modify(|state| _ = state.failure.get_or_insert(failure));
+        self.state.send_modify(|state| {
+            state.failure.get_or_insert(failure);
+            state.waiting.clear();
+        });
     }
 
     /// Kills the lane because another writer has moved its position.
@@ -233,13 +274,13 @@ impl Committed {
         self.progress.counts += &landed.counts;
         match mark {
             Mark::Opened => self.progress.opened += 1,
-            Mark::Token(token) => self.progress.token = Some(token.clone()),
+            Mark::Token(Some(token)) => self.progress.token = Some(token.clone()),
             Mark::Bookmark(bookmark) => {
                 (self.progress.bookmark, self.progress.stamp) = (Some(bookmark.clone()), None);
             }
             Mark::Ended(stamp) => self.progress.stamp = Some(*stamp),
             Mark::Cursor(cursor) => self.progress.cursor = Some(cursor.clone()),
-            Mark::Part | Mark::Changes(_) => {}
+            Mark::Token(None) | Mark::Part | Mark::Changes(_) => {}
         }
         let room = KEPT_EXAMPLES - self.first_rejected.len();
         self.first_rejected.extend(landed.first_rejected.iter().take(room).cloned());

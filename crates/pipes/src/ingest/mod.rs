@@ -12,13 +12,16 @@
 mod batch;
 mod bound;
 mod channel;
+mod channels;
 mod chunks;
 mod committer;
 mod default_pipe;
 mod job;
 mod lane;
+mod meter;
 mod outage;
 mod progress;
+mod records;
 mod rejected;
 mod round;
 mod running;
@@ -37,14 +40,17 @@ use uuid::Uuid;
 
 pub(crate) use self::batch::Batch;
 pub(crate) use self::bound::BoundPipe;
-pub use self::channel::{Channel, ChannelStatus};
+pub use self::channel::{Channel, ChannelStatus, Receipt};
 pub(crate) use self::chunks::Chunks;
 pub(crate) use self::committer::{Committer, Pace};
 pub(crate) use self::job::Work;
 pub(crate) use self::lane::{Lane, Mark};
+pub(crate) use self::meter::Meters;
+pub use self::meter::PipeFigures;
 #[cfg(feature = "kafka")]
 pub(crate) use self::progress::Gap;
 pub(crate) use self::progress::{Counts, InputKind, Progress, Totals, stored_inputs};
+pub use self::records::Records;
 pub use self::rejected::RejectedRecord;
 pub(crate) use self::rejected::{KEPT_EXAMPLES, Rejected, gather as gather_rejected};
 pub(crate) use self::running::RunningPipe;
@@ -56,6 +62,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// Everything that one engine is ingesting.
 pub(crate) struct Ingest {
     pub(crate) workers: Workers,
+    meters: Meters,
     pipes: Mutex<HashMap<ObjectName, Arc<RunningPipe>>>,
     /// By table, or under a key of its own if it is not shared. Each lives as long as one of its lanes or rounds.
     committers: Mutex<HashMap<Uuid, Weak<Committer>>>,
@@ -66,6 +73,7 @@ impl Ingest {
     pub(crate) fn new(workers: Workers) -> Self {
         Self {
             workers,
+            meters: Meters::default(),
             pipes: Mutex::default(),
             committers: Mutex::default(),
             is_shut_down: AtomicBool::new(false),
@@ -73,9 +81,12 @@ impl Ingest {
     }
 
     pub(crate) fn pipe(&self, name: &ObjectName) -> Arc<RunningPipe> {
-        Arc::clone(
-            self.pipes.lock().entry(name.clone()).or_insert_with(|| Arc::new(RunningPipe::new(name.clone()))),
-        )
+        let mut pipes = self.pipes.lock();
+        // Names may come from a network, and most of those may be of no pipe.
+        if pipes.len() == pipes.capacity() {
+            pipes.retain(|_, pipe| Arc::strong_count(pipe) > 1 || !pipe.is_unbound());
+        }
+        Arc::clone(pipes.entry(name.clone()).or_insert_with(|| Arc::new(RunningPipe::new(name.clone()))))
     }
 
     /// Commits what was accepted, refuses anything more, and frees the lookup indexes.

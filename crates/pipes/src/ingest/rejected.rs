@@ -125,7 +125,7 @@ impl Rejected<'_> {
             Mark::Opened | Mark::Bookmark(_) | Mark::Ended(_) => ("file_name", "line"),
         };
         (details[input], details[number]) = (json!(self.source), json!(self.line));
-        if let Mark::Token(token) = mark {
+        if let Mark::Token(Some(token)) = mark {
             details["offset_token_upper_bound"] = json!(token);
         }
         if !self.failed_rows.is_empty() {

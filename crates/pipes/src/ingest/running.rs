@@ -84,6 +84,11 @@ impl RunningPipe {
         *self.binding.lock().await = Binding { bound: Some(Arc::new(bound)), checked: None };
     }
 
+    /// Whether nothing would be lost by forgetting it, as when its name is that of no pipe.
+    pub(super) fn is_unbound(&self) -> bool {
+        self.binding.try_lock().is_ok_and(|binding| binding.bound.is_none())
+    }
+
     pub(crate) async fn unbind(&self) {
         *self.binding.lock().await = Binding::default();
     }

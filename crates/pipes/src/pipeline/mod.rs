@@ -30,6 +30,7 @@ pub use self::drain::DrainReport;
 pub(crate) use self::options::{BadData, Options, Tuning};
 pub(crate) use self::runners::Runners;
 pub(crate) use self::sink::Sink;
+pub use self::status::PipelineFigures;
 pub(crate) use self::status::Status;
 use crate::definitions::{EndDefinition, PipeDefinition, PipelineDefinition, Reads, Streaming};
 use crate::engine::{Engine, ObjectName};

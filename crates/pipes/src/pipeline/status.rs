@@ -1,11 +1,15 @@
 //! What `DESCRIBE PIPELINE` says. It comes from the warehouse and the source, so it is the same in every process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use futures::future::{BoxFuture, join_all};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{Pipeline, health};
+use crate::Pipes;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::ingest::Totals;
@@ -23,7 +27,46 @@ pub(crate) struct Status {
     pub(crate) last_error_on: Option<DateTime<Utc>>,
 }
 
+/// How a started pipeline is doing, whichever process runs it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PipelineFigures {
+    /// As SQL would write it.
+    pub name: String,
+    /// Whether it has failed, or is trying to get past an error.
+    pub is_failing: bool,
+    /// The `lag` of `DESCRIBE PIPELINE`. `None` if the source did not answer.
+    pub lag: Option<u64>,
+}
+
+impl Pipes {
+    /// The figures of every started pipeline. It waits no longer than `patience` for their sources.
+    pub fn pipeline_figures(&self, patience: Duration) -> BoxFuture<'_, Result<Vec<PipelineFigures>>> {
+        Box::pin(async move {
+            let definitions = self.engine.definitions().await?;
+            let mut pipelines = Vec::new();
+            for started in definitions.streaming.pipelines().filter(|pipeline| pipeline.started) {
+                pipelines.push(Pipeline::new(&definitions.streaming, started.clone())?);
+            }
+            Ok(join_all(pipelines.iter().map(|pipeline| pipeline.figures(&self.engine, patience))).await)
+        })
+    }
+}
+
 impl Pipeline {
+    async fn figures(&self, engine: &Arc<Engine>, patience: Duration) -> PipelineFigures {
+        let is_retrying =
+            health::read(engine, self).await.ok().flatten().is_some_and(|health| health.retrying);
+        let mut status = Status::default();
+        // An error or a silence shows as a lag that is not known.
+        _ = timeout(patience, self.add_progress(engine, &mut status)).await;
+        PipelineFigures {
+            name: self.name().to_string(),
+            is_failing: is_retrying || self.definition.failure.is_some(),
+            lag: status.lag,
+        }
+    }
+
     pub(crate) fn state(&self) -> &'static str {
         match (&self.definition.failure, self.definition.started) {
             (Some(_), _) => "Failed",

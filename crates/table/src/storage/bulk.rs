@@ -7,7 +7,7 @@ use std::path::Path;
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Place, Storage, if_present, in_store, on_disk};
+use super::{Place, Storage, UNKNOWN_BYTES, if_present, on_disk};
 use crate::Result;
 
 /// As many as one request to S3 takes.
@@ -39,9 +39,9 @@ impl Storage {
                     let modified_ms = object.last_modified.timestamp_millis();
                     Some(Listed { location: format!("{folder}/{inside}"), size: object.size, modified_ms })
                 };
-                let files =
-                    store.list(Some(&path)).try_filter_map(|object| std::future::ready(Ok(listed(object))));
-                in_store(folder, files.try_collect()).await
+                let list = || store.list(Some(&path)).try_collect::<Vec<_>>();
+                let objects = self.in_store(folder, UNKNOWN_BYTES, list).await;
+                objects.map(|objects| objects.into_iter().filter_map(listed).collect())
             }
         };
         Ok(if_present(files)?.unwrap_or_default())
@@ -67,14 +67,20 @@ impl Storage {
             match self.place(location)? {
                 Place::Local(path) => local.push(path),
                 Place::Remote(store, path) => {
-                    remote.push(Ok(path));
+                    remote.push(path);
                     their_store = Some(store);
                 }
             }
         }
         if let Some(store) = their_store {
-            let mut deleted = store.delete_stream(stream::iter(remote).boxed());
-            while if_present(in_store(first, deleted.try_next()).await)? != Some(None) {}
+            let delete = || {
+                let deleted = store.delete_stream(stream::iter(remote.clone()).map(Ok).boxed());
+                let was_there = |reply: &object_store::Result<_>| {
+                    std::future::ready(!matches!(reply, Err(object_store::Error::NotFound { .. })))
+                };
+                deleted.filter(was_there).try_collect::<Vec<_>>()
+            };
+            self.in_store(first, UNKNOWN_BYTES, delete).await?;
         }
         on_disk(first, move || local.iter().try_for_each(|path| unless_gone(fs::remove_file(path)))).await
     }

@@ -1,0 +1,195 @@
+//! `dfpipe serve`: takes records over HTTP and runs the started pipelines, until it is told to stop.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use datafusion_pipes::Pipes;
+use datafusion_pipes_server::{Credentials, Error, Limits, Server, Tls};
+
+use crate::{Exit, Result, tell};
+
+/// What a server logs unless `DFPIPE_LOG` says otherwise.
+pub(crate) const LOG_FILTER: &str = "warn,datafusion_pipes=info";
+
+#[derive(clap::Args)]
+pub(crate) struct ServeArgs {
+    /// The address and port; any but loopback needs --user or --token-file
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+
+    /// Serve HTTPS with this certificate chain, in PEM; Snowflake's SDK needs it
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Let in a producer that signs its JWTs with this RSA key; may repeat
+    #[arg(long = "user", value_name = "NAME=PUBLIC_KEY.pem", value_parser = parse_user)]
+    users: Vec<(String, PathBuf)>,
+
+    /// Let in producers that send one of this file's lines as their bearer token
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// Turn on POST /sql, for the bearer tokens in this file
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+
+    /// Let producers call the database `lake` by this name; may repeat
+    #[arg(long = "database-alias", value_name = "NAME")]
+    database_aliases: Vec<String>,
+
+    /// The most in the body of one append, as sent
+    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().body_bytes))]
+    max_body: u16,
+
+    /// The most in one append once it is decompressed
+    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().decompressed_bytes))]
+    max_decompressed: u16,
+
+    /// The most that all requests hold in memory together; past it they get 429
+    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().memory_bytes))]
+    max_memory: u16,
+
+    /// How many channels may be open at once
+    #[arg(long, value_name = "N", default_value_t = Limits::default().channels)]
+    max_channels: usize,
+
+    /// How many clients may be connected at once
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections)]
+    max_connections: usize,
+}
+
+pub(crate) async fn run(pipes: &Pipes, args: &ServeArgs) -> Result<Exit> {
+    // Each connection is an open file, and the usual limit of 1,024 would leave none for the tables.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let mut signals = Signals::catch()?;
+    let tls = args.tls()?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let mut builder = Server::builder(pipes).credentials(args.credentials()?).limits(args.limits());
+    for alias in &args.database_aliases {
+        builder = builder.database_alias(alias);
+    }
+    let listener = builder.build().await?.listen(args.listen, tls)?;
+    pipes.run_pipelines().await?;
+    tell(format_args!("Listening on {scheme}://{}", listener.address()));
+
+    let (stop, stopped) = tokio::sync::oneshot::channel();
+    let serving = async {
+        listener.serve(async { _ = stopped.await }).await;
+        pipes.shutdown().await
+    };
+    let told_twice = async {
+        signals.next().await;
+        tell("Stopping. Committing what was accepted.");
+        _ = stop.send(());
+        signals.next().await;
+    };
+    tokio::select! {
+        committed = serving => Ok(committed.map(|()| Exit::Success)?),
+        () = told_twice => Ok(Exit::Interrupted),
+    }
+}
+
+impl ServeArgs {
+    /// Why the address must not be served. The server would refuse too, but only after any SQL had run.
+    pub(crate) fn exposure(&self) -> Option<String> {
+        let is_guarded = !self.users.is_empty() || self.token_file.is_some();
+        (!is_guarded && !self.listen.ip().to_canonical().is_loopback())
+            .then(|| format!("{} (--user or --token-file)", Error::Exposed(self.listen)))
+    }
+
+    fn tls(&self) -> Result<Option<Tls>> {
+        let (Some(certificates), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
+        Ok(Some(Tls::from_pem(read(certificates)?.as_bytes(), read(key)?.as_bytes())?))
+    }
+
+    fn credentials(&self) -> Result<Credentials> {
+        let mut credentials = Credentials::default();
+        for (name, key) in &self.users {
+            credentials = credentials.user(name, read(key)?.as_bytes())?;
+        }
+        credentials = add_tokens(credentials, self.token_file.as_deref(), Credentials::token)?;
+        add_tokens(credentials, self.admin_token_file.as_deref(), Credentials::admin_token)
+    }
+
+    fn limits(&self) -> Limits {
+        let bytes = |mebibytes: u16| usize::from(mebibytes) << 20;
+        let mut limits = Limits::default();
+        limits.body_bytes = bytes(self.max_body);
+        limits.decompressed_bytes = bytes(self.max_decompressed);
+        limits.memory_bytes = bytes(self.max_memory);
+        limits.channels = self.max_channels;
+        limits.connections = self.max_connections;
+        limits
+    }
+}
+
+/// Adds each line that is not blank or a comment. A file with none is an error, or it would leave the server open.
+fn add_tokens(
+    mut credentials: Credentials,
+    file: Option<&Path>,
+    add: fn(Credentials, &str) -> std::result::Result<Credentials, Error>,
+) -> Result<Credentials> {
+    let Some(file) = file else { return Ok(credentials) };
+    let text = read(file)?;
+    let lines = text.lines().map(str::trim).zip(1..);
+    let tokens: Vec<_> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
+    if tokens.is_empty() {
+        return Err(format!("{} holds no token; write one on each line", file.display()).into());
+    }
+    for (token, line) in tokens {
+        credentials =
+            add(credentials, token).map_err(|error| format!("{}:{line}: {error}", file.display()))?;
+    }
+    Ok(credentials)
+}
+
+fn read(file: &Path) -> Result<String> {
+    Ok(fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?)
+}
+
+fn parse_user(text: &str) -> std::result::Result<(String, PathBuf), &'static str> {
+    let (name, key) = text.split_once('=').ok_or("give a name and a file, as in loader=loader.pub")?;
+    Ok((name.to_owned(), key.into()))
+}
+
+fn mebibytes(bytes: usize) -> u16 {
+    (bytes >> 20) as u16
+}
+
+/// The ways of being told to stop. They are caught before the first request, so that none ends the program unheard.
+struct Signals {
+    #[cfg(unix)]
+    caught: [tokio::signal::unix::Signal; 2],
+}
+
+#[cfg(unix)]
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self { caught: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?] })
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.caught;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(not(unix))]
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        Ok(Self {})
+    }
+
+    async fn next(&mut self) {
+        crate::unless_interrupted(std::future::pending::<()>()).await;
+    }
+}

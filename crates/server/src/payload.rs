@@ -1,0 +1,125 @@
+//! Turns what an append brought into records: off the async threads, and with one copy at most.
+
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, StatusCode, header};
+use bytes::Bytes;
+use datafusion_pipes::Records;
+use flate2::bufread::MultiGzDecoder;
+
+use crate::body::{FREE_BYTES, Metered};
+use crate::names::PipeName;
+use crate::refusal::{Refusal, Result};
+use crate::server::Shared;
+use crate::stage::Fragment;
+
+/// JSON seldom shrinks to less than a quarter, so most buffers of this size never grow.
+const USUAL_RATIO: usize = 4;
+
+pub(crate) enum Payload {
+    Body { bytes: Bytes, encoding: Encoding },
+    Staged(Vec<Fragment>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Encoding {
+    compression: Option<Compression>,
+    /// What the client says that the text's length is. It only sizes a buffer.
+    claimed_bytes: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Encoding {
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Self> {
+        let name = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
+        let compression = match name.as_deref() {
+            None | Some(b"" | b"identity") => None,
+            Some(b"gzip" | b"x-gzip") => Some(Compression::Gzip),
+            Some(b"zstd") => Some(Compression::Zstd),
+            Some(_) => {
+                let message = "the Content-Encoding is not known here; use gzip, zstd or none";
+                return Err(Refusal::new(
+                    StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                    "ERR_UNKNOWN_ENCODING",
+                    message,
+                ));
+            }
+        };
+        let claimed = headers.get("x-snowflake-uncompressed-content-length");
+        Ok(Self { compression, claimed_bytes: claimed.and_then(|bytes| bytes.to_str().ok()?.parse().ok()) })
+    }
+}
+
+impl Payload {
+    pub(crate) async fn records(&self, shared: &Arc<Shared>, pipe: &PipeName) -> Result<Records> {
+        match self {
+            Self::Body { bytes, encoding: Encoding { compression: None, .. } }
+                if bytes.len() <= FREE_BYTES =>
+            {
+                split(shared, bytes.clone())
+            }
+            Self::Body { bytes, encoding } => {
+                let (bytes, encoding) = (bytes.clone(), *encoding);
+                decode(shared, move |shared| decompress(shared, bytes, encoding)).await
+            }
+            Self::Staged(fragments) => {
+                let (fragments, key) = (shared.stage.find(pipe, fragments)?, shared.signer.pipe_key(pipe));
+                decode(shared, move |shared| {
+                    let mut text = text_buffer(shared);
+                    // A line break after each, and one byte in which to find the end.
+                    let claims = fragments.iter().map(|fragment| fragment.claimed_bytes().saturating_add(1));
+                    text.reserve(claims.fold(1, usize::saturating_add))?;
+                    fragments.iter().try_for_each(|fragment| fragment.read_into(&mut text, &key))?;
+                    Ok(text.freeze())
+                })
+                .await
+            }
+        }
+    }
+
+    /// The parts of staged files that it names.
+    pub(crate) fn into_staged(self) -> Vec<Fragment> {
+        if let Self::Staged(fragments) = self { fragments } else { Vec::new() }
+    }
+}
+
+/// Runs `text` and splits what it gives, on no more threads than there are cores.
+async fn decode(
+    shared: &Arc<Shared>,
+    text: impl FnOnce(&Shared) -> Result<Bytes> + Send + 'static,
+) -> Result<Records> {
+    let turn = Arc::clone(&shared.decoders).acquire_owned().await.map_err(Refusal::internal)?;
+    let shared = Arc::clone(shared);
+    let decoding = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        split(&shared, text(&shared)?)
+    });
+    decoding.await.map_err(Refusal::internal)?
+}
+
+fn decompress(shared: &Shared, bytes: Bytes, encoding: Encoding) -> Result<Bytes> {
+    let Some(compression) = encoding.compression.filter(|_| !bytes.is_empty()) else { return Ok(bytes) };
+    let mut text = text_buffer(shared);
+    text.reserve(encoding.claimed_bytes.unwrap_or(bytes.len() * USUAL_RATIO).saturating_add(1))?;
+    let damaged = |error| Refusal::invalid(format_args!("the body is not in its Content-Encoding: {error}"));
+    match compression {
+        Compression::Gzip => text.fill(MultiGzDecoder::new(&*bytes), damaged)?,
+        Compression::Zstd => {
+            text.fill(zstd::Decoder::with_buffer(&*bytes).map_err(Refusal::internal)?, damaged)?;
+        }
+    }
+    Ok(text.freeze())
+}
+
+fn text_buffer(shared: &Shared) -> Metered {
+    Metered::new(&shared.memory, shared.limits.decompressed_bytes, "the decompressed text")
+}
+
+fn split(shared: &Shared, text: Bytes) -> Result<Records> {
+    Records::split(text, shared.limits.records).map_err(Refusal::too_large)
+}

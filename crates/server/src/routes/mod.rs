@@ -1,0 +1,77 @@
+//! Which route does what, and who may use it.
+
+mod address;
+mod append;
+mod channel;
+mod pipe;
+mod session;
+mod sql;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::{get, post, put};
+
+use crate::refusal::Refusal;
+use crate::server::Shared;
+use crate::stage::BUCKET;
+use crate::{auth, metrics};
+
+const SCHEMA: &str = "databases/{database}/schemas/{schema}";
+const SQL: &str = "/sql";
+
+pub(crate) fn router(shared: &Arc<Shared>) -> Router {
+    let state = || Arc::clone(shared);
+    let channel = format!("{SCHEMA}/pipes/{{pipe}}/channels/{{channel}}");
+    let for_producers = Router::new()
+        .route("/v2/streaming/hostname", get(session::hostname))
+        .route("/oauth/token", post(session::exchange))
+        .route("/telemetry/send/sessionless", post(session::discard_telemetry))
+        .route(&format!("/v2/streaming/{SCHEMA}/pipes/{{pipe}}"), post(pipe::call))
+        .route(&format!("/v2/streaming/{channel}"), put(channel::open).delete(channel::drop))
+        .route(&format!("/v2/streaming/data/{channel}/rows"), post(append::rows))
+        .route(&format!("/v2/streaming/data/{channel}/filebuffer"), post(append::files))
+        .route(&format!("/v2/streaming/data/{SCHEMA}/tables/{{table}}/rows"), post(append::rows))
+        .route("/metrics", get(metrics::scrape))
+        .route_layer(from_fn_with_state(state(), auth::producers));
+    let for_admins =
+        Router::new().route(SQL, post(sql::run)).route_layer(from_fn_with_state(state(), auth::admins));
+    // These two bring their credentials in other places, and check them first thing.
+    let self_checking = Router::new()
+        .route("/oauth/token-request", post(session::refresh))
+        .route(&format!("/{BUCKET}/{{folder}}/{{file}}"), put(append::upload));
+    for_producers
+        .merge(for_admins)
+        .merge(self_checking)
+        .route_layer(from_fn_with_state(state(), auth::no_web_pages))
+        .route("/healthz", get(async || "ok\n"))
+        .route_layer(from_fn_with_state(state(), observe))
+        .with_state(state())
+}
+
+/// Counts and logs a request. Headers, queries and bodies may hold secrets, and so may an error that quotes SQL.
+async fn observe(
+    State(shared): State<Arc<Shared>>,
+    route: MatchedPath,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
+    let response = next.run(request).await;
+    let (path, status) = (uri.path(), response.status());
+    shared.requests.count(&route, status);
+    let refusal = response.extensions().get::<Refusal>().filter(|_| !route.as_str().ends_with(SQL));
+    let (reason, code) = (refusal.map(Refusal::to_string), status.as_u16());
+    if status.is_server_error() {
+        tracing::warn!(%method, path, status = code, reason, "a request failed");
+    } else if status.is_client_error() {
+        tracing::info!(%method, path, status = code, reason, "a request was refused");
+    } else {
+        tracing::debug!(%method, path, status = code, took = ?began.elapsed(), "a request was served");
+    }
+    response
+}
