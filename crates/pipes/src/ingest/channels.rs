@@ -33,12 +33,13 @@ impl Pipes {
 
     /// Forgets a channel's token and counts, and fences its writer. Returns whether there was such a channel.
     ///
-    /// What this process has accepted for it is committed first. Its rows stay in the table.
+    /// What this process has accepted for it is committed first, or else nothing is forgotten. Its rows stay in
+    /// the table.
     pub fn drop_channel<'a>(&'a self, pipe: &'a str, channel: &'a str) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             let (pipe, table) = self.pipe_and_target(pipe).await?;
             let (input, committer) = (InputKind::Channel.id(pipe, channel), self.engine.committer(&table));
-            committer.flush().await;
+            committer.flush().await?;
             loop {
                 let table = committer.current_table().await?;
                 let Some(stored) = table.position(&input).await? else { return Ok(false) };

@@ -184,11 +184,17 @@ impl Committer {
         }
     }
 
-    /// Commits now, and waits for everything accepted so far. A failure is for each lane's owner to hear.
-    pub(crate) async fn flush(&self) {
+    /// Commits now, and waits for everything accepted so far. It fails if that commit is put off.
+    ///
+    /// The death of a lane is for its owner to hear.
+    pub(crate) async fn flush(&self) -> Result<()> {
         self.hurry();
         let lanes: Vec<_> = self.queue.lock().lanes.values().filter_map(Weak::upgrade).collect();
-        futures::future::join_all(lanes.iter().map(|lane| lane.settled())).await;
+        let flushing = lanes.iter().map(|lane| async move {
+            let settled = lane.settled().await;
+            if lane.check().is_ok() { settled } else { Ok(()) }
+        });
+        futures::future::try_join_all(flushing).await.map(drop)
     }
 
     /// Commits everything accepted, and waits for the task to end.

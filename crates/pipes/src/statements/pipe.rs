@@ -120,7 +120,7 @@ pub(super) async fn dropped(engine: &Arc<Engine>, pipe: &PipeDefinition) -> Resu
 /// Removes the positions that a pipe or a pipeline has in `table`.
 pub(super) async fn forget_inputs(engine: &Arc<Engine>, table: &Table, id: Uuid) -> Result<()> {
     let committer = engine.committer(table);
-    committer.flush().await;
+    committer.flush().await?;
     loop {
         let table = committer.current_table().await?;
         let stored = stored_inputs(&table, id, None).await?.into_iter();

@@ -131,8 +131,8 @@ impl Shared {
         if only_if_committed {
             chain.check_committed(&seat, channel)?;
         }
-        *seat.writer.lock() = None;
         self.pipes.drop_channel(pipe.as_str(), channel.as_str()).await?;
+        *seat.writer.lock() = None;
         Ok(())
     }
 
