@@ -169,6 +169,21 @@ class OfficialSdk(unittest.TestCase):
         self.assert_each_landed_once(50_000)
         self.assert_went_through_files()
 
+    def test_channels_that_flush_together_keep_their_own_rows_and_tokens(self) -> None:
+        self.start()
+        client = self.client()
+        channels = {f"{i}+1 &a=%41/é": client.open_channel(f"plant-{i}")[0] for i in range(6)}
+        sent = 0
+        for i, (token, channel) in enumerate(channels.items()):
+            count = 1500 if i % 2 else 10
+            channel.append_rows(rows(range(sent, sent + count), note_bytes=1000), token, token)
+            sent += count
+        for token, channel in channels.items():
+            channel.wait_for_commit(lambda committed: committed is not None, PATIENCE)
+            self.assertEqual(channel.get_latest_committed_offset_token(), token)
+        self.assert_each_landed_once(sent)
+        self.assert_went_through_files()
+
     def test_an_elastic_channel_has_committed_what_it_acknowledges(self) -> None:
         self.start()
         channel = self.client("events-STREAMING").get_elastic_channel()

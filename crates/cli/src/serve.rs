@@ -13,6 +13,7 @@ use crate::{Exit, Result, tell};
 pub(crate) const LOG_FILTER: &str = "warn,datafusion_pipes=info";
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Server options")]
 pub(crate) struct ServeArgs {
     /// The address and port; any but loopback needs --user or --token-file
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
@@ -53,6 +54,10 @@ pub(crate) struct ServeArgs {
     /// The most that all requests hold in memory together; past it they get 429
     #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().memory_bytes))]
     max_memory: u16,
+
+    /// The most that uploads hold in the temporary folder together; past it they get 429
+    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().staged_bytes))]
+    max_staged: u16,
 
     /// How many channels may be open at once
     #[arg(long, value_name = "N", default_value_t = Limits::default().channels)]
@@ -98,8 +103,12 @@ impl ServeArgs {
     /// Why the address must not be served. The server would refuse too, but only after any SQL had run.
     pub(crate) fn exposure(&self) -> Option<String> {
         let is_guarded = !self.users.is_empty() || self.token_file.is_some();
-        (!is_guarded && !self.listen.ip().to_canonical().is_loopback())
-            .then(|| format!("{} (--user or --token-file)", Error::Exposed(self.listen)))
+        (!is_guarded && !self.listen.ip().to_canonical().is_loopback()).then(|| {
+            format!(
+                "{} is not a loopback address, so producers need credentials; give --user or --token-file",
+                self.listen
+            )
+        })
     }
 
     fn tls(&self) -> Result<Option<Tls>> {
@@ -122,6 +131,7 @@ impl ServeArgs {
         limits.body_bytes = bytes(self.max_body);
         limits.decompressed_bytes = bytes(self.max_decompressed);
         limits.memory_bytes = bytes(self.max_memory);
+        limits.staged_bytes = bytes(self.max_staged);
         limits.channels = self.max_channels;
         limits.connections = self.max_connections;
         limits

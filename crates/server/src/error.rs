@@ -1,25 +1,16 @@
 //! What can go wrong before the first request.
 
-use std::io;
-use std::net::SocketAddr;
+use std::fmt::Display;
 
-/// Why a server could not be set up. No message holds a secret.
+/// Why a server could not be set up. The message names the cause and the remedy, and holds no secret.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A key, a token, a certificate or a limit is not usable.
-    #[error("{0}")]
-    Invalid(String),
-    /// The address can be reached from other machines, and producers need no credentials.
-    #[error(
-        "{0} is not a loopback address, so anyone who reaches it could write to the tables; \
-         give producers credentials, or listen on 127.0.0.1"
-    )]
-    Exposed(SocketAddr),
-    /// The address could not be bound.
-    #[error("cannot listen on {0}: {1}")]
-    Bind(SocketAddr, io::Error),
-    /// The warehouse could not be read or written.
-    #[error(transparent)]
-    Warehouse(#[from] datafusion_pipes::Error),
+#[error("{message}")]
+pub struct Error {
+    message: String,
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self { message: message.to_string() }
+    }
 }

@@ -10,26 +10,20 @@ use crate::Error;
 pub struct Limits {
     /// The body of an append, as sent. 16 MiB.
     pub body_bytes: usize,
-    /// An append once it is decompressed, whether it came in a body or in staged files. 256 MiB.
+    /// An append once it is decompressed, whether it came in a body or in staged files; also one staged file. 256 MiB.
     pub decompressed_bytes: usize,
-    /// Records in one append. 2,000,000.
-    pub records: usize,
     /// All bodies and their decompressed text together, until their pipes have run. 512 MiB.
     pub memory_bytes: usize,
     /// Channels that are open at once. 10,000.
     pub channels: usize,
     /// How long a channel must have been unused before it is closed to make room for another. 10 minutes.
     pub channel_idle: Duration,
-    /// One staged file. 256 MiB.
-    pub upload_bytes: usize,
-    /// All staged files together. 2 GiB.
+    /// All staged files together, in the system's temporary folder. 2 GiB.
     pub staged_bytes: usize,
     /// How many files may be staged. 512.
     pub staged_files: usize,
     /// How long a staged file waits for its append. 10 minutes.
     pub staged_age: Duration,
-    /// The JSON of a query's result. 64 MiB.
-    pub result_bytes: usize,
     /// Connections to a [`Listener`](crate::Listener). 4,096.
     pub connections: usize,
     /// How long a client may take over a handshake or its headers, be idle, or stall in a body or a reply. 30 s.
@@ -47,15 +41,12 @@ impl Default for Limits {
         Self {
             body_bytes: 16 << 20,
             decompressed_bytes: 256 << 20,
-            records: 2_000_000,
             memory_bytes: 512 << 20,
             channels: 10_000,
             channel_idle: Duration::from_mins(10),
-            upload_bytes: 256 << 20,
             staged_bytes: 2 << 30,
             staged_files: 512,
             staged_age: Duration::from_mins(10),
-            result_bytes: 64 << 20,
             connections: 4096,
             stall: Duration::from_secs(30),
             busy_wait: Duration::from_secs(10),
@@ -69,19 +60,15 @@ impl Limits {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let problem = if self.memory_bytes < self.body_bytes.saturating_add(self.decompressed_bytes) {
             format!(
-                "the limit on memory ({} bytes) must hold one body ({}) and its decompressed text ({})",
+                "the limit on memory ({} bytes) must hold one body ({}) and its decompressed text ({}); \
+                 raise the first, or lower the others",
                 self.memory_bytes, self.body_bytes, self.decompressed_bytes
-            )
-        } else if self.staged_bytes < self.upload_bytes {
-            format!(
-                "the limit on staged files ({} bytes) must hold one upload ({})",
-                self.staged_bytes, self.upload_bytes
             )
         } else if [self.channels, self.connections, self.staged_files].contains(&0) {
             "the limits on channels, connections and staged files must be at least 1".to_owned()
         } else {
             return Ok(());
         };
-        Err(Error::Invalid(problem))
+        Err(Error::new(problem))
     }
 }

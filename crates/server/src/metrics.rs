@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use axum::extract::{MatchedPath, State};
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use datafusion_pipes::{PipeFigures, PipelineFigures};
@@ -20,8 +20,8 @@ use prometheus_client::registry::Registry;
 use crate::refusal::{Refusal, Result};
 use crate::server::Shared;
 
-/// How long a scrape waits for the pipelines' sources to tell their lag.
-const SOURCE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a scrape waits for the warehouse, and for the pipelines' sources. Prometheus gives up after 10 s.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter<f64, AtomicU64>>;
@@ -48,15 +48,15 @@ const PIPE_GAUGES: [Figure<Option<Duration>>; 2] = [
 pub(crate) struct Requests(Counters);
 
 impl Requests {
-    pub(crate) fn count(&self, route: &MatchedPath, status: StatusCode) {
-        let labels = vec![("route", route.as_str().to_owned()), ("status", status.as_str().to_owned())];
+    pub(crate) fn count(&self, route: &str, status: StatusCode) {
+        let labels = vec![("route", route.to_owned()), ("status", status.as_str().to_owned())];
         self.0.get_or_create(&labels).inc();
     }
 }
 
 pub(crate) async fn scrape(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse> {
     let (pipes, pipelines) =
-        futures::join!(shared.pipes.pipe_figures(), shared.pipes.pipeline_figures(SOURCE_PATIENCE));
+        futures::join!(shared.pipes.pipe_figures(PATIENCE), shared.pipes.pipeline_figures(PATIENCE));
     let mut registry = Registry::with_prefix("dfpipe");
     add_server(&mut registry, &shared);
     add_pipes(&mut registry, &pipes);

@@ -15,6 +15,8 @@ use crate::stage::Fragment;
 
 /// JSON seldom shrinks to less than a quarter, so most buffers of this size never grow.
 const USUAL_RATIO: usize = 4;
+/// A record costs memory beyond its text, which may be as short as `{}`. The SDK sends at most 2^20 at once.
+const MAX_RECORDS: usize = 2_000_000;
 
 pub(crate) enum Payload {
     Body { bytes: Bytes, encoding: Encoding },
@@ -61,7 +63,7 @@ impl Payload {
             Self::Body { bytes, encoding: Encoding { compression: None, .. } }
                 if bytes.len() <= FREE_BYTES =>
             {
-                split(shared, bytes.clone())
+                split(bytes.clone())
             }
             Self::Body { bytes, encoding } => {
                 let (bytes, encoding) = (bytes.clone(), *encoding);
@@ -97,7 +99,7 @@ async fn decode(
     let shared = Arc::clone(shared);
     let decoding = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        split(&shared, text(&shared)?)
+        split(text(&shared)?)
     });
     decoding.await.map_err(Refusal::internal)?
 }
@@ -120,6 +122,6 @@ fn text_buffer(shared: &Shared) -> Metered {
     Metered::new(&shared.memory, shared.limits.decompressed_bytes, "the decompressed text")
 }
 
-fn split(shared: &Shared, text: Bytes) -> Result<Records> {
-    Records::split(text, shared.limits.records).map_err(Refusal::too_large)
+fn split(text: Bytes) -> Result<Records> {
+    Records::split(text, MAX_RECORDS).map_err(Refusal::too_large)
 }

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use axum::Json;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use datafusion_pipes::ErrorKind;
 use serde_json::json;
@@ -43,6 +43,11 @@ impl Refusal {
     pub(crate) fn no_route() -> Self {
         let message = "nothing is served at this path; the ingest routes begin with /v2/streaming/";
         Self::new(StatusCode::NOT_FOUND, "ERR_NO_SUCH_ROUTE", message)
+    }
+
+    pub(crate) fn wrong_method(method: &Method) -> Self {
+        let message = format_args!("this path takes no {method}; use a method that the header Allow names");
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "ERR_METHOD_NOT_ALLOWED", message)
     }
 
     pub(crate) fn too_slow(message: impl Display) -> Self {

@@ -18,10 +18,9 @@ use crate::metrics::Requests;
 use crate::stage::Stage;
 use crate::{Credentials, Error, Limits, Listener, Tls, routes};
 
-/// The ingest protocol, SQL, health and metrics, over one [`Pipes`]. Clones share everything.
+/// The ingest protocol, SQL, health and metrics, over one [`Pipes`].
 ///
 /// It neither runs pipelines nor shuts the pipes down; its owner does.
-#[derive(Clone)]
 pub struct Server {
     shared: Arc<Shared>,
 }
@@ -50,7 +49,7 @@ pub(crate) struct Shared {
     pub(crate) recent: RecentRequests,
     pub(crate) stage: Stage,
     pub(crate) requests: Requests,
-    /// Cancelled when a listener begins to shut down.
+    /// Cancelled when the listener begins to shut down.
     pub(crate) closing: CancellationToken,
 }
 
@@ -67,7 +66,10 @@ impl Server {
 
     /// Every route, to merge into an application's router. Snowflake's clients need them at the root.
     ///
-    /// All the checks and limits hold, except those on connections and headers, which are the application's to set.
+    /// An application that has its own `/healthz`, `/metrics` or `/sql` makes this its `fallback_service` instead.
+    ///
+    /// All the checks and limits hold, except those on connections, headers and the address, which are the
+    /// application's. **Without [`Credentials`], serve it on loopback only.**
     pub fn router(&self) -> Router {
         routes::router(&self.shared)
     }

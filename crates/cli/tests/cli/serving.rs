@@ -30,7 +30,8 @@ impl Serving {
     /// The status and the body of the reply.
     fn ask(&self, method_and_path: &str, token: &str, body: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(&self.address).unwrap();
-        let headers = format!("host: localhost\r\nconnection: close\r\nauthorization: Bearer {token}");
+        let credentials = format!("authorization: Bearer {token}\r\nx-amz-security-token: {token}");
+        let headers = format!("host: localhost\r\nconnection: close\r\n{credentials}");
         let request = format!(
             "{method_and_path} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
@@ -95,8 +96,7 @@ fn the_flags_set_credentials_and_limits_and_no_secret_is_logged() {
     let folder = Folder::with_pipe("");
     folder.write("tokens", "# producers\n\nsecret-one\r\nsecret-two\n");
     folder.write("admins", "secret-admin\n");
-    let flags =
-        "--token-file tokens --admin-token-file admins --database-alias prod --max-channels 1 --max-body 0";
+    let flags = "--token-file tokens --admin-token-file admins --database-alias prod --max-channels 1 --max-body 0 --max-staged 0";
     let server = Serving::start(&folder, &flags.split(' ').collect::<Vec<_>>());
     let open = |channel: &str, token: &str| {
         server
@@ -118,6 +118,11 @@ fn the_flags_set_credentials_and_limits_and_no_secret_is_logged() {
         server.ask(&format!("POST /v2/streaming/data/{PIPE}/channels/a/rows"), "secret-one", "{}").0,
         413
     );
+    let (_, info) = server.ask(&format!("POST /v2/streaming/{PIPE}:pipe-info"), "secret-one", "");
+    let stage = &serde_json::from_str::<Value>(&info).unwrap()["rowset_stage_location"];
+    let [folder, token] =
+        [&stage["location"], &stage["creds"]["AWS_TOKEN"]].map(|text| text.as_str().unwrap());
+    assert_eq!(server.ask(&format!("PUT /{folder}0"), token, "x").0, 413);
     assert_eq!(server.ask("POST /sql", "secret-one", "SELECT 1").0, 401);
     assert_eq!(server.ask("POST /sql", "secret-admin", "SELECT 1").0, 200);
     assert_eq!(server.ask("POST /sql", "secret-admin", "SELECT 'secret-in-sql'::INT").0, 400);

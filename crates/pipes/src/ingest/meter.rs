@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::{Counts, Lane};
 use crate::Pipes;
 use crate::definitions::PipeDefinition;
-use crate::engine::ObjectName;
-use crate::error::ErrorKind;
+use crate::engine::{Engine, ObjectName};
+use crate::error::{ErrorKind, Result};
 
 /// What a pipe or a pipeline has committed in this process, and what is waiting to be.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -76,28 +77,19 @@ pub(super) struct CommitTimer {
 
 impl Pipes {
     /// The figures of each pipe and pipeline that still exists, and has had records from this process.
-    pub fn pipe_figures(&self) -> BoxFuture<'_, Vec<PipeFigures>> {
+    ///
+    /// It waits no longer than `patience` to learn which have been dropped.
+    pub fn pipe_figures(&self, patience: Duration) -> BoxFuture<'_, Vec<PipeFigures>> {
         Box::pin(async move {
-            let (engine, mut figures) = (&self.engine, Vec::new());
-            let meters = engine.ingest.meters.0.lock().clone();
-            // The figures matter most while the warehouse cannot be read.
-            let definitions = engine.definitions().await.ok();
-            for ((name, is_pipeline), meter) in meters {
-                let is_gone = match &definitions {
-                    Some(definitions) if is_pipeline => definitions.streaming.pipeline(&name).is_none(),
-                    Some(definitions) => {
-                        let found = engine.find_pipe(definitions, &name).await;
-                        found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
-                    }
-                    None => false,
-                };
-                if is_gone {
-                    engine.ingest.meters.0.lock().remove(&(name, is_pipeline));
-                } else {
-                    figures.push(PipeFigures { name: name.to_string(), is_pipeline, ..meter.read() });
-                }
-            }
-            figures
+            let meters = &self.engine.ingest.meters;
+            // The figures matter most while the warehouse fails or is silent.
+            _ = timeout(patience, meters.forget_dropped(&self.engine)).await;
+            let read = |((name, is_pipeline), meter): (&(ObjectName, bool), &Arc<Meter>)| PipeFigures {
+                name: name.to_string(),
+                is_pipeline: *is_pipeline,
+                ..meter.read()
+            };
+            meters.0.lock().iter().map(read).collect()
         })
     }
 }
@@ -105,6 +97,24 @@ impl Pipes {
 impl Meters {
     pub(super) fn of(&self, pipe: &PipeDefinition) -> Arc<Meter> {
         Arc::clone(self.0.lock().entry((pipe.name.clone(), pipe.reads.is_some())).or_default())
+    }
+
+    async fn forget_dropped(&self, engine: &Engine) -> Result<()> {
+        // Before the definitions, so that a pipe which is newer than those is not taken for a dropped one.
+        let metered: Vec<_> = self.0.lock().keys().cloned().collect();
+        let definitions = engine.definitions().await?;
+        for (name, is_pipeline) in metered {
+            let is_dropped = if is_pipeline {
+                definitions.streaming.pipeline(&name).is_none()
+            } else {
+                let found = engine.find_pipe(&definitions, &name).await;
+                found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+            };
+            if is_dropped {
+                self.0.lock().remove(&(name, is_pipeline));
+            }
+        }
+        Ok(())
     }
 }
 

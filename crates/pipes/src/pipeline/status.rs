@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::{Pipeline, health};
 use crate::Pipes;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ingest::Totals;
 
 #[derive(Default)]
@@ -33,17 +33,20 @@ pub(crate) struct Status {
 pub struct PipelineFigures {
     /// As SQL would write it.
     pub name: String,
-    /// Whether it has failed, or is trying to get past an error.
+    /// Whether it has failed, is trying to get past an error, or has a state that could not be read.
     pub is_failing: bool,
     /// The `lag` of `DESCRIBE PIPELINE`. `None` if the source did not answer.
     pub lag: Option<u64>,
 }
 
 impl Pipes {
-    /// The figures of every started pipeline. It waits no longer than `patience` for their sources.
+    /// The figures of every started pipeline. It waits no longer than `patience` for the definitions, and as long
+    /// again for the sources.
     pub fn pipeline_figures(&self, patience: Duration) -> BoxFuture<'_, Result<Vec<PipelineFigures>>> {
         Box::pin(async move {
-            let definitions = self.engine.definitions().await?;
+            let definitions = timeout(patience, self.engine.definitions()).await.map_err(|_| {
+                Error::new(ErrorKind::Retry, format!("the definitions were not read within {patience:?}"))
+            })??;
             let mut pipelines = Vec::new();
             for started in definitions.streaming.pipelines().filter(|pipeline| pipeline.started) {
                 pipelines.push(Pipeline::new(&definitions.streaming, started.clone())?);
@@ -55,14 +58,16 @@ impl Pipes {
 
 impl Pipeline {
     async fn figures(&self, engine: &Arc<Engine>, patience: Duration) -> PipelineFigures {
-        let is_retrying =
-            health::read(engine, self).await.ok().flatten().is_some_and(|health| health.retrying);
         let mut status = Status::default();
-        // An error or a silence shows as a lag that is not known.
-        _ = timeout(patience, self.add_progress(engine, &mut status)).await;
+        // An error or a silence of the source shows as a lag that is not known.
+        let (health, _) = futures::join!(
+            timeout(patience, health::read(engine, self)),
+            timeout(patience, self.add_progress(engine, &mut status))
+        );
+        let is_well = matches!(&health, Ok(Ok(health)) if health.as_ref().is_none_or(|it| !it.retrying));
         PipelineFigures {
             name: self.name().to_string(),
-            is_failing: is_retrying || self.definition.failure.is_some(),
+            is_failing: !is_well || self.definition.failure.is_some(),
             lag: status.lag,
         }
     }

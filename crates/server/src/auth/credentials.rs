@@ -16,8 +16,10 @@ use crate::refusal::Result;
 
 /// Who may use a server.
 ///
-/// With neither users nor tokens, any program on the same machine may append, and no other can connect.
-/// Without an admin token, nobody can run SQL.
+/// With neither users nor tokens, any program that can connect may append, so [`Server::listen`] then takes only
+/// a loopback address. Without an admin token, nobody can run SQL.
+///
+/// [`Server::listen`]: crate::Server::listen
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Credentials {
@@ -57,13 +59,16 @@ impl Credentials {
         if self.guard_producers() || address.ip().to_canonical().is_loopback() {
             return Ok(());
         }
-        Err(Error::Exposed(address))
+        Err(Error::new(format_args!(
+            "{address} is not a loopback address, so anyone who reaches it could write to the tables; \
+             give producers credentials, or listen on 127.0.0.1"
+        )))
     }
 
     pub(crate) fn check_admins_differ(&self) -> Result<(), Error> {
         if self.admins.iter().any(|admin| self.tokens.iter().any(|token| token.hash == admin.hash)) {
             let message = "an admin token is also a producer's, who could then run SQL; give each its own";
-            return Err(Error::Invalid(message.to_owned()));
+            return Err(Error::new(message));
         }
         Ok(())
     }
@@ -116,7 +121,7 @@ impl Token {
     fn new(token: &str) -> Result<Self, Error> {
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             let message = "a token is one word of printable ASCII; `openssl rand -hex 32` makes a good one";
-            return Err(Error::Invalid(message.to_owned()));
+            return Err(Error::new(message));
         }
         let mark = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, token.as_bytes()), b"scoped token");
         Ok(Self { hash: digest(&SHA256, token.as_bytes()).as_ref().to_vec(), mark: STANDARD.encode(mark) })

@@ -46,12 +46,12 @@ struct Claims {
 impl User {
     pub(super) fn new(name: &str, pem: &[u8]) -> Result<Self, Error> {
         if name.is_empty() {
-            return Err(Error::Invalid("a user's name must not be empty".to_owned()));
+            return Err(Error::new("a user's name must not be empty"));
         }
         let (Ok(der), Ok(key)) =
             (SubjectPublicKeyInfoDer::from_pem_slice(pem), DecodingKey::from_rsa_pem(pem))
         else {
-            return Err(Error::Invalid(format!(
+            return Err(Error::new(format!(
                 "the key of user {name} is not an RSA public key in PEM; `openssl rsa -in key.p8 -pubout` prints one"
             )));
         };

@@ -66,10 +66,10 @@ struct Claims<T> {
 
 impl Signer {
     pub(crate) async fn of(pipes: &Pipes) -> Result<Self, Error> {
-        let random = generate(&SystemRandom::new()).map_err(|_| {
-            Error::Invalid("the system gives no random numbers to make a secret from".to_owned())
-        })?;
-        let secret = hmac::Key::new(hmac::HMAC_SHA256, &pipes.shared_secret(random.expose()).await?);
+        let random = generate(&SystemRandom::new())
+            .map_err(|_| Error::new("the system gives no random numbers to make a secret from"))?;
+        let secret = pipes.shared_secret(random.expose()).await.map_err(Error::new)?;
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, &secret);
         let (tokens, pipe_keys) = (hmac::sign(&secret, b"tokens"), hmac::sign(&secret, b"pipe keys"));
         Ok(Self {
             encoding: EncodingKey::from_secret(tokens.as_ref()),

@@ -11,7 +11,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::http::header;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
@@ -42,7 +41,8 @@ pub struct Listener {
 impl Listener {
     pub(crate) fn bind(shared: Arc<Shared>, address: SocketAddr, tls: Option<Tls>) -> Result<Self, Error> {
         let bound = bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) = bound.map_err(|error| Error::Bind(address, error))?;
+        let (address, socket) =
+            bound.map_err(|error| Error::new(format_args!("cannot listen on {address}: {error}")))?;
         if tls.is_none() && !address.ip().to_canonical().is_loopback() {
             tracing::warn!("without TLS, credentials and rows can be read on their way to {address}");
         }
@@ -59,7 +59,7 @@ impl Listener {
     /// Call `Pipes::shutdown` afterwards, to commit what they brought.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let Self { shared, socket, tls, .. } = self;
-        let router = routes::router(&shared).fallback(async || Refusal::no_route());
+        let router = routes::router(&shared).fallback_service(routes::refusing(&shared, Refusal::no_route()));
         let (refusals, mut connections) = (Budget::new(REFUSALS, "refusals"), JoinSet::new());
         let mut shutdown = pin!(shutdown);
         loop {
@@ -78,7 +78,9 @@ impl Listener {
             };
             let (lease, router) = match shared.connections.take(1) {
                 Ok(lease) => (Ok(lease), router.clone()),
-                Err(refusal) => (refusals.take(1), refusing(refusal)),
+                Err(refusal) => {
+                    (refusals.take(1), routes::refusing(&shared, ([(header::CONNECTION, "close")], refusal)))
+                }
             };
             if let Ok(lease) = lease {
                 connections.spawn(Connection::new(&shared, router, lease).serve(stream, tls.clone()));
@@ -100,10 +102,6 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-fn refusing(refusal: Refusal) -> Router {
-    Router::new().fallback(async move || ([(header::CONNECTION, "close")], refusal))
 }
 
 impl Debug for Listener {

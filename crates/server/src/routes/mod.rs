@@ -13,7 +13,7 @@ use std::time::Instant;
 use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 
 use crate::refusal::Refusal;
@@ -23,6 +23,8 @@ use crate::{auth, metrics};
 
 const SCHEMA: &str = "databases/{database}/schemas/{schema}";
 const SQL: &str = "/sql";
+/// Stands for the pattern of a request that reached no route.
+const NO_ROUTE: &str = "none";
 
 pub(crate) fn router(shared: &Arc<Shared>) -> Router {
     let state = || Arc::clone(shared);
@@ -49,22 +51,32 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
         .merge(self_checking)
         .route_layer(from_fn_with_state(state(), auth::no_web_pages))
         .route("/healthz", get(async || "ok\n"))
+        .method_not_allowed_fallback(async |method| Refusal::wrong_method(&method))
         .route_layer(from_fn_with_state(state(), observe))
         .with_state(state())
+}
+
+/// Answers every request with `reply`, and counts and logs it like any other.
+pub(crate) fn refusing(
+    shared: &Arc<Shared>,
+    reply: impl IntoResponse + Clone + Send + Sync + 'static,
+) -> Router {
+    Router::new().fallback(async move || reply).layer(from_fn_with_state(Arc::clone(shared), observe))
 }
 
 /// Counts and logs a request. Headers, queries and bodies may hold secrets, and so may an error that quotes SQL.
 async fn observe(
     State(shared): State<Arc<Shared>>,
-    route: MatchedPath,
+    route: Option<MatchedPath>,
     request: Request,
     next: Next,
 ) -> Response {
     let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
     let response = next.run(request).await;
     let (path, status) = (uri.path(), response.status());
-    shared.requests.count(&route, status);
-    let refusal = response.extensions().get::<Refusal>().filter(|_| !route.as_str().ends_with(SQL));
+    let route = route.as_ref().map_or(NO_ROUTE, MatchedPath::as_str);
+    shared.requests.count(route, status);
+    let refusal = response.extensions().get::<Refusal>().filter(|_| !route.ends_with(SQL));
     let (reason, code) = (refusal.map(Refusal::to_string), status.as_u16());
     if status.is_server_error() {
         tracing::warn!(%method, path, status = code, reason, "a request failed");

@@ -1,6 +1,7 @@
 //! Runs an admin's SQL.
 //!
-//! The result is gathered before it is sent, so that a query that fails late still gets an error's status.
+//! The result is gathered before it is sent, so that a query that fails late still gets an error's status. It takes
+//! none of the producers' memory: a 429 would ask for statements that have taken effect to be sent again.
 
 use std::sync::Arc;
 
@@ -14,9 +15,11 @@ use datafusion_pipes::{Error, ErrorKind, render};
 use futures::TryStreamExt;
 use serde_json::json;
 
-use crate::body::{CONTROL_BYTES, Metered};
+use crate::body::CONTROL_BYTES;
 use crate::refusal::{Refusal, Result};
 use crate::server::Shared;
+
+const RESULT_BYTES: usize = 64 << 20;
 
 pub(super) async fn run(State(shared): State<Arc<Shared>>, body: Body) -> Result<impl IntoResponse> {
     let sql = shared.receive(body, CONTROL_BYTES).await?;
@@ -24,27 +27,27 @@ pub(super) async fn run(State(shared): State<Arc<Shared>>, body: Body) -> Result
     let frame = shared.pipes.sql(sql).await.map_err(failed)?;
     let mut batches = frame.execute_stream().await.map_err(failed)?;
 
-    let limit = shared.limits.result_bytes.min(shared.limits.memory_bytes);
-    let mut reply = Metered::new(&shared.memory, limit, "the result");
     let columns: Vec<_> = batches.schema().fields().iter().map(|field| field.name().clone()).collect();
-    reply.extend(format!("{{\"columns\":{},\"rows\":[", json!(columns)).as_bytes())?;
-    let mut rows = 0;
+    let mut reply = format!("{{\"columns\":{},\"rows\":[", json!(columns));
     while let Some(batch) = batches.try_next().await.map_err(failed)? {
-        write_rows(&mut reply, &batch, rows)?;
-        rows += batch.num_rows();
+        write_rows(&mut reply, &batch)?;
     }
-    reply.extend(b"]}\n")?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], reply.freeze()))
+    Ok(([(header::CONTENT_TYPE, "application/json")], reply + "]}\n"))
 }
 
-fn write_rows(reply: &mut Metered, batch: &RecordBatch, rows_before: usize) -> Result<()> {
+fn write_rows(reply: &mut String, batch: &RecordBatch) -> Result<()> {
     let columns = batch.columns().iter().map(|column| render::to_json(column.as_ref()).map_err(failed));
     let columns = columns.collect::<Result<Vec<_>>>()?;
     for row in 0..batch.num_rows() {
         let values =
             columns.iter().map(|column| if column.is_valid(row) { column.value(row) } else { "null" });
-        let separator = if rows_before + row > 0 { "," } else { "" };
-        reply.extend(format!("{separator}\n[{}]", values.collect::<Vec<_>>().join(",")).as_bytes())?;
+        let separator = if reply.ends_with('[') { "" } else { "," };
+        reply.extend([separator, "\n[", &values.collect::<Vec<_>>().join(","), "]"]);
+        if reply.len() > RESULT_BYTES {
+            return Err(Refusal::too_large(format_args!(
+                "the statements ran, but the result is larger than the limit of {RESULT_BYTES} bytes; select less"
+            )));
+        }
     }
     Ok(())
 }

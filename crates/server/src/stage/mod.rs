@@ -71,7 +71,8 @@ impl Stage {
             files: Arc::default(),
             bytes: Budget::new(limits.staged_bytes, "bytes of staged files"),
             count: Budget::new(limits.staged_files, "staged files"),
-            upload_bytes: limits.upload_bytes,
+            // A larger one would be told to try again for ever.
+            upload_bytes: limits.decompressed_bytes.min(limits.staged_bytes),
             age: limits.staged_age,
             stall: limits.stall,
         }

@@ -188,7 +188,7 @@ async fn many_channels_share_the_commits_of_their_openings_and_their_rows() {
     assert_eq!(server.status("c199").await["channel_status_code"], "SUCCESS");
     let pipes = server.pipes.clone();
     let setup = server.stop().await;
-    let commits = pipes.pipe_figures().await[0].commits;
+    let commits = pipes.pipe_figures(SOON).await[0].commits;
     assert!(commits < 100, "{commits}");
     assert_landed(&setup.pipes().await, 0..200).await;
 }
@@ -238,6 +238,14 @@ async fn names_ignore_case_unless_quoted_and_stay_names() {
     send(server.post(&format!("/v2/streaming/{PIPE}:evolve-schema"))).await.refused(404, "ERR_NO_SUCH_ROUTE");
     send(server.post("/nowhere")).await.refused(404, "ERR_NO_SUCH_ROUTE");
     assert_eq!(column(&server.pipes, "SELECT COUNT(*) FROM t").await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_wrong_method_is_told_the_right_ones() {
+    let server = Fixture::new(SOON).await;
+    let reply = send(server.channel(Method::POST, "c")).await;
+    reply.refused(405, "takes no POST");
+    assert_eq!(reply.headers["allow"], "PUT,DELETE");
 }
 
 #[tokio::test]

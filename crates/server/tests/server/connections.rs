@@ -5,7 +5,7 @@ use std::time::Duration;
 use datafusion_pipes_server::axum::Router;
 use datafusion_pipes_server::axum::routing::get;
 use datafusion_pipes_server::{Server, Tls, axum};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use crate::fixture::{
@@ -61,15 +61,13 @@ async fn slow_headers_and_bodies_get_408_and_an_idle_connection_is_closed() {
     assert!(reply.starts_with("HTTP/1.1 408") && reply.contains("stalled for 300ms"), "{reply}");
     assert!(read_all(&mut server.connect(HEALTH).await).await.ends_with("\r\n\r\nok\n"));
 
-    // Never still for long, and never done.
+    // Never still for long, and answered before it is done.
     let mut trickling = server.connect(append_head("ELASTIC", "", 1000)).await;
-    for _ in 0..20 {
-        _ = trickling.write_all(b" ").await;
-        tokio::time::sleep(Duration::from_millis(30)).await;
+    while tokio::time::timeout(Duration::from_millis(30), trickling.peek(&mut [0])).await.is_err() {
+        trickling.write_all(b" ").await.unwrap();
     }
     let mut reply = [0; 12];
-    trickling.readable().await.unwrap();
-    trickling.try_read(&mut reply).unwrap();
+    trickling.read_exact(&mut reply).await.unwrap();
     assert_eq!(&reply, b"HTTP/1.1 408");
     server.assert_landed(0..0).await;
 }
@@ -97,12 +95,13 @@ async fn headers_and_connections_past_their_limits_are_told_so() {
     assert!(read_all(&mut held[0]).await.starts_with("HTTP/1.1 431"));
     drop(held);
     until(async || send(server.request(reqwest::Method::GET, "/healthz")).await.status == 200).await;
+    server.wait_for_metric(r#"http_requests_total{route="none",status="429"}"#, |count| count >= 1.0).await;
 }
 
 #[tokio::test]
 async fn a_shutdown_finishes_requests_that_are_under_way_but_does_not_wait_for_ever() {
     let server =
-        Setup::new(NEVER).limit(|limits| limits.shutdown_wait = Duration::from_secs(2)).start().await;
+        Setup::new(NEVER).limit(|limits| limits.shutdown_wait = Duration::from_secs(5)).start().await;
     let (query, body) = (format!("continuationToken={}", server.open("c").await), records(0..9000));
     let mut finishing = server.connect(append_head("c", &query, body.len())).await;
     server.wait_for_metric("request_memory_bytes", |bytes| bytes > 0.0).await;
@@ -121,22 +120,23 @@ async fn a_shutdown_finishes_requests_that_are_under_way_but_does_not_wait_for_e
 }
 
 #[tokio::test]
-async fn an_application_mounts_the_router_beside_its_own_routes() {
+async fn an_application_mounts_the_router_beside_or_behind_its_own_routes() {
     let setup = Setup::new(SOON);
     let pipes = setup.pipes().await;
-    let ours = Server::builder(&pipes).build().await.unwrap().router();
-    let application =
-        Router::new().route("/", get(async || "mine")).fallback(async || "also mine").merge(ours);
-    let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, client) = (format!("http://{}", socket.local_addr().unwrap()), client().build().unwrap());
-    tokio::spawn(axum::serve(socket, application).into_future());
+    let server = Server::builder(&pipes).build().await.unwrap();
+    let beside = Router::new().fallback(async || "mine").merge(server.router());
+    let behind = Router::new().route("/healthz", get(async || "mine")).fallback_service(server.router());
+    for (application, own_path, ids) in [(beside, "/x", 0..3), (behind, "/healthz", 3..6)] {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, client) = (format!("http://{}", socket.local_addr().unwrap()), client().build().unwrap());
+        tokio::spawn(axum::serve(socket, application).into_future());
 
-    send(client.post(format!("{url}/v2/streaming/data/{SCHEMA}/tables/t/rows")).body(records(0..3)))
-        .await
-        .ok();
-    assert_landed(&pipes, 0..3).await;
-    let from_page =
-        |path: &str| send(client.get(format!("{url}{path}")).header("origin", "https://page.example"));
-    assert_eq!((from_page("/").await.text, from_page("/x").await.text), ("mine".into(), "also mine".into()));
-    from_page("/metrics").await.refused(403, "web pages");
+        let append = client.post(format!("{url}/v2/streaming/data/{SCHEMA}/tables/t/rows"));
+        send(append.body(records(ids.clone()))).await.ok();
+        assert_landed(&pipes, 0..ids.end).await;
+        let from_page =
+            |path: &str| send(client.get(format!("{url}{path}")).header("origin", "https://page.example"));
+        assert_eq!(from_page(own_path).await.text, "mine");
+        from_page("/metrics").await.refused(403, "web pages");
+    }
 }

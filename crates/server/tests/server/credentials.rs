@@ -2,7 +2,7 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use datafusion_pipes_server::{Credentials, Error, Server};
+use datafusion_pipes_server::{Credentials, Server};
 use jsonwebtoken::{EncodingKey, Header};
 use reqwest::{Method, RequestBuilder};
 use ring::hmac;
@@ -225,5 +225,6 @@ async fn unsafe_settings_are_refused_without_showing_a_secret() {
     // An address for documentation, which no machine has, so that it could not be bound even if it were let through.
     let server =
         Server::builder(&pipes).credentials(none().admin_token(ADMIN).unwrap()).build().await.unwrap();
-    assert!(matches!(server.listen(([192, 0, 2, 1], 0).into(), None), Err(Error::Exposed(_))));
+    let error = server.listen(([192, 0, 2, 1], 0).into(), None).unwrap_err();
+    assert!(error.to_string().contains("not a loopback address"), "{error}");
 }

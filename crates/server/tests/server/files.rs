@@ -151,8 +151,7 @@ async fn an_append_lands_nothing_unless_every_fragment_is_sound() {
 #[tokio::test]
 async fn the_stage_is_bounded_in_size_and_count() {
     let setup = Setup::new(SOON).limit(|limits| {
-        (limits.upload_bytes, limits.staged_bytes, limits.staged_files) = (2000, 3000, 3);
-        limits.decompressed_bytes = 100_000;
+        (limits.decompressed_bytes, limits.staged_bytes, limits.staged_files) = (2000, 3000, 3);
     });
     let server = setup.start().await;
     let stage = Stage::of(&server, PIPE).await;
@@ -164,7 +163,7 @@ async fn the_stage_is_bounded_in_size_and_count() {
     put("b", 1001).await.refused(429, "limit of 3000 bytes of staged files");
 
     let bomb = stage.upload(&server, "b", &[&" ".repeat(5_000_000)]).await;
-    append(&server, "ELASTIC", "", &bomb).await.refused(413, "limit of 100000 bytes");
+    append(&server, "ELASTIC", "", &bomb).await.refused(413, "text is larger than the limit of 2000 bytes");
     assert_eq!(put("c", 1).await.status, 200);
     put("d", 1).await.refused(429, "limit of 3 staged files");
 }

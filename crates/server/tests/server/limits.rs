@@ -15,7 +15,7 @@ use crate::fixture::{NEVER, PIPE, SOON, Setup, append_head, gzip, read_all, reco
 #[tokio::test]
 async fn an_append_that_is_too_large_in_any_way_is_refused() {
     let setup = Setup::new(SOON).limit(|limits| {
-        (limits.body_bytes, limits.decompressed_bytes, limits.records) = (100_000, 1_000_000, 1000);
+        (limits.body_bytes, limits.decompressed_bytes) = (100_000, 1_000_000);
     });
     let server = setup.start().await;
     let token = server.open("c").await;
@@ -37,7 +37,6 @@ async fn an_append_that_is_too_large_in_any_way_is_refused() {
                 .refused(413, "text is larger than the limit of 1000000 bytes");
         }
     }
-    send(rows().body("{}".repeat(1001))).await.refused(413, "at most 1000 records");
     let names = json!({ "channel_names": vec!["c"; 10_001] });
     send(server.post(&format!("/v2/streaming/{PIPE}:bulk-channel-status")).json(&names))
         .await
@@ -50,6 +49,17 @@ async fn an_append_that_is_too_large_in_any_way_is_refused() {
         .ok();
     server.wait_for_offset("c", "1").await;
     server.assert_landed(0..1000).await;
+}
+
+#[tokio::test]
+async fn too_many_records_and_too_long_a_control_body_are_refused() {
+    let server = Setup::new(SOON).start().await;
+    send(server.rows("ELASTIC", "").body("{}\n".repeat(2_000_001)))
+        .await
+        .refused(413, "at most 2000000 records");
+    let long = " ".repeat((1 << 20) + 1);
+    send(server.channel(Method::PUT, "c").body(long)).await.refused(413, "limit of 1048576 bytes");
+    server.assert_landed(0..0).await;
 }
 
 #[tokio::test]

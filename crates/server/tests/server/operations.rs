@@ -10,7 +10,7 @@ use crate::fixture::{Fixture, NEVER, SCHEMA, SOON, Setup, records, send};
 async fn sql_gives_rows_or_a_clear_error() {
     let credentials = Credentials::default().admin_token("admin").unwrap();
     let setup = Setup { credentials, token: Some("admin".to_owned()), ..Setup::new(SOON) };
-    let server = setup.limit(|limits| limits.result_bytes = 1000).start().await;
+    let server = setup.start().await;
     let sql = |sql: &str| send(server.post("/sql").body(sql.to_owned()));
     assert_eq!(sql("CREATE TABLE u (k INT)").await.ok(), json!({ "columns": [], "rows": [] }));
     let script = "INSERT INTO t VALUES (1), (NULL);
@@ -24,7 +24,9 @@ async fn sql_gives_rows_or_a_clear_error() {
     sql("SELECT * FROM nowhere").await.refused(400, "nowhere");
     sql("SELECT 1 / (id - 1) FROM t").await.refused(400, "zero");
     sql("").await.refused(400, "no statement");
-    sql("SELECT REPEAT('x', 1000)").await.refused(413, "result is larger than the limit of 1000 bytes");
+    sql("SELECT REPEAT('x', 1048576) FROM generate_series(1, 65)")
+        .await
+        .refused(413, "result is larger than the limit of 67108864 bytes");
     send(server.post("/sql").body(vec![0xff])).await.refused(400, "UTF-8");
     send(server.anonymous(Method::POST, "/sql").body("SELECT 1"))
         .await
@@ -86,6 +88,7 @@ async fn labels_are_escaped_and_never_come_from_a_request_alone() {
         server.metric(&format!("http_requests_total{{route=\"{route}\",status=\"404\"}}")).await,
         Some(2.0)
     );
+    assert_eq!(server.metric(r#"http_requests_total{route="none",status="404"}"#).await, Some(2.0));
 }
 
 #[tokio::test]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion_pipes::ErrorKind;
 use datafusion_pipes::datafusion::prelude::SessionContext;
+use datafusion_pipes::{ErrorKind, Records};
 use tokio::time::{sleep, timeout};
 
 use super::mock::{Fault, Mock, SECRET};
@@ -83,6 +83,28 @@ async fn a_silent_catalog_shows_in_the_status_and_holds_appends_back_until_it_an
     eventually(async || channel.committed_offset().as_deref() == Some("500")).await;
     assert_eq!(fixture.status("p").await.get("commitError"), None);
     fixture.assert_ids_in_prod(1..=500).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_receipt_outwaits_a_commit_that_is_put_off_and_its_channel_is_not_dropped_meanwhile() {
+    let mock = Mock::start().await;
+    let fixture = started(&mock, Duration::from_secs(1), "").await;
+    let channel = fixture.open("c").await;
+    mock.state().silence = Some(false);
+    let offered = Records::split(records(1..=50).into(), 50).unwrap();
+    let receipt = channel.offer(offered, None, Duration::from_mins(1)).await.unwrap().unwrap();
+    let outage = async {
+        let error = fixture.pipes.drop_channel("p", "c").await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Retry && error.to_string().contains("not committed yet"),
+            "{error}"
+        );
+        let figures = &fixture.pipes.pipe_figures(OFTEN).await[0];
+        assert!(figures.records == 0 && figures.lag > Duration::from_secs(1), "{figures:?}");
+        mock.state().silence = None;
+    };
+    tokio::join!(receipt.committed(), outage).0.unwrap();
+    fixture.assert_ids_in_prod(1..=50).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
