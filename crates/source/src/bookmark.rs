@@ -45,7 +45,7 @@ impl Bookmark {
         Self {
             version: Version::One,
             offset: prefix.length,
-            fingerprint: prefix.fingerprint(),
+            fingerprint: fingerprint(&prefix.hasher),
             line: stop.last_line,
             format,
             layout: stop.layout,
@@ -59,7 +59,7 @@ impl Bookmark {
     }
 
     pub(crate) fn follows(&self, prefix: &Prefix) -> bool {
-        self.offset == prefix.length && self.fingerprint == prefix.fingerprint()
+        self.offset == prefix.length && self.fingerprint == fingerprint(&prefix.hasher)
     }
 }
 
@@ -68,9 +68,16 @@ impl Bookmark {
 pub(crate) struct Prefix {
     length: u64,
     hasher: Xxh3Default,
+    /// Of the text since the start of the current section, once a survey has made a cut.
+    since_cut: Option<Box<Xxh3Default>>,
 }
 
 impl Prefix {
+    /// For a reader that starts at `offset`, and so can vouch only for the text since that cut.
+    pub(crate) fn cut_at(offset: u64) -> Self {
+        Self { length: offset, ..Self::default() }
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.length
     }
@@ -78,9 +85,21 @@ impl Prefix {
     pub(crate) fn extend(&mut self, text: &[u8]) {
         self.length += text.len() as u64;
         self.hasher.update(text);
+        if let Some(since_cut) = &mut self.since_cut {
+            since_cut.update(text);
+        }
     }
 
-    fn fingerprint(&self) -> String {
-        format!("{:032x}", self.hasher.digest128())
+    /// Starts a section before `latest`, which is the end of the text so far.
+    pub(crate) fn cut_before(&mut self, latest: &[u8]) {
+        self.since_cut.insert(Box::default()).update(latest);
     }
+
+    pub(crate) fn fingerprint_since_cut(&self) -> String {
+        fingerprint(self.since_cut.as_deref().unwrap_or(&self.hasher))
+    }
+}
+
+fn fingerprint(hasher: &Xxh3Default) -> String {
+    format!("{:032x}", hasher.digest128())
 }

@@ -36,18 +36,28 @@ impl Chunk {
 
     /// The part of this chunk that starts before `line`, with a bookmark of its own.
     pub fn cut_before_line(&self, line: u64) -> Option<Self> {
-        let stops = &self.stops[..self.stops.partition_point(|stop| stop.first_line < line)];
-        let last = stops.last()?;
-        let mut prefix = self.before.clone();
-        prefix.extend(&self.text[..last.end as usize]);
-
+        let stops = self.stops.partition_point(|stop| stop.first_line < line);
+        let end = Bookmark::new(&self.prefix(stops), self.stops[..stops].last()?, self.end.format);
+        let records = self.lines.partition_point(|&start| start < line);
         let mut cut = self.clone();
-        cut.end = Bookmark::new(&prefix, last, self.end.format);
-        cut.stops.truncate(stops.len());
-        cut.lines.retain(|&start| start < line);
-        cut.records.truncate(cut.lines.len());
-        cut.refused.retain(|refused| refused.line < line);
+        cut.truncate(records, stops - records, end);
         Some(cut)
+    }
+
+    /// All the input's text, up to the end of this chunk's first so many `stops`.
+    pub(crate) fn prefix(&self, stops: usize) -> Prefix {
+        let mut prefix = Prefix::clone(&self.before);
+        prefix.extend(&self.text[..self.stops[..stops].last().map_or(0, |last| last.end as usize)]);
+        prefix
+    }
+
+    /// Keeps the first records and refusals, which go up to `end`.
+    pub(crate) fn truncate(&mut self, records: usize, refused: usize, end: Bookmark) {
+        self.records.truncate(records);
+        self.lines.truncate(records);
+        self.refused.truncate(refused);
+        self.stops.truncate(records + refused);
+        self.end = end;
     }
 }
 

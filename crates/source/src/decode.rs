@@ -27,6 +27,15 @@ pub(crate) enum Raw {
     Stream(Stream),
 }
 
+impl Raw {
+    pub(crate) fn into_stream(self) -> Stream {
+        match self {
+            Self::File(file) => Box::new(file),
+            Self::Stream(stream) => stream,
+        }
+    }
+}
+
 /// The text of an input.
 pub(crate) struct Text {
     pub(crate) stream: Stream,
@@ -51,8 +60,7 @@ pub(crate) fn decode(raw: Raw, max_decompressed_bytes: u64) -> Result<Text, Faul
     };
     let mut stored_bytes: Option<Arc<AtomicU64>> = None;
     for _ in 0..=MAX_LAYERS {
-        let head = peek(&mut stream, |head| head.len() >= HEAD_BYTES || is_line_of_text(head))?;
-        let kind = identify(&head)?;
+        let kind = kind_of(&mut stream)?;
         if !matches!(kind, Kind::Plain) && stored_bytes.is_none() {
             stream = Box::new(Counted { stream, count: stored_bytes.insert(Arc::default()).clone() });
         }
@@ -76,6 +84,15 @@ pub(crate) fn decode(raw: Raw, max_decompressed_bytes: u64) -> Result<Text, Faul
     Err(Fault::Unsupported(format!(
         "it is compressed more than {MAX_LAYERS} times over; decompress it first"
     )))
+}
+
+/// Whether the stored bytes are the text.
+pub(crate) fn is_plain(raw: Raw) -> Result<bool, Fault> {
+    Ok(matches!(kind_of(&mut raw.into_stream())?, Kind::Plain))
+}
+
+fn kind_of(stream: &mut Stream) -> Result<Kind, Fault> {
+    identify(&peek(stream, |head| head.len() >= HEAD_BYTES || is_line_of_text(head))?)
 }
 
 /// The start of `stream`, read until it is `enough` or ends. The stream still yields all of it.

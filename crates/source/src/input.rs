@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -41,7 +41,7 @@ pub struct Stamp {
 #[derive(Clone)]
 pub struct Input {
     name: Arc<str>,
-    origin: Origin,
+    pub(crate) origin: Origin,
 }
 
 #[derive(Clone)]
@@ -99,14 +99,19 @@ impl Input {
 
     /// Starts reading, after `resume` if given. All that precedes it is read and checked first.
     pub fn open(&self, resume: Option<&Bookmark>, limits: &Limits) -> Result<Reader> {
-        let raw = self.raw().map_err(|error| Error::read(&self.name, error))?;
+        let raw = self.raw(0).map_err(|error| Error::read(&self.name, error))?;
         Reader::open(self.clone(), raw, resume, limits).map_err(|fault| fault.of(&self.name))
     }
 
-    fn raw(&self) -> io::Result<Raw> {
+    /// The stored bytes from `offset` on. A stream is always read from its start.
+    pub(crate) fn raw(&self, offset: u64) -> io::Result<Raw> {
         Ok(match &self.origin {
-            Origin::File { path, .. } => Raw::File(File::open(path)?),
-            Origin::Object(object) => Raw::Stream(Box::new(object.reader())),
+            Origin::File { path, .. } => {
+                let mut file = File::open(path)?;
+                file.seek(SeekFrom::Start(offset))?;
+                Raw::File(file)
+            }
+            Origin::Object(object) => Raw::Stream(Box::new(object.reader(offset))),
             Origin::Special(path) => Raw::Stream(Box::new(File::open(path)?)),
             Origin::Stream(slot) => {
                 let stream = slot.lock().ok().and_then(|mut slot| slot.take());

@@ -6,6 +6,7 @@
 //!
 //! A topic gives [`Messages`] in place of chunks, and each ends in a [`Cursor`].
 
+mod address;
 mod bookmark;
 mod chunk;
 mod csv;
@@ -22,8 +23,10 @@ mod object;
 mod parquet;
 mod reader;
 mod secret;
+mod section;
 mod trickle;
 
+pub use address::Address;
 pub use bookmark::Bookmark;
 pub use chunk::Chunk;
 pub use datafusion_pipes_json::frame::{Refused, Unfinished};
@@ -34,3 +37,4 @@ pub use input::{Input, Limits, Stamp};
 pub use message::{Cursor, Gathering, Message, Messages};
 pub use reader::Reader;
 pub use secret::Secret;
+pub use section::{Section, Survey};

@@ -17,7 +17,7 @@ const RANGE_BYTES: u64 = 8 << 20;
 #[derive(Clone)]
 pub(crate) struct Object {
     store: Arc<dyn ObjectStore>,
-    meta: ObjectMeta,
+    pub(crate) meta: ObjectMeta,
     runtime: Handle,
 }
 
@@ -35,8 +35,8 @@ impl Object {
         self.meta.last_modified.into()
     }
 
-    pub(crate) fn reader(&self) -> impl Read + use<> {
-        Ranges { object: self.clone(), current: Bytes::new(), received: 0, next: self.request(0) }
+    pub(crate) fn reader(&self, offset: u64) -> impl Read + use<> {
+        Ranges { object: self.clone(), current: Bytes::new(), received: offset, next: self.request(offset) }
     }
 
     fn request(&self, start: u64) -> Option<JoinHandle<object_store::Result<Bytes>>> {

@@ -16,6 +16,7 @@ use crate::csv::Rows;
 use crate::decode::{Raw, Stream, decode, peek};
 use crate::error::Fault;
 use crate::format::{self, Format};
+use crate::section::Until;
 use crate::trickle::Trickle;
 use crate::{Bookmark, Chunk, Error, Input, Limits, Result};
 
@@ -33,7 +34,8 @@ pub struct Reader {
     splitter: Splitter,
     /// Text that was read and not yet consumed, and all that came before it.
     held: Vec<u8>,
-    before: Prefix,
+    pub(crate) before: Prefix,
+    pub(crate) until: Until,
     /// What follows `held`.
     rest: Rest,
     /// Reported once the records that were read before it have been handed out.
@@ -46,6 +48,30 @@ pub struct Reader {
 enum Splitter {
     Json(Framer),
     Csv(Rows),
+}
+
+impl Splitter {
+    /// `head` is at the start of the text, and stays there.
+    fn new(
+        format: Format,
+        resume: Option<&Bookmark>,
+        limits: &Limits,
+        head: &mut Stream,
+    ) -> Result<Self, Fault> {
+        let limit = limits.max_record_bytes.min(MAX_RECORD_BYTES);
+        let line = resume.map(|bookmark| bookmark.line);
+        Ok(match format {
+            Format::Json => {
+                let layout = resume.map_or(Layout::Unknown, |bookmark| bookmark.layout);
+                Self::Json(Framer::new(layout, line.unwrap_or(1), limit))
+            }
+            Format::Csv(dialect) => {
+                let rows = Rows::new(dialect, &peek(head, |head| dialect.has_header(head))?, line, limit);
+                // The header was good when the bookmark was made.
+                Self::Csv(rows.map_err(|fault| if resume.is_some() { Fault::Changed } else { fault })?)
+            }
+        })
+    }
 }
 
 impl Reader {
@@ -62,43 +88,59 @@ impl Reader {
             None if text.is_rendered => Format::Json,
             None => format::detect(&peek(&mut stream, format::is_sample)?, input.name())?,
         };
-        let limit = limits.max_record_bytes.min(MAX_RECORD_BYTES);
-        let line = resume.map(|bookmark| bookmark.line);
-        let splitter = match format {
-            Format::Json => {
-                let layout = resume.map_or(Layout::Unknown, |bookmark| bookmark.layout);
-                Splitter::Json(Framer::new(layout, line.unwrap_or(1), limit))
-            }
-            Format::Csv(dialect) => {
-                let rows =
-                    Rows::new(dialect, &peek(&mut stream, |head| dialect.has_header(head))?, line, limit);
-                // The header was good when the bookmark was made.
-                Splitter::Csv(rows.map_err(|fault| if resume.is_some() { Fault::Changed } else { fault })?)
-            }
-        };
+        let splitter = Splitter::new(format, resume, limits, &mut stream)?;
         let before =
             resume.map_or_else(|| Ok(Prefix::default()), |bookmark| skip_to(bookmark, &mut stream))?;
         if !input.is_repeatable() {
             stream = Box::new(Trickle::new(stream)?);
         }
         Ok(Self {
+            stored_bytes: text.stored_bytes,
+            before,
+            ..Self::new(input, stream, format, splitter, limits)
+        })
+    }
+
+    /// Starts at `start` in a plain input, without reading what precedes it.
+    pub(crate) fn open_at(input: Input, start: &Bookmark, limits: &Limits) -> Result<Self, Fault> {
+        let mut head: Stream = match start.format {
+            Format::Json => Box::new(io::empty()),
+            Format::Csv(_) => input.raw(0)?.into_stream(),
+        };
+        let splitter = Splitter::new(start.format, Some(start), limits, &mut head)?;
+        let stream = input.raw(start.offset())?.into_stream();
+        let before = Prefix::cut_at(start.offset());
+        Ok(Self { before, ..Self::new(input, stream, start.format, splitter, limits) })
+    }
+
+    fn new(input: Input, stream: Stream, format: Format, splitter: Splitter, limits: &Limits) -> Self {
+        Self {
             input,
             stream,
-            stored_bytes: text.stored_bytes,
+            stored_bytes: None,
             chunk_bytes: limits.chunk_bytes.clamp(1, MAX_CHUNK_BYTES),
             format,
             splitter,
             held: Vec::new(),
-            before,
+            before: Prefix::default(),
+            until: Until::End,
             rest: Rest::More,
             failure: None,
             starved: true,
             unfinished: None,
-        })
+        }
     }
 
     /// The next records, or `None` at the end.
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        if self.has_stopped_early() {
+            return Ok(None);
+        }
+        let chunk = self.read_chunk()?;
+        self.until.limit(chunk).map_err(|fault| fault.of(self.input.name()))
+    }
+
+    fn read_chunk(&mut self) -> Result<Option<Chunk>> {
         loop {
             if self.starved {
                 if let Some(failure) = &self.failure {

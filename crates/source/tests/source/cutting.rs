@@ -63,6 +63,20 @@ fn contents(read: &Read) -> (Vec<String>, Vec<u64>, Vec<String>) {
     (read.records(), read.lines(), read.refusals())
 }
 
+fn assert_sections_agree(sample: &Sample, bytes: u64, whole: &Read, shown: &str) {
+    let mut parts = Read::all(sample.open(None).unwrap().head(bytes)).unwrap();
+    let survey = sample.open(None).unwrap().survey(bytes).unwrap();
+    for section in &survey.sections {
+        assert_eq!(parts.end(), Some(section.start()), "{shown}");
+        assert_eq!(parts.records().len() as u64, section.records_before(), "{shown}");
+        parts
+            .chunks
+            .extend(sample.section(section).unwrap_or_else(|error| panic!("{shown}: {error}")).chunks);
+    }
+    assert_eq!(contents(&parts), contents(whole), "{shown}");
+    assert_eq!((parts.end(), survey.unfinished), (whole.end(), whole.unfinished), "{shown}");
+}
+
 fn assert_cuts_agree(rng: &mut Rng, name: &str, text: &[u8]) {
     let shown = text.escape_ascii();
     let mut sample = Sample::new(name, text);
@@ -74,6 +88,8 @@ fn assert_cuts_agree(rng: &mut Rng, name: &str, text: &[u8]) {
     assert_eq!(contents(&pieces), contents(&whole), "{shown}");
     assert_eq!((pieces.end(), pieces.unfinished), (whole.end(), whole.unfinished), "{shown}");
     assert!(pieces.chunks.is_sorted_by(|earlier, later| earlier.end().offset() < later.end().offset()));
+
+    assert_sections_agree(&sample, rng.u64(1..80), &whole, &shown.to_string());
 
     pieces.chunks.truncate(rng.usize(..=pieces.chunks.len()));
     if let Some(last) = pieces.chunks.pop() {

@@ -10,4 +10,5 @@ mod json;
 mod limits;
 mod parquet;
 mod resuming;
+mod sections;
 mod support;

@@ -5,7 +5,7 @@ use std::future::Future;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use datafusion_pipes_source::{Bookmark, Chunk, Input, Limits, Reader, Result, Unfinished, expand};
+use datafusion_pipes_source::{Bookmark, Chunk, Input, Limits, Reader, Result, Section, Unfinished, expand};
 use tempfile::TempDir;
 
 pub(crate) struct Sample {
@@ -32,6 +32,16 @@ impl Sample {
 
     pub(crate) fn open(&self, resume: Option<&Bookmark>) -> Result<Reader> {
         find(&self.path)?[0].open(resume, &self.limits)
+    }
+
+    /// The file as another machine finds it.
+    pub(crate) fn elsewhere(&self) -> Input {
+        let address = find(&self.path).unwrap()[0].address().unwrap();
+        address.input(&|url| Err(format!("no store for {url}").into())).unwrap()
+    }
+
+    pub(crate) fn section(&self, section: &Section) -> Result<Read> {
+        Read::all(self.elsewhere().open_section(section, &self.limits)?)
     }
 
     pub(crate) fn read(&self) -> Read {
