@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use datafusion::common::{Result, plan_err};
 use datafusion_pipes_sql::types::Settings;
-use datafusion_pipes_table::{Table, TableName, Warehouse};
+use datafusion_pipes_table::{PinnedSnapshot, Table, TableName, Warehouse};
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::lookup::{Found, Relations};
@@ -41,6 +41,8 @@ pub struct Lake {
     changes: Arc<AtomicU64>,
     views: Arc<dyn ViewCatalog>,
     relations: Arc<dyn Relations>,
+    /// The tables that are read as they once were.
+    pins: Arc<Vec<PinnedSnapshot>>,
     /// Only a statement has it.
     found: Option<Arc<Found>>,
     /// The views whose queries are being planned, outermost first.
@@ -59,11 +61,17 @@ impl Lake {
             changes: Arc::default(),
             views,
             relations,
+            pins: Arc::default(),
             found: None,
             within: Vec::new(),
             settings: Settings::default(),
             reader: Reader::Host,
         }
+    }
+
+    /// The same catalog, in which the tables of `pins` have the rows that they had then.
+    pub fn pinned(self, pins: Vec<PinnedSnapshot>) -> Self {
+        Self { pins: Arc::new(pins), ..self }
     }
 
     /// The catalog for one of our statements: defaults follow `settings`, and tables stay as they were looked up.
@@ -112,17 +120,25 @@ impl Lake {
     async fn look_up(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
         match self.warehouse.load_table(name).await.map_err(external)? {
             Some(table) if is_view(&table) => Arc::clone(&self.views).provider(name).await,
-            Some(table) => Ok(Some(Arc::new(SqlTable::new(table)?.bind(self).await?))),
+            Some(table) => self.provider(table).await.map(Some),
             None if self.within.contains(name) => {
                 plan_err!("it would read itself, through view {}", name.name)
             }
             None => match self.relations.provider(self, name).await? {
                 None if let Some(table) = namesake(&self.warehouse, name).await? => {
-                    Ok(Some(Arc::new(SqlTable::new(table)?.bind(self).await?)))
+                    self.provider(table).await.map(Some)
                 }
                 relation => Ok(relation),
             },
         }
+    }
+
+    async fn provider(&self, table: Table) -> Result<Arc<dyn TableProvider>> {
+        let table = match self.pins.iter().find(|pin| pin.is_of(table.name())) {
+            Some(pin) => table.as_of(pin).map_err(external)?,
+            None => table,
+        };
+        Ok(Arc::new(SqlTable::new(table)?.bind(self).await?))
     }
 
     /// Lists the schemas and their tables anew.

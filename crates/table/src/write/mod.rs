@@ -182,7 +182,7 @@ impl WrittenFile {
         Self::new(table.clone(), &description(path, rows, size), i64::MAX)
     }
 
-    fn new(table: Table, description: &DataFileBuilder, begun_ms: i64) -> Result<Self> {
+    pub(crate) fn new(table: Table, description: &DataFileBuilder, begun_ms: i64) -> Result<Self> {
         let data_file = description.build().map_err(|error| Error::Invalid(error.to_string()))?;
         Ok(Self { table, data_file: Arc::new(data_file), begun_ms, origins: Vec::new() })
     }
@@ -213,7 +213,7 @@ impl WrittenFile {
     }
 }
 
-fn description(path: &str, rows: u64, size: u64) -> DataFileBuilder {
+pub(crate) fn description(path: &str, rows: u64, size: u64) -> DataFileBuilder {
     let mut builder = DataFileBuilder::default();
     builder.content(DataContentType::Data).file_format(DataFileFormat::Parquet);
     builder.file_path(path.to_owned()).record_count(rows).file_size_in_bytes(size);

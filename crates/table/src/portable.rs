@@ -1,0 +1,203 @@
+//! What one process tells another about a table: a file that it has written, or the snapshot that it is to read.
+//!
+//! Neither is ever stored, and neither holds a table's properties, among which another engine may keep secrets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use iceberg::spec::{Datum, Literal, MAIN_BRANCH, PrimitiveLiteral, PrimitiveType};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::partition::values_of;
+use crate::table::Version;
+use crate::write::description;
+use crate::{Error, Result, Table, TableName, WrittenFile};
+
+/// A [`WrittenFile`] on its way to the process that will commit it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PortableFile {
+    table: Uuid,
+    spec_id: i32,
+    begun_ms: i64,
+    path: String,
+    rows: u64,
+    size: u64,
+    partition: Vec<Option<PartitionValue>>,
+    split_offsets: Option<Vec<i64>>,
+    column_sizes: HashMap<i32, u64>,
+    value_counts: HashMap<i32, u64>,
+    null_counts: HashMap<i32, u64>,
+    nan_counts: HashMap<i32, u64>,
+    lower_bounds: Bounds,
+    upper_bounds: Bounds,
+}
+
+/// By field id, spelled as in a manifest.
+type Bounds = HashMap<i32, (PrimitiveType, Vec<u8>)>;
+
+/// Floats are their bits and wide numbers their bytes, since JSON would lose NaN and digits.
+#[derive(Debug, Serialize, Deserialize)]
+enum PartitionValue {
+    Boolean(bool),
+    Int(i32),
+    Long(i64),
+    Float(u32),
+    Double(u64),
+    String(String),
+    Binary(Vec<u8>),
+    Int128([u8; 16]),
+    UInt128([u8; 16]),
+}
+
+/// A table's rows as of one moment. They can be read while their files last, even once the snapshot has expired.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PinnedSnapshot {
+    database: Option<String>,
+    namespace: String,
+    name: String,
+    table: Uuid,
+    /// Its id and its entry in the table's metadata, unless the table had no snapshot.
+    snapshot: Option<(i64, Value)>,
+}
+
+impl WrittenFile {
+    /// What [`Table::receive`] needs to commit it from another process.
+    pub fn to_portable(&self) -> Result<PortableFile> {
+        let file = &self.data_file;
+        let spelled = |bounds: &HashMap<i32, Datum>| {
+            let spell = |(&id, bound): (&i32, &Datum)| {
+                Ok((id, (bound.data_type().clone(), bound.to_bytes()?.into_vec())))
+            };
+            bounds.iter().map(spell).collect::<Result<Bounds>>()
+        };
+        let partition = values_of(file.partition()).into_iter();
+        Ok(PortableFile {
+            table: self.table.uuid(),
+            spec_id: self.table.spec_id(),
+            begun_ms: self.begun_ms,
+            path: self.path().to_owned(),
+            rows: self.rows(),
+            size: self.size(),
+            partition: partition
+                .map(|value| value.map(TryInto::try_into).transpose())
+                .collect::<Result<_>>()?,
+            split_offsets: file.split_offsets().map(<[i64]>::to_vec),
+            column_sizes: file.column_sizes().clone(),
+            value_counts: file.value_counts().clone(),
+            null_counts: file.null_value_counts().clone(),
+            nan_counts: file.nan_value_counts().clone(),
+            lower_bounds: spelled(file.lower_bounds())?,
+            upper_bounds: spelled(file.upper_bounds())?,
+        })
+    }
+}
+
+impl Table {
+    /// Takes a file that another process wrote for this table, with these partitions and any of its schemas.
+    pub fn receive(&self, file: PortableFile) -> Result<WrittenFile> {
+        if file.table != self.uuid() {
+            return Err(Error::Replaced(self.name().clone()));
+        }
+        if file.spec_id != self.spec_id() {
+            let cause = "its partitioning changed while a file was being written";
+            return Err(Error::Conflict(self.name().clone(), cause.to_owned()));
+        }
+        let read = |bounds: Bounds| {
+            let read = |(id, (data_type, bytes)): (i32, (_, Vec<u8>))| {
+                Ok((id, Datum::try_from_bytes(&bytes, data_type)?))
+            };
+            bounds.into_iter().map(read).collect::<Result<HashMap<_, _>>>()
+        };
+        let partition = file.partition.into_iter().map(|value| Some(Literal::Primitive(value?.into())));
+        let mut described = description(&file.path, file.rows, file.size);
+        described.partition_spec_id(file.spec_id).partition(partition.collect());
+        described.split_offsets(file.split_offsets).column_sizes(file.column_sizes);
+        described.value_counts(file.value_counts).null_value_counts(file.null_counts);
+        described.nan_value_counts(file.nan_counts);
+        described.lower_bounds(read(file.lower_bounds)?).upper_bounds(read(file.upper_bounds)?);
+        WrittenFile::new(self.clone(), &described, file.begun_ms)
+    }
+
+    /// The rows of this version, for [`as_of`](Self::as_of).
+    pub fn pin(&self) -> Result<PinnedSnapshot> {
+        let metadata = self.metadata_json()?;
+        let entry = |id: i64| {
+            let mut snapshots = metadata["snapshots"].as_array()?.iter();
+            Some((id, snapshots.find(|snapshot| snapshot["snapshot-id"] == id)?.clone()))
+        };
+        let TableName { database, namespace, name } = self.name().clone();
+        let snapshot = self.snapshot_id().and_then(entry);
+        Ok(PinnedSnapshot { database, namespace, name, table: self.uuid(), snapshot })
+    }
+
+    /// This version's columns, with the rows that the table had at `pin`. It is only for reading.
+    pub fn as_of(&self, pin: &PinnedSnapshot) -> Result<Self> {
+        if pin.table != self.uuid() {
+            return Err(Error::Replaced(self.name().clone()));
+        }
+        let id = pin.snapshot.as_ref().map(|(id, _)| *id);
+        if id == self.snapshot_id() {
+            return Ok(self.clone());
+        }
+        let mut metadata = self.metadata_json()?;
+        metadata["current-snapshot-id"] = json!(id);
+        metadata["snapshots"] = pin.snapshot.iter().map(|(_, snapshot)| snapshot.clone()).collect();
+        metadata["snapshot-log"] = json!([]);
+        metadata["refs"] = id
+            .map_or_else(|| json!({}), |id| json!({ MAIN_BRANCH: { "snapshot-id": id, "type": "branch" } }));
+        let location = &self.version.location;
+        let metadata = serde_json::from_value(metadata).map_err(|error| Error::damaged(location, error))?;
+        let version = Version::new(self.name().clone(), location.clone(), metadata)?;
+        Ok(Self { warehouse: self.warehouse.clone(), version: Arc::new(version) })
+    }
+
+    fn metadata_json(&self) -> Result<Value> {
+        serde_json::to_value(self.metadata()).map_err(|error| Error::damaged(&self.version.location, error))
+    }
+}
+
+impl PinnedSnapshot {
+    /// Whether its table had this name.
+    pub fn is_of(&self, table: &TableName) -> bool {
+        (&self.database, &self.namespace, &self.name) == (&table.database, &table.namespace, &table.name)
+    }
+}
+
+impl TryFrom<PrimitiveLiteral> for PartitionValue {
+    type Error = Error;
+
+    fn try_from(value: PrimitiveLiteral) -> Result<Self> {
+        Ok(match value {
+            PrimitiveLiteral::Boolean(flag) => Self::Boolean(flag),
+            PrimitiveLiteral::Int(number) => Self::Int(number),
+            PrimitiveLiteral::Long(number) => Self::Long(number),
+            PrimitiveLiteral::Float(number) => Self::Float(number.0.to_bits()),
+            PrimitiveLiteral::Double(number) => Self::Double(number.0.to_bits()),
+            PrimitiveLiteral::String(text) => Self::String(text),
+            PrimitiveLiteral::Binary(bytes) => Self::Binary(bytes),
+            PrimitiveLiteral::Int128(number) => Self::Int128(number.to_be_bytes()),
+            PrimitiveLiteral::UInt128(number) => Self::UInt128(number.to_be_bytes()),
+            PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin => {
+                return Err(Error::Invalid(format!("{value:?} is no value of a partition")));
+            }
+        })
+    }
+}
+
+impl From<PartitionValue> for PrimitiveLiteral {
+    fn from(value: PartitionValue) -> Self {
+        match value {
+            PartitionValue::Boolean(flag) => Self::Boolean(flag),
+            PartitionValue::Int(number) => Self::Int(number),
+            PartitionValue::Long(number) => Self::Long(number),
+            PartitionValue::Float(bits) => Self::Float(f32::from_bits(bits).into()),
+            PartitionValue::Double(bits) => Self::Double(f64::from_bits(bits).into()),
+            PartitionValue::String(text) => Self::String(text),
+            PartitionValue::Binary(bytes) => Self::Binary(bytes),
+            PartitionValue::Int128(bytes) => Self::Int128(i128::from_be_bytes(bytes)),
+            PartitionValue::UInt128(bytes) => Self::UInt128(u128::from_be_bytes(bytes)),
+        }
+    }
+}
