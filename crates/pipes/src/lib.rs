@@ -42,6 +42,12 @@ pub use crate::load::{Load, LoadProgress, LoadReport, OnError, Preview, Unfinish
 pub use crate::pipeline::{DrainReport, PipelineFigures};
 pub use crate::pipes::{Pipes, PipesBuilder};
 
+/// Internal to `dfpipe-cluster`, and not part of the public API: any release may change it.
+#[doc(hidden)]
+pub mod backfill {
+    pub use crate::load::backfill::{Configure, Dispatch, Spread, Worker, run};
+}
+
 /// Writes out query results without loss, VARIANT and `TIMESTAMP_TZ` included.
 pub mod render {
     pub use datafusion_pipes_sql::render::{to_json, to_text};

@@ -112,7 +112,7 @@ pub(super) struct StoredFunction {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredPipe {
+pub(super) struct StoredPipe {
     id: Uuid,
     schema: String,
     name: String,

@@ -9,6 +9,7 @@ mod followers;
 mod functions;
 mod pipelines;
 mod plain_views;
+mod portable;
 mod streams;
 mod views;
 
@@ -26,6 +27,7 @@ pub(crate) use self::followers::{HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
 pub(crate) use self::functions::{Function, Functions};
 pub(crate) use self::pipelines::{EndDefinition, PipelineDefinition, Streaming};
 pub(crate) use self::plain_views::PlainView;
+pub(crate) use self::portable::PortablePipe;
 pub(crate) use self::streams::{Followed, FollowedFunction, StreamDefinition, StreamMode};
 pub(crate) use self::views::{Base, BaseColumn, ViewDefinition, WrittenView};
 use crate::Result;

@@ -2,6 +2,7 @@
 
 use datafusion_pipes_exec::table::DEFAULT_SCHEMA;
 use datafusion_pipes_sql::types::Settings;
+use serde::{Deserialize, Serialize};
 
 use crate::definitions::Functions;
 use crate::{Error, Result};
@@ -30,7 +31,7 @@ impl Default for Session {
 }
 
 /// The most that a pipe takes on. [`PARAMETERS`] describes each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(clippy::struct_field_names, reason = "each field is named as its setting is")]
 pub(crate) struct Limits {
     pub(crate) max_dimensions: usize,

@@ -72,12 +72,7 @@ impl BoundPipe {
         let name = definition.title();
         let binding = async {
             let limits = engine.limits();
-            let Some(target) = engine.table(&definition.target).await? else {
-                return Err(Error::new(
-                    ErrorKind::NotFound,
-                    format!("its target table {} does not exist; create it", definition.target),
-                ));
-            };
+            let target = definition.target_in(engine).await?;
             let plan = plan(engine, &definition, Target::of(&target), limits).await?;
             if definition.settings.strict && plan.flattens() && target.error_logging() == Some(true) {
                 return Err(Error::invalid_input(format!(
@@ -150,13 +145,12 @@ impl BoundPipe {
     }
 
     pub(super) fn keeps_rejected(&self) -> bool {
-        self.target.error_logging() != Some(false)
-            && self.definition.reads.as_ref().is_none_or(|reads| reads.logs)
+        self.definition.keeps_rejected(&self.target)
     }
 
     /// What to select the rejected records from, if they are kept.
     pub(crate) fn error_table_name(&self) -> Option<String> {
-        self.keeps_rejected().then(|| format!("ERROR_TABLE({})", self.definition.target))
+        self.definition.error_table_name(&self.target)
     }
 
     /// What the plan runs on, for some `records` of a batch. The clock is read here, once for them all.
@@ -186,6 +180,33 @@ impl BoundPipe {
             .filter_map(|(dimension, loaded)| Some((dimension.name.clone(), loaded.snapshot?)))
             .collect()
     }
+}
+
+impl PipeDefinition {
+    pub(crate) async fn target_in(&self, engine: &Engine) -> Result<SqlTable> {
+        engine.table(&self.target).await?.ok_or_else(|| {
+            let message = format!("its target table {} does not exist; create it", self.target);
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
+    fn keeps_rejected(&self, target: &SqlTable) -> bool {
+        target.error_logging() != Some(false) && self.reads.as_ref().is_none_or(|reads| reads.logs)
+    }
+
+    pub(crate) fn error_table_name(&self, target: &SqlTable) -> Option<String> {
+        self.keeps_rejected(target).then(|| format!("ERROR_TABLE({})", self.target))
+    }
+}
+
+/// The tables that a pipe looks up, without reading them.
+pub(crate) async fn dimensions_of(
+    engine: &Engine,
+    definition: &PipeDefinition,
+    target: &SqlTable,
+) -> Result<Vec<Dimension>> {
+    let plan = Box::pin(plan(engine, definition, Target::of(target), engine.limits())).await?;
+    Ok(plan.dimensions().to_vec())
 }
 
 async fn plan(

@@ -12,12 +12,15 @@ pub(crate) struct Chunks {
     pub(crate) bytes_read: u64,
     /// After the last chunk: the record that the input ends in the middle of.
     pub(crate) unfinished: Option<Unfinished>,
+    /// After the last chunk: whether only a head or a section was read.
+    pub(crate) has_stopped_early: bool,
 }
 
 struct Step {
     chunk: Option<Chunk>,
     bytes_read: u64,
     unfinished: Option<Unfinished>,
+    has_stopped_early: bool,
 }
 
 impl Chunks {
@@ -32,18 +35,20 @@ impl Chunks {
                     chunk,
                     bytes_read: reader.bytes_read(),
                     unfinished: reader.unfinished(),
+                    has_stopped_early: reader.has_stopped_early(),
                 });
                 if sender.blocking_send(step.map_err(Into::into)).is_err() || is_last {
                     return;
                 }
             }
         });
-        Self { steps, bytes_read: 0, unfinished: None }
+        Self { steps, bytes_read: 0, unfinished: None, has_stopped_early: false }
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
         let step = self.steps.recv().await.ok_or_else(|| stopped("the reader is gone"))??;
         (self.bytes_read, self.unfinished) = (step.bytes_read, step.unfinished);
+        self.has_stopped_early = step.has_stopped_early;
         Ok(step.chunk)
     }
 }

@@ -164,8 +164,8 @@ impl Committer {
         let (round, _) =
             queue.open.get_or_insert_with(|| (Round::default(), Instant::now().checked_add(self.interval)));
         let job = work.map(|(admission, work)| {
-            let (engine, lane) = (Arc::clone(&self.engine), Arc::clone(lane));
-            let job = Job { engine, lane, mark: mark.clone(), records_before, stage: round.next_stage() };
+            let (engine, source) = (Arc::clone(&self.engine), Arc::clone(&lane.name));
+            let job = Job { engine, source, mark: mark.clone(), records_before, stage: round.next_stage() };
             SpawnedTask::spawn(job.run(work, admission))
         });
         round.push(Arc::clone(lane), mark, job);

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion_pipes_exec::pipe::{ChunkReport, Rejection};
 use datafusion_pipes_json::Records;
+use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
 use super::bound::BoundPipe;
 use super::committer::replaced;
-use super::lane::{Lane, Mark};
+use super::lane::Mark;
 use super::progress::{Counts, Lookups};
 use super::rejected::{self, KEPT_EXAMPLES, RejectedRecord};
 use super::running::RunningPipe;
@@ -32,7 +33,7 @@ pub(crate) struct Work {
 }
 
 /// What a job wrote.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Landed {
     pub(super) counts: Counts,
     /// How many of the rejected records were written for the error table.
@@ -42,10 +43,27 @@ pub(super) struct Landed {
     pub(super) dimension_snapshots: Vec<(String, i64)>,
 }
 
+impl Landed {
+    /// Adds what the input's next job wrote.
+    pub(super) fn absorb(&mut self, next: Self) {
+        self.counts += &next.counts;
+        self.logged += next.logged;
+        self.first_rejected.extend(next.first_rejected);
+        self.first_rejected.truncate(KEPT_EXAMPLES);
+        self.last_rejected = next.last_rejected.or(self.last_rejected.take());
+        for snapshot in next.dimension_snapshots {
+            if !self.dimension_snapshots.contains(&snapshot) {
+                self.dimension_snapshots.push(snapshot);
+            }
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Job {
     pub(super) engine: Arc<Engine>,
-    pub(super) lane: Arc<Lane>,
+    /// What a user calls the input.
+    pub(super) source: Arc<str>,
     pub(super) mark: Mark,
     pub(super) records_before: u64,
     pub(super) stage: Stage,
@@ -89,7 +107,7 @@ impl Job {
     ) -> Result<Piece> {
         let first_record = range.start;
         loop {
-            let input = bound.input(batch, range.clone(), &self.lane.name, self.records_before);
+            let input = bound.input(batch, range.clone(), &self.source, self.records_before);
             let (job, used) = (self.clone(), Arc::clone(&bound));
             let running = self.engine.ingest.workers.run(move || {
                 let mut rows = 0;
@@ -138,7 +156,7 @@ impl Job {
         rejections: Vec<Rejection>,
         landed: &mut Landed,
     ) -> Result<()> {
-        let rejected = rejected::gather(&batch, &self.lane.name, self.records_before, &rejections);
+        let rejected = rejected::gather(&batch, &self.source, self.records_before, &rejections);
         landed.first_rejected =
             rejected.iter().take(KEPT_EXAMPLES).map(rejected::Rejected::summary).collect();
         landed.last_rejected = rejected.last().map(rejected::Rejected::summary);
@@ -149,7 +167,7 @@ impl Job {
         let errors = bound.error_table().await?.clone();
         let engine = Arc::clone(&self.engine);
         let writing = engine.ingest.workers.run(move || {
-            let rejected = rejected::gather(&batch, &self.lane.name, self.records_before, &rejections);
+            let rejected = rejected::gather(&batch, &self.source, self.records_before, &rejections);
             let rows = rejected::to_rows(&rejected, &bound.definition.name, &self.mark)?;
             self.stage.rejected.write(self.stage.entry, &errors, &rows, &self.engine.ingest.workers)
         });

@@ -11,6 +11,7 @@ use datafusion::arrow::array::{
 use datafusion::error::DataFusionError;
 use datafusion_pipes_exec::pipe::{Cause, FailedRow, Failure, Rejection};
 use datafusion_pipes_table::rejected_schema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::batch::Batch;
@@ -25,7 +26,7 @@ pub(crate) const KEPT_EXAMPLES: usize = 10;
 const MAX_REASON_CHARS: usize = 500;
 
 /// Where a rejected record was, and what was wrong with it. Its bytes are in `ERROR_TABLE(t)`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RejectedRecord {
     /// The file, the channel, or `topic/partition`.

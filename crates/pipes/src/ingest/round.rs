@@ -29,11 +29,19 @@ pub(super) struct Round {
     rejected: Arc<Staging>,
 }
 
-struct Entry<T> {
-    id: EntryId,
-    lane: Arc<Lane>,
-    mark: Mark,
-    result: T,
+pub(super) struct Entry<T> {
+    pub(super) id: EntryId,
+    pub(super) lane: Arc<Lane>,
+    pub(super) mark: Mark,
+    pub(super) result: T,
+}
+
+/// A round whose jobs have ended and whose files are complete.
+#[derive(Default)]
+pub(super) struct WrittenRound {
+    pub(super) entries: Vec<Entry<Landed>>,
+    pub(super) rows: StagedFiles,
+    pub(super) rejected: StagedFiles,
 }
 
 /// What became of a round.
@@ -75,8 +83,7 @@ impl Round {
 
     /// An error means that every lane of the round must start again from its stored position.
     pub(super) async fn commit(self, engine: Arc<Engine>, table: Table) -> Result<RoundOutcome> {
-        let mut outcome = RoundOutcome::default();
-        let mut entries = Vec::new();
+        let (mut entries, mut failure) = (Vec::new(), None);
         for Entry { id, lane, mark, result: job } in self.entries {
             let result = match job {
                 Some(job) => job.await.map_err(stopped).flatten(),
@@ -86,13 +93,22 @@ impl Round {
                 Ok(result) => entries.push(Entry { id, lane, mark, result }),
                 Err(error) => {
                     lane.fail(&error);
-                    outcome.failure = Some(error);
+                    failure = Some(error);
                 }
             }
         }
         fail_unfinished(&entries);
         let (rows, rejected) = futures::join!(self.rows.finish(), self.rejected.finish());
-        let (mut rows, mut rejected) = (rows?, rejected?);
+        let outcome =
+            WrittenRound { entries, rows: rows?, rejected: rejected? }.commit(&engine, table).await?;
+        Ok(RoundOutcome { failure: outcome.failure.or(failure), ..outcome })
+    }
+}
+
+impl WrittenRound {
+    pub(super) async fn commit(self, engine: &Arc<Engine>, table: Table) -> Result<RoundOutcome> {
+        let Self { mut entries, mut rows, mut rejected } = self;
+        let mut outcome = RoundOutcome::default();
         check_nothing_is_missing(&entries, &rows, &rejected)?;
 
         loop {
@@ -118,9 +134,9 @@ impl Round {
                 _ => None,
             });
             let committed = match consumption {
-                Some(consumption) => consumption.commit(&engine, &table, &commit).await?,
+                Some(consumption) => consumption.commit(engine, &table, &commit).await?,
                 None => {
-                    outage::commit(&engine, &table, &commit, lanes.iter().map(|(lane, _)| lane).collect())
+                    outage::commit(engine, &table, &commit, lanes.iter().map(|(lane, _)| lane).collect())
                         .await?
                 }
             };

@@ -64,13 +64,7 @@ impl RunningPipe {
     pub(crate) async fn accepting(&self, engine: &Engine) -> Result<Arc<BoundPipe>> {
         engine.ingest.check_running()?;
         let bound = self.recent(engine).await?;
-        if bound.definition.paused {
-            let message = format!(
-                "pipe {0} is paused, and accepts no records; resume it with ALTER PIPE {0} SET PIPE_EXECUTION_PAUSED = FALSE",
-                self.name
-            );
-            return Err(Error::new(ErrorKind::Retry, message));
-        }
+        bound.definition.check_not_paused()?;
         Ok(bound)
     }
 
@@ -175,5 +169,18 @@ impl RunningPipe {
         };
         *binding = Binding { bound: Some(Arc::clone(&bound)), checked: Some(checked) };
         Ok(bound)
+    }
+}
+
+impl PipeDefinition {
+    pub(crate) fn check_not_paused(&self) -> Result<()> {
+        if self.paused {
+            let message = format!(
+                "pipe {0} is paused, and accepts no records; resume it with ALTER PIPE {0} SET PIPE_EXECUTION_PAUSED = FALSE",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Retry, message));
+        }
+        Ok(())
     }
 }

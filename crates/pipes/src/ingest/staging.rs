@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion_pipes_table::{FileWriter, Table, WrittenFile};
+use datafusion_pipes_table::{FileWriter, PortableFile, Table, WrittenFile};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::workers::{Workers, blocking};
 use crate::error::Result;
@@ -96,6 +97,7 @@ impl Staging {
 }
 
 /// Complete files that no commit names yet.
+#[derive(Default)]
 pub(super) struct StagedFiles(Vec<StagedFile>);
 
 struct StagedFile {
@@ -104,7 +106,33 @@ struct StagedFile {
     runs: Runs,
 }
 
+/// A staged file on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ShippedFile {
+    file: PortableFile,
+    runs: Runs,
+}
+
 impl StagedFiles {
+    pub(super) fn ship(self) -> Result<Vec<ShippedFile>> {
+        let ship = |StagedFile { file, runs, .. }| Ok(ShippedFile { file: file.to_portable()?, runs });
+        self.0.into_iter().map(ship).collect()
+    }
+
+    /// Adds files of `table` from another process, whose entries are numbered from `first_entry` here.
+    pub(super) fn receive(
+        &mut self,
+        table: &Table,
+        files: Vec<ShippedFile>,
+        first_entry: EntryId,
+    ) -> Result<()> {
+        for ShippedFile { file, runs } in files {
+            let runs = runs.into_iter().map(|(entry, rows)| (first_entry + entry, rows)).collect();
+            self.0.push(StagedFile { table: table.clone(), file: table.receive(file)?, runs });
+        }
+        Ok(())
+    }
+
     pub(super) fn files(&self) -> Vec<WrittenFile> {
         self.0.iter().map(|staged| staged.file.clone()).collect()
     }

@@ -1,5 +1,7 @@
 //! Loads files through a pipe, each exactly once however often the load is run.
 
+pub(crate) mod backfill;
+mod file;
 mod preview;
 mod report;
 mod run;

@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use datafusion_pipes_source::{self as source, Chunk, Input, Reader};
+use datafusion_pipes_source::{Chunk, Input, Reader};
 use datafusion_pipes_table::Table;
 use uuid::Uuid;
 
+use super::file::{self, File, Start, report};
 use super::{Load, LoadProgress, LoadReport, OnError, UnfinishedFile};
+use crate::definitions::PipeDefinition;
 use crate::error::{Error, Result};
-use crate::ingest::{
-    Batch, BoundPipe, Chunks, Committer, Counts, InputKind, KEPT_EXAMPLES, Lane, RunningPipe, Work, blocking,
-};
+use crate::ingest::{Batch, BoundPipe, Chunks, Committer, InputKind, Lane, RunningPipe, Work, blocking};
 
 impl Load {
     /// Loads everything, and returns once it is committed.
@@ -51,31 +51,12 @@ struct Running<'a> {
     progress: LoadProgress,
 }
 
-/// One input, and this load's attempts at it.
-struct File {
-    input: Input,
-    lanes: Vec<Arc<Lane>>,
-    bytes_read: u64,
-    unfinished: Option<UnfinishedFile>,
-    is_done: bool,
-}
-
-impl File {
-    fn new(input: Input) -> Self {
-        Self { input, lanes: Vec::new(), bytes_read: 0, unfinished: None, is_done: false }
-    }
-
-    fn is_fenced(&self) -> bool {
-        self.input.is_repeatable() && self.lanes.last().is_some_and(|lane| lane.is_fenced())
-    }
-}
-
 impl Running<'_> {
     /// Reads every file that is not done, and waits for the commits. Those that a rival moved stay to be done.
     async fn pass(&mut self, files: &mut [File]) -> Result<()> {
         let table = self.committer.current_table().await?;
         // After the table: DROP PIPE removes the definition first, so positions that it removed never pass for new.
-        self.check_same_pipe(&*self.pipe.checked(&self.load.engine).await?)?;
+        check_same_pipe(&self.pipe.checked(&self.load.engine).await?.definition, self.pipe_id)?;
         let mut stop = Ok(());
         for file in files.iter_mut().filter(|file| !file.is_done) {
             let attempts = file.lanes.len();
@@ -132,36 +113,20 @@ impl Running<'_> {
         let stored = table.position(&id).await?;
         let lane = Lane::resume(id.clone(), kind, input.name(), stored.as_ref())?;
 
-        let (input, limits, force) = (input.clone(), self.load.engine.limits().of_files(), self.load.force);
-        let opening =
-            blocking(move || match input.open(lane.committed().progress.bookmark.as_ref(), &limits) {
-                Err(source::Error::Changed { .. }) if force => {
-                    Ok((Lane::restart(id, kind, input.name(), stored.as_ref()), input.open(None, &limits)?))
-                }
-                Err(changed @ source::Error::Changed { .. }) => Err(Error::invalid_input(format!(
-                    "{changed}; give new data a new file name, or use --force to load all of it again, \
-                 which keeps the rows that it gave before"
-                ))),
-                opened => Ok((lane, opened?)),
-            });
-        let (lane, reader) = opening.await?;
+        let (opened, limits, force) = (input.clone(), self.load.engine.limits(), self.load.force);
+        let bookmark = lane.committed().progress.bookmark;
+        let (reader, start) = blocking(move || file::open(&opened, bookmark.as_ref(), limits, force)).await?;
+        let lane = match start {
+            Start::Resumed => lane,
+            Start::Afresh => Lane::restart(id, kind, input.name(), stored.as_ref()),
+        };
         Ok((self.committer.enlist(lane), reader))
     }
 
     async fn bound(&self) -> Result<Arc<BoundPipe>> {
         let bound = self.pipe.accepting(&self.load.engine).await?;
-        self.check_same_pipe(&bound)?;
+        check_same_pipe(&bound.definition, self.pipe_id)?;
         Ok(bound)
-    }
-
-    fn check_same_pipe(&self, bound: &BoundPipe) -> Result<()> {
-        if bound.definition.id != self.pipe_id {
-            return Err(Error::invalid_input(format!(
-                "pipe {} was dropped and created again during the load, and has forgotten its files; start the load again",
-                bound.definition.name
-            )));
-        }
-        Ok(())
     }
 
     async fn submit(&self, lane: &Arc<Lane>, chunk: Chunk) -> Result<()> {
@@ -179,24 +144,12 @@ impl Running<'_> {
     }
 }
 
-fn report(files: Vec<File>, error_table: Option<String>) -> LoadReport {
-    let mut report = LoadReport { error_table, ..LoadReport::default() };
-    let mut total = Counts::default();
-    for file in files {
-        let before = total.records;
-        for committed in file.lanes.iter().map(|lane| lane.committed()) {
-            total += &committed.counts;
-            report.first_rejected.extend(committed.first_rejected);
-            report.first_rejected.truncate(KEPT_EXAMPLES);
-        }
-        *(if total.records > before { &mut report.files_loaded } else { &mut report.files_skipped }) += 1;
-        report.unfinished.extend(file.unfinished);
+pub(super) fn check_same_pipe(pipe: &PipeDefinition, id: Uuid) -> Result<()> {
+    if pipe.id != id {
+        return Err(Error::invalid_input(format!(
+            "pipe {} was dropped and created again during the load, and has forgotten its files; start the load again",
+            pipe.name
+        )));
     }
-    LoadReport {
-        records: total.records,
-        rows_inserted: total.rows,
-        records_filtered: total.filtered,
-        records_rejected: total.rejected,
-        ..report
-    }
+    Ok(())
 }
