@@ -1,0 +1,135 @@
+//! `dfpipe-cluster load`: runs a load on a cluster, and says what became of the records.
+
+use std::io::{self, IsTerminal};
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use datafusion_pipes::datafusion::prelude::SessionContext;
+use datafusion_pipes::{LoadProgress, LoadReport, Pipes, UnfinishedFile};
+use dfpipe_cluster::Cluster;
+
+use crate::{Access, Result, parse_time, tell};
+
+const EXIT_REJECTIONS: u8 = 3;
+const EXIT_INTERRUPTED: u8 = 130;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The cluster's scheduler
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50050")]
+    scheduler: String,
+
+    /// The pipe, or TABLE-streaming to match keys to a table's columns by name
+    pipe: String,
+
+    /// Files, folders, globs or object-store URLs, which every executor must reach under the same names
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<String>,
+
+    /// Load a file again from its start if the part already loaded has changed
+    #[arg(long)]
+    force: bool,
+
+    /// How often the tasks that have ended are committed
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_time)]
+    commit_interval: Duration,
+
+    /// How many tasks are at the scheduler at once; give twice the cluster's cores [default: 32]
+    #[arg(long, value_name = "N")]
+    tasks: Option<NonZeroUsize>,
+
+    /// About how much input makes a task, such as 256MB [default: its size over --tasks, from 32MB to 512MB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    task_size: Option<NonZeroU64>,
+
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    #[arg(help = "Change a setting for this load, such as pipes.max_record_bytes=256MB; may repeat")]
+    settings: Vec<String>,
+}
+
+pub(crate) async fn run(args: Args, warehouse: &str, access: &Access) -> Result<ExitCode> {
+    let started = Instant::now();
+    let options = access.apply(Pipes::builder(warehouse).commit_interval(args.commit_interval));
+    let pipes = options.install(&SessionContext::new()).await?;
+    for statement in &args.settings {
+        pipes.sql(statement).await?;
+    }
+    let mut load = pipes.load(&args.pipe).force(args.force);
+    for file in args.files {
+        load = if file == "-" { load.reader("stdin", io::stdin()) } else { load.file(file) };
+    }
+    if io::stderr().is_terminal() {
+        load = load.on_progress(show_progress);
+    }
+    let cluster = args.tasks.into_iter().fold(Cluster::new(args.scheduler), Cluster::tasks);
+    let cluster = args.task_size.into_iter().fold(cluster, Cluster::task_bytes);
+    let report = tokio::select! {
+        report = cluster.run(load) => report,
+        Ok(()) = tokio::signal::ctrl_c() => {
+            tell("Interrupted. Load the same files again to go on from the last commit.");
+            return Ok(ExitCode::from(EXIT_INTERRUPTED));
+        }
+    };
+    if let Ok(report) = &report {
+        summarize(report, started.elapsed());
+    }
+    // Even after a failure, so that views take in what was committed.
+    let stopped = pipes.shutdown().await;
+    let has_rejected = report?.records_rejected > 0;
+    stopped?;
+    Ok(if has_rejected { ExitCode::from(EXIT_REJECTIONS) } else { ExitCode::SUCCESS })
+}
+
+fn show_progress(progress: LoadProgress) {
+    let total = progress.total_bytes.unwrap_or_default();
+    // The cursor goes back up, so that the next line takes this one's place.
+    tell(format_args!("Committed {} of {} MB\x1b[A", progress.bytes_read >> 20, total >> 20));
+}
+
+fn summarize(report: &LoadReport, elapsed: Duration) {
+    let LoadReport {
+        files_loaded,
+        files_skipped,
+        records,
+        rows_inserted,
+        records_filtered,
+        records_rejected,
+        ..
+    } = report;
+    tell(format_args!(
+        "Loaded in {:.2} s. Rows: {rows_inserted}. Records: {records}, of which {records_filtered} gave no row and \
+         {records_rejected} were rejected. Files: {files_loaded}, and {files_skipped} with nothing new.",
+        elapsed.as_secs_f64()
+    ));
+    for record in &report.first_rejected {
+        tell(format_args!("rejected: {record}"));
+    }
+    if let Some(table) = report.error_table.as_ref().filter(|_| *records_rejected > 0) {
+        tell(format_args!("For all rejected records, see SELECT * FROM {table}"));
+    }
+    for UnfinishedFile { file, line, .. } in &report.unfinished {
+        tell(format_args!(
+            "warning: {file}:{line}: the file is cut off there; load it again once it is complete"
+        ));
+    }
+}
+
+/// Units count in powers of 1024, as in the settings.
+fn parse_size(text: &str) -> std::result::Result<NonZeroU64, &'static str> {
+    let units = [("KB", 1 << 10), ("MB", 1 << 20), ("GB", 1 << 30), ("", 1)];
+    let text = text.to_ascii_uppercase();
+    let bytes = units
+        .iter()
+        .find_map(|(unit, scale)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*scale));
+    bytes.and_then(NonZeroU64::new).ok_or("give a size such as 64MB or 1GB")
+}
+
+/// The statement that makes the change.
+fn parse_setting(text: &str) -> std::result::Result<String, &'static str> {
+    let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "._/+-".contains(c));
+    let setting = text.split_once('=').filter(|(name, value)| is_word(name) && is_word(value));
+    setting
+        .map(|(name, value)| format!("SET {name} = '{value}'"))
+        .ok_or("give NAME=VALUE, without quotes or spaces")
+}

@@ -1,0 +1,131 @@
+//! `dfpipe-cluster` runs a Ballista scheduler or executor that knows pipes, and loads files on a cluster of those.
+
+mod executor;
+mod load;
+mod logging;
+mod network;
+mod scheduler;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+use datafusion_pipes::PipesBuilder;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Plans are walked by recursion, as deep on a worker thread as on the main one.
+const STACK_BYTES: usize = 8 << 20;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Loads files through a pipe on an Apache DataFusion Ballista cluster, exactly once.
+///
+/// Ballista has no authentication and no encryption: run it only on a network that you trust.
+#[derive(Parser)]
+#[command(
+    name = "dfpipe-cluster",
+    version,
+    after_help = "Exit status: 0 success, 1 failure, 2 wrong usage, 3 loaded but some records were rejected."
+)]
+struct Args {
+    /// For load: where tables and pipes are kept, on storage that every executor reaches [default: warehouse]
+    #[arg(long, global = true, value_name = "DIR|URL")]
+    warehouse: Option<String>,
+
+    #[command(flatten)]
+    access: Access,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+// How this process opens a warehouse. None of it is sent to another.
+#[derive(clap::Args, Clone, Default, PartialEq)]
+struct Access {
+    /// For load and executor: the URL of the warehouse's catalog in PostgreSQL; its password may be in PGPASSWORD
+    #[arg(long, global = true, value_name = "URL")]
+    catalog: Option<String>,
+
+    /// For load and executor: how long a catalog or an object store may take over one request [default: 30s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_time)]
+    request_timeout: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Hand out tasks to executors
+    Scheduler(scheduler::Args),
+    /// Run tasks; several may run on one machine
+    Executor(executor::Args),
+    /// Load JSON, CSV or Parquet files through a pipe; run again, it adds only what is new
+    Load(load::Args),
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    if let Some(message) = args.misplaced_flag() {
+        Args::command().error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    logging::start();
+    // Each task in flight is a connection.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+    args.run().unwrap_or_else(|error| {
+        tell(format_args!("error: {error}"));
+        ExitCode::FAILURE
+    })
+}
+
+impl Args {
+    fn misplaced_flag(&self) -> Option<&'static str> {
+        match self.command {
+            Command::Scheduler(_) if self.warehouse.is_some() || self.access != Access::default() => Some(
+                "a scheduler opens no warehouse, so it takes no --warehouse, --catalog or --request-timeout",
+            ),
+            Command::Executor(_) if self.warehouse.is_some() => {
+                Some("an executor takes no --warehouse, since each load names its own")
+            }
+            _ => None,
+        }
+    }
+
+    fn run(self) -> Result<ExitCode> {
+        let Self { warehouse, access, command } = self;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        let outcome = runtime.block_on(async {
+            match command {
+                Command::Scheduler(args) => scheduler::run(args).await.map(|()| ExitCode::SUCCESS),
+                Command::Executor(args) => executor::run(args, access).await.map(|()| ExitCode::SUCCESS),
+                Command::Load(args) => {
+                    load::run(args, warehouse.as_deref().unwrap_or("warehouse"), &access).await
+                }
+            }
+        });
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+impl Access {
+    fn apply(&self, options: PipesBuilder) -> PipesBuilder {
+        let options = self.catalog.iter().fold(options, PipesBuilder::catalog);
+        self.request_timeout.into_iter().fold(options, PipesBuilder::request_timeout)
+    }
+}
+
+fn parse_time(text: &str) -> std::result::Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
+    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or("give a time between a millisecond and a day, with its unit: 200ms, 5s or 1m")
+}
+
+/// Writes a line to standard error, whether or not anybody is reading.
+fn tell(line: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}
