@@ -5,11 +5,11 @@
 //! version, so at most one of the two can land. Past the deadline the outcome is reported as unknown.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use iceberg::spec::{TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::updates;
@@ -78,12 +78,15 @@ impl Table {
                 Ok(Progress::Setback(swap)) => swap,
                 Err(error @ Error::UnknownOutcome(..)) => return Err(error),
                 Err(error) if change.doubt.is_some() => Swap::Unanswered(error),
-                // Dropping a table deletes the files that an attempt reads and the folder that it writes to.
-                Err(_) if matches!(self.latest().await, Ok(None)) => return Ok(Outcome::Replaced),
-                Err(error) => return Err(error),
+                Err(error) => match self.latest().await {
+                    // Dropping a table deletes the files that an attempt reads and the folder that it writes to.
+                    Ok(None) => return Ok(Outcome::Replaced),
+                    Ok(Some(_)) if error.is_passing() => Swap::Unanswered(error),
+                    _ => return Err(error),
+                },
             };
             if let Err(unknown) = patience.pause(setback).await {
-                return change.give_up(unknown).await;
+                return change.give_up(unknown, patience.last_silence).await;
             }
         }
     }
@@ -142,7 +145,7 @@ impl Change<'_> {
             return Ok(Progress::Ended(Outcome::Replaced));
         };
         if self.has_landed(&base).await? {
-            return Ok(Progress::Ended(Outcome::Committed(base)));
+            return Ok(Progress::Ended(landed(base)));
         }
         base.check_not_rolled_back()?;
         match propose(base.clone()).await {
@@ -155,14 +158,17 @@ impl Change<'_> {
     }
 
     /// Takes a last look, which may yet settle the doubt.
-    async fn give_up(&mut self, unknown: Error) -> Result<Outcome> {
+    async fn give_up(&mut self, unknown: Error, last_failure: Option<Error>) -> Result<Outcome> {
         match self.answered(self.table.latest()).await {
             Ok(Ok(Some(latest))) if self.has_landed(&latest).await? => {
                 latest.storage().failures().clear(latest.metadata().location());
-                Ok(Outcome::Committed(latest))
+                Ok(landed(latest))
             }
             _ if self.doubt.is_some() => Err(unknown),
-            _ => Err(Error::Conflict(self.table.name().clone(), OUTRUN.to_owned())),
+            _ => {
+                Err(last_failure
+                    .unwrap_or_else(|| Error::Conflict(self.table.name().clone(), OUTRUN.to_owned())))
+            }
         }
     }
 
@@ -194,11 +200,7 @@ impl Change<'_> {
         };
         let files: Vec<String> = files.into_iter().map(|(location, _)| location).collect();
         match sent {
-            Ok(Sent::Landed(next)) => {
-                let table = base.warehouse.remember(next);
-                table.warehouse.shared.observer.get().inspect(|observer| observer(&table));
-                Ok(Progress::Ended(Outcome::Committed(table)))
-            }
+            Ok(Sent::Landed(next)) => Ok(Progress::Ended(landed(base.warehouse.remember(next)))),
             Ok(Sent::Setback(setback)) => {
                 let doubt =
                     self.doubt.get_or_insert(Doubt { base, files: Vec::new(), may_still_land: false });
@@ -246,7 +248,7 @@ impl Change<'_> {
         let limit = self.table.warehouse.retry_deadline / 4;
         timeout(limit, request)
             .await
-            .map_err(|_| Error::storage("the catalog", format!("no reply within {limit:?}")))
+            .map_err(|_| Error::passing("the catalog", format!("no reply within {limit:?}")))
     }
 
     async fn discard(&self, files: &[String]) {
@@ -254,6 +256,12 @@ impl Change<'_> {
             self.table.storage().discard(file).await;
         }
     }
+}
+
+/// Shows the observer a version that holds the change.
+fn landed(table: Table) -> Outcome {
+    table.warehouse.shared.observer.get().inspect(|observer| observer(&table));
+    Outcome::Committed(table)
 }
 
 async fn send_updates(

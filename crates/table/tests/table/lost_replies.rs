@@ -38,6 +38,17 @@ async fn a_commit_that_landed_unanswered_is_not_taken_for_fenced() {
 }
 
 #[tokio::test]
+async fn the_observer_is_shown_a_commit_that_landed_unanswered() {
+    let fixture = Fixture::in_store();
+    fixture.create().await;
+    let (warehouse, (sender, seen)) = (fixture.open().await, std::sync::mpsc::channel());
+    warehouse.observe(move |table| sender.send(table.row_count()).unwrap());
+    fixture.store.fail_catalog([Fault::LoseReply]);
+    append(&load(&warehouse).await, 0..5).await;
+    assert_eq!(seen.try_iter().collect::<Vec<_>>(), [Some(5)]);
+}
+
+#[tokio::test]
 async fn a_request_that_is_never_answered_is_sent_again() {
     let fixture = Fixture::in_store();
     fixture.create().await;
@@ -50,7 +61,8 @@ async fn a_request_that_is_never_answered_is_sent_again() {
 async fn past_the_deadline_the_outcome_is_unknown_and_a_late_arrival_is_whole() {
     let fixture = Fixture::in_store();
     fixture.create().await;
-    let table = load(&fixture.open_impatiently().await).await;
+    let warehouse = fixture.open().await;
+    let table = load(&warehouse.clone().with_retry_deadline(Duration::from_millis(30))).await;
     let mut is_first = true;
     // The catalog's request stays on its way, and no later attempt gets as far as the catalog.
     fixture.store.fail(move |path| match (is_first, path.contains("/catalog/")) {
@@ -64,7 +76,7 @@ async fn past_the_deadline_the_outcome_is_unknown_and_a_late_arrival_is_whole() 
     assert!(matches!(table.commit(&insert(&table, 0..5)).await, Err(Error::UnknownOutcome(..))));
 
     fixture.store.heal();
-    append(&table, 5..8).await;
+    append(&load(&warehouse).await, 5..8).await;
     assert_eq!(ids(&fixture.load().await).await, range(0..8));
 }
 
