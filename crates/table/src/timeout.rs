@@ -37,10 +37,7 @@ impl Timeout {
     where
         F: Future<Output = Result<T>>,
     {
-        (|| self.once(location, request()))
-            .retry(pauses().with_max_times(RETRIES))
-            .when(Error::is_passing)
-            .await
+        retried(|| self.once(location, request())).await
     }
 
     /// The same until the [deadline](Self::deadline), telling `notify` of each failure.
@@ -60,6 +57,14 @@ impl Timeout {
             .notify(|error, _| notify(error))
             .await
     }
+}
+
+/// As [`Timeout::repeated`], for a request that keeps its own time.
+pub(crate) async fn retried<T, F>(request: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    request.retry(pauses().with_max_times(RETRIES)).when(Error::is_passing).await
 }
 
 fn pauses() -> ExponentialBuilder {

@@ -3,11 +3,12 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Place, Storage, UNKNOWN_BYTES, if_present, on_disk};
+use super::{Place, Storage, UNKNOWN_BYTES, if_present, local_path, on_disk};
 use crate::Result;
 
 /// As many as one request to S3 takes.
@@ -39,8 +40,7 @@ impl Storage {
                     let modified_ms = object.last_modified.timestamp_millis();
                     Some(Listed { location: format!("{folder}/{inside}"), size: object.size, modified_ms })
                 };
-                let list = || store.list(Some(&path)).try_collect::<Vec<_>>();
-                let objects = self.in_store(folder, UNKNOWN_BYTES, list).await;
+                let objects = self.list(folder, store.as_ref(), &path).await;
                 objects.map(|objects| objects.into_iter().filter_map(listed).collect())
             }
         };
@@ -49,7 +49,11 @@ impl Storage {
 
     /// Deletes files, if they are there. After a power cut some may be back.
     pub(crate) async fn delete_all(&self, mut locations: Vec<String>) -> Result<()> {
-        let store_of = |location: &str| location.splitn(4, '/').take(3).collect::<String>();
+        // Vended credentials are good for one folder of a bucket, and perhaps no others are.
+        let store_of = |location: &str| {
+            let grant = self.grants.find(location).map(|grant| Arc::as_ptr(&grant).addr());
+            (location.splitn(4, '/').take(3).collect::<String>(), grant)
+        };
         locations.sort_unstable();
         let stores: Vec<_> = locations.chunk_by(|left, right| store_of(left) == store_of(right)).collect();
         for in_one_store in stores {
@@ -58,6 +62,17 @@ impl Storage {
             }
         }
         Ok(())
+    }
+
+    /// Deletes a folder with all that is in it.
+    pub(crate) async fn delete_folder(&self, folder: &str) -> Result<()> {
+        match local_path(folder) {
+            Some(path) => on_disk(folder, || unless_gone(fs::remove_dir_all(path))).await,
+            None => {
+                self.delete_all(self.walk(folder).await?.into_iter().map(|file| file.location).collect())
+                    .await
+            }
+        }
     }
 
     async fn delete_together(&self, locations: &[String]) -> Result<()> {

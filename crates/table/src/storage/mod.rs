@@ -23,7 +23,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Handle;
@@ -40,7 +39,7 @@ use crate::{Error, Result};
 
 /// How many requests one operation has in flight.
 pub(crate) const CONCURRENCY: usize = 16;
-/// A listing or a copy, whose size is not known beforehand, gets as long as a transfer of so many bytes.
+/// A copy or a deletion of many files, whose size is not known beforehand, gets as long as a transfer of so many bytes.
 const UNKNOWN_BYTES: u64 = 64 << 20;
 
 /// The host's registry of object stores. It is not asked about local files.
@@ -212,19 +211,6 @@ impl Storage {
         if let Err(error) = self.delete(location).await {
             tracing::warn!(%error, "an unused file was left behind");
         }
-    }
-
-    /// Deletes a folder with all that is in it.
-    pub(crate) async fn delete_folder(&self, folder: &str) -> Result<()> {
-        let deleted = match self.place(folder)? {
-            Place::Local(path) => on_disk(folder, || std::fs::remove_dir_all(path)).await,
-            Place::Remote(store, path) => {
-                let paths = || store.list(Some(&path)).map_ok(|object| object.location).boxed();
-                let delete = || store.delete_stream(paths()).try_collect::<Vec<_>>();
-                self.in_store(folder, UNKNOWN_BYTES, delete).await.map(drop)
-            }
-        };
-        if_present(deleted).map(drop)
     }
 
     fn place(&self, location: &str) -> Result<Place> {

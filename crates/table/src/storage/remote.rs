@@ -1,8 +1,14 @@
 //! Requests to object stores, each under the timeout, and what their failures mean.
 
-use object_store::Error as StoreError;
+use std::io;
+
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{Error as StoreError, ObjectMeta, ObjectStore};
+use tokio::time::timeout;
 
 use super::Storage;
+use crate::timeout::retried;
 use crate::{BoxError, Error, Result};
 
 impl Storage {
@@ -17,6 +23,28 @@ impl Storage {
         F: Future<Output = object_store::Result<T>>,
     {
         self.timeout.for_bytes(bytes).repeated(location, || self.authorized(location, &request)).await
+    }
+
+    /// A listing may have any number of pages, so the timeout is for each object and not for the whole.
+    pub(super) async fn list(
+        &self,
+        folder: &str,
+        store: &dyn ObjectStore,
+        path: &Path,
+    ) -> Result<Vec<ObjectMeta>> {
+        let silence = |_| {
+            let cause =
+                io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {:?}", self.timeout.0));
+            StoreError::Generic { store: "listing", source: cause.into() }
+        };
+        let request = || async {
+            let (mut objects, mut listed) = (store.list(Some(path)), Vec::new());
+            while let Some(object) = timeout(self.timeout.0, objects.try_next()).await.map_err(silence)?? {
+                listed.push(object);
+            }
+            Ok(listed)
+        };
+        retried(|| self.authorized(folder, &request)).await
     }
 
     /// Sends a request again, with new credentials, if those that a catalog vended were refused.
