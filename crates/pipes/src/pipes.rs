@@ -102,7 +102,7 @@ impl PipesBuilder {
 
     /// Sets how long a catalog or an object store may take over one request. The default is 30 seconds.
     ///
-    /// A commit is retried for four times as long before its failure is reported.
+    /// A commit that has been sent is retried for four times as long before its failure is reported.
     pub fn request_timeout(mut self, request_timeout: Duration) -> Self {
         self.opening.request_timeout = request_timeout;
         self
