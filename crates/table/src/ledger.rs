@@ -54,7 +54,7 @@ pub(crate) struct Ledger {
     pub(crate) created_in: Option<String>,
     pub(crate) lapses: Lapses,
     pub(crate) hold: Option<Hold>,
-    last_publication: u64,
+    pub(crate) last_publication: u64,
     pub(crate) pending: BTreeMap<u64, Publication>,
 }
 

@@ -120,8 +120,8 @@ impl<'a> SnapshotFiles<'a> {
         entries: Vec<ManifestEntry>,
     ) -> Result<ManifestFile> {
         let metadata = self.base.metadata();
-        let location =
-            format!("{}/metadata/{}-m{}.avro", metadata.location(), Uuid::now_v7(), self.files.len());
+        let mark = self.base.file_mark().unwrap_or(0);
+        let location = format!("{}/metadata/{}-m{mark}.avro", metadata.location(), Uuid::now_v7());
         let spec = self.base.spec(spec_id)?;
         let ((schema, types), output) = (self.base.schema_for(spec)?, self.memory.new_output(&location)?);
         let writer =
@@ -164,8 +164,13 @@ impl<'a> SnapshotFiles<'a> {
     /// Encodes the list, which completes the files.
     pub(crate) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<Listed> {
         let metadata = self.base.metadata();
-        let location =
-            format!("{}/metadata/snap-{}-1-{}.avro", metadata.location(), self.snapshot_id, Uuid::now_v7());
+        let mark = self.base.file_mark().unwrap_or(0);
+        let location = format!(
+            "{}/metadata/snap-{}-{mark}-{}.avro",
+            metadata.location(),
+            self.snapshot_id,
+            Uuid::now_v7()
+        );
         let output = self.memory.new_output(&location)?.writer().await?;
         let (id, parent, first_row_id) = (self.snapshot_id, self.base.snapshot_id(), metadata.next_row_id());
         let mut writer = match metadata.format_version() {

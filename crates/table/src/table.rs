@@ -171,6 +171,24 @@ impl Table {
         self.ledger().created_in.as_deref() == Some(self.warehouse.location())
     }
 
+    /// Whether another warehouse created it: one that shares the catalog, or of which this is a copy.
+    pub fn is_of_another_warehouse(&self) -> bool {
+        self.ledger().created_in.is_some() && !self.is_ours()
+    }
+
+    /// The name of a new data file, without an ending. It begins with a UUID that tells the time.
+    pub(crate) fn new_file_stem(&self) -> String {
+        let id = Uuid::now_v7();
+        self.file_mark().map_or_else(|| id.to_string(), |mark| format!("{id}-m{mark}"))
+    }
+
+    /// What tells its files from others in its folder. Another catalog may give two tables one folder, as when a
+    /// table is renamed and its old name is used again. It is a number, since some stores take only the names that
+    /// Iceberg's Java library makes.
+    pub(crate) fn file_mark(&self) -> Option<u64> {
+        self.name().database.as_ref().map(|_| self.uuid().as_u64_pair().1)
+    }
+
     /// The latest version of this very table; `None` if it was dropped or replaced.
     pub async fn latest(&self) -> Result<Option<Self>> {
         Ok(self.reload().await?.filter(|table| table.uuid() == self.uuid()))

@@ -68,7 +68,7 @@ impl Upkeep {
 
     fn note_change(&self, engine: &Weak<Engine>, table: &Table) {
         let settings = match table.upkeep_settings() {
-            Ok(settings) if settings.enabled && !table.holds_errors() => settings,
+            Ok(settings) if settings.enabled_for_errors && !table.holds_errors() => settings,
             Ok(_) => return,
             Err(error) => return tracing::warn!(%error, "a table gets no upkeep"),
         };
@@ -130,21 +130,25 @@ async fn work(engine: Weak<Engine>, changed: Arc<Notify>) {
 
 async fn run(engine: &Engine, table: &Table, job: Job) -> Result<()> {
     let tables = with_errors(table).await?;
-    let Some(table) = tables.first() else { return Ok(()) };
-    let settings = table.upkeep_settings()?;
+    let Some((owner, errors)) = tables.split_first() else { return Ok(()) };
+    let owners = owner.upkeep_settings()?;
+    let (kept, settings) = match errors {
+        [table] if !owners.enabled && owners.enabled_for_errors => (errors, table.upkeep_settings()?),
+        _ => (&*tables, owners),
+    };
     if !settings.enabled {
         return Ok(());
     }
-    let tidied = tidy(engine, &tables, &settings).await;
+    let tidied = tidy(engine, owner, kept, &settings).await;
     if job == Job::Sweep {
-        sweep(engine, table, &settings).await?;
+        sweep(engine, owner, &owners).await?;
     }
     tidied
 }
 
 /// Makes one compaction of each table, so that no table keeps the others waiting for long.
-async fn tidy(engine: &Engine, tables: &[Table], settings: &UpkeepSettings) -> Result<()> {
-    let (owner, mut compacted) = (&tables[0], Ok(()));
+async fn tidy(engine: &Engine, owner: &Table, tables: &[Table], settings: &UpkeepSettings) -> Result<()> {
+    let mut compacted = Ok(());
     for table in tables {
         if may_compact(table) {
             compacted = compacted.and(compact_once(engine, owner, table, settings).await);
@@ -177,8 +181,13 @@ async fn compact_once(
 async fn sweep(engine: &Engine, table: &Table, settings: &UpkeepSettings) -> Result<()> {
     let interval = Table::sweep_interval(settings.file_retention);
     engine.upkeep.rest(table, Job::Sweep, interval.clamp(SHORTEST_SWEEP_REST, LONGEST_SWEEP_REST));
-    leftovers::remove(engine, table, settings.file_retention).await?;
-    if table.sweep(settings.file_retention).await?.files_waiting > 0 {
+    let swept = if settings.enabled {
+        leftovers::remove(engine, table, settings.file_retention).await?;
+        table.sweep(settings.file_retention).await?
+    } else {
+        table.sweep_errors(settings.file_retention).await?
+    };
+    if swept.files_waiting > 0 {
         engine.upkeep.add(table, Job::Sweep, interval);
     }
     Ok(())

@@ -1,7 +1,8 @@
 //! Removes the internal tables and the registrations that a crash left without a definition.
 //!
 //! A stream or a view that is still being made looks just the same. So the definitions first get a cutoff, which
-//! refuses it from then on, and only what they then lack is removed.
+//! refuses it from then on, and only what they then lack is removed. They say nothing about what belongs to another
+//! warehouse that shares the catalog, which is left alone.
 
 use std::time::Duration;
 
@@ -19,17 +20,19 @@ pub(super) async fn remove(engine: &Engine, table: &Table, retention: Duration) 
     // Read after the listing, as a pipeline is defined before it has a table.
     let definitions = engine.definitions().await?;
     let is_old = |id, retention| made_on_ms(id).is_none_or(|made_on| made_on < ms_ago(retention));
-    let registered = table.followers().map(|(id, _)| id);
+    let registered = table.followers().map(|(id, _)| id).filter(|_| !table.is_of_another_warehouse());
     let mut unused: Vec<_> =
         registered.filter(|&id| !definitions.has_follower(id) && is_old(id, retention)).collect();
     for name in &internal {
         engine.warehouse.abandon_if_old_draft(name).await?;
         if let Some(id) = id_in(name, &[HEALTH_PREFIX]) {
-            if definitions.streaming.pipelines().all(|pipeline| pipeline.id != id) {
+            if definitions.streaming.pipelines().all(|pipeline| pipeline.id != id)
+                && load_own(engine, name).await?.is_some()
+            {
                 engine.warehouse.drop_table(name).await?;
             }
         } else if let Some(id) = follower_in(name).filter(|&id| !definitions.has_follower(id))
-            && let Some(state) = engine.warehouse.load_table(name).await?
+            && let Some(state) = load_own(engine, name).await?
             && is_old(id, state.upkeep_settings()?.file_retention)
         {
             unused.push(id);
@@ -56,6 +59,10 @@ pub(super) async fn remove(engine: &Engine, table: &Table, retention: Duration) 
         table.alter(Alteration { remove_properties, ..Alteration::default() }).await?;
     }
     Ok(())
+}
+
+async fn load_own(engine: &Engine, name: &TableName) -> Result<Option<Table>> {
+    Ok(engine.warehouse.load_table(name).await?.filter(|table| !table.is_of_another_warehouse()))
 }
 
 fn follower_in(table: &TableName) -> Option<Uuid> {

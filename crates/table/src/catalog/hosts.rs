@@ -1,8 +1,8 @@
 //! A catalog that the embedding application brings, as an [`iceberg::Catalog`].
 //!
 //! That trait takes only commits that iceberg's own `Transaction` has built, so a change of ours is restated as a fast
-//! append with properties. A `Transaction` would follow the table wherever it has moved, and so is shown only the
-//! version that our change was checked against.
+//! append with properties and expiries. A `Transaction` would follow the table wherever it has moved, and so is shown
+//! only the version that our change was checked against.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -194,7 +194,16 @@ fn restate(
                     .set_snapshot_properties(summary::restated(&snapshot))
                     .apply(transaction)?
             }
-            TableUpdate::SetSnapshotRef { .. } => transaction,
+            // Only these: iceberg would also expire by age, and knows of no stream or view.
+            TableUpdate::RemoveSnapshots { snapshot_ids } => transaction
+                .expire_snapshots()
+                .expire_snapshot_ids(snapshot_ids)
+                .expire_older_than_ms(i64::MIN)
+                .apply(transaction)?,
+            // The append and the expiry make these themselves.
+            TableUpdate::SetSnapshotRef { .. }
+            | TableUpdate::RemoveStatistics { .. }
+            | TableUpdate::RemovePartitionStatistics { .. } => transaction,
             TableUpdate::SetProperties { updates } => updates
                 .into_iter()
                 .fold(transaction.update_table_properties(), |action, (key, value)| action.set(key, value))

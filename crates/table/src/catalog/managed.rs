@@ -53,7 +53,7 @@ pub(crate) trait Managed: Namespaces {
         files: &[(String, Bytes)],
     ) -> Result<Sent<Loaded>>;
 
-    /// Whether it takes only new rows and changes of properties.
+    /// Whether it takes only new rows, changes of properties and the expiry of snapshots.
     fn only_appends(&self) -> bool {
         false
     }

@@ -146,6 +146,12 @@ impl Table {
                  meanwhile; commit less often, or use an Iceberg table",
             ));
         }
+        if self.only_appends() {
+            return Err(self.unsupported(
+                "is in a catalog that the application supplies, through which no file can be replaced; \
+                 compact it with another engine",
+            ));
+        }
         if self.metadata().format_version() == FormatVersion::V3 {
             return Err(self.unsupported(
                 "is in Iceberg format version 3, whose row lineage would be lost; compact it with the engine that made it",

@@ -21,6 +21,8 @@ const MAY_DELETE: &str = "gc.enabled";
 pub struct UpkeepSettings {
     /// Whether upkeep runs without being asked.
     pub enabled: bool,
+    /// Whether it does for the error table, which is ours even if the table is another engine's.
+    pub enabled_for_errors: bool,
     /// So many of the latest snapshots stay, however old.
     pub min_snapshots: usize,
     /// Snapshots younger than this stay, however many.
@@ -58,8 +60,10 @@ impl Table {
     pub fn upkeep_settings(&self) -> Result<UpkeepSettings> {
         let is_ours = self.is_ours();
         let time = |key, default| Ok::<_, Error>(self.setting(key)?.map_or(default, Duration::from_millis));
+        let enabled = self.setting(UpkeepSettings::ENABLED)?;
         Ok(UpkeepSettings {
-            enabled: self.setting(UpkeepSettings::ENABLED)?.unwrap_or(is_ours),
+            enabled: enabled.unwrap_or(is_ours),
+            enabled_for_errors: enabled.unwrap_or(is_ours || self.ledger().last_publication > 0),
             min_snapshots: self.setting(UpkeepSettings::MIN_SNAPSHOTS)?.unwrap_or(DEFAULT_MIN_SNAPSHOTS),
             snapshot_retention: time(
                 UpkeepSettings::SNAPSHOT_RETENTION,
@@ -84,7 +88,7 @@ impl Table {
         }
         match &self.ledger().created_in {
             Some(original)
-                if original != self.warehouse.location()
+                if self.is_of_another_warehouse()
                     && self.metadata().location().starts_with(&format!("{original}/tables/")) =>
             {
                 Err(self.unsupported(&format!(

@@ -58,10 +58,18 @@ impl Table {
         Box::pin(async move {
             self.check_owns_its_files()?;
             let mut swept = self.sweep_own(None, retention).await?;
-            if let Some(errors) = self.warehouse.load_table(&self.errors_name()).await? {
-                swept += errors.sweep_own(Some(self), retention).await?;
-            }
+            swept += self.sweep_errors(retention).await?;
             Ok(swept)
+        })
+    }
+
+    /// The same for its error table alone.
+    pub fn sweep_errors(&self, retention: Duration) -> BoxFuture<'_, Result<Swept>> {
+        Box::pin(async move {
+            match self.warehouse.load_table(&self.errors_name()).await? {
+                Some(errors) => errors.sweep_own(Some(self), retention).await,
+                None => Ok(Swept::default()),
+            }
         })
     }
 
@@ -131,13 +139,13 @@ impl Table {
     }
 
     async fn candidates(&self, mut files: Vec<Listed>) -> Result<Vec<Candidate>> {
+        let location = self.metadata().location().trim_end_matches('/');
+        let mark = self.file_mark().map(|mark| mark.to_string()).unwrap_or_default();
         for folder in ["data", "metadata"] {
-            let location = self.metadata().location().trim_end_matches('/');
-            files.extend(self.storage().walk(&format!("{location}/{folder}")).await?);
+            let listed = self.storage().walk(&format!("{location}/{folder}")).await?;
+            files.extend(listed.into_iter().filter(|file| name_of(&file.location).contains(&mark)));
         }
-        // Another catalog writes the metadata files itself, and deletes them too.
-        let keeps_metadata =
-            self.name().database.is_some() || self.setting(DELETE_OLD_METADATA)? == Some(false);
+        let keeps_metadata = self.setting(DELETE_OLD_METADATA)? == Some(false);
         let mut candidates: Vec<_> =
             files.into_iter().filter_map(|file| Candidate::in_table(file, keeps_metadata)).collect();
         if let Some(folder) = &self.ledger().folder {
@@ -177,10 +185,10 @@ impl Candidate {
     }
 }
 
-/// The id in a name as we make them: `<id>`, `<id>-m<number>` or `snap-<snapshot>-<id>`.
+/// The id in a name as we make them: `<id>`, `<id>-m<number>` or `snap-<snapshot>-<number>-<id>`.
 fn our_id(stem: &str) -> Option<Uuid> {
     let stem = match stem.strip_prefix("snap-") {
-        Some(rest) => rest.split_once('-')?.1,
+        Some(rest) => rest.splitn(3, '-').nth(2)?,
         None => stem,
     };
     let (id, rest) = stem.split_at_checked(UUID_LENGTH)?;

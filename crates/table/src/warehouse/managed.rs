@@ -99,8 +99,8 @@ impl Warehouse {
 }
 
 impl Table {
-    /// Whether its catalog takes only new rows and changes of properties.
-    pub fn only_appends(&self) -> bool {
+    /// Whether its catalog lets no file leave it.
+    pub(crate) fn only_appends(&self) -> bool {
         matches!(self.warehouse.managed(self.name()), Ok(Some(catalog)) if catalog.only_appends())
     }
 }

@@ -8,7 +8,6 @@ use arrow::datatypes::{ArrowPrimitiveType, Float32Type, Float64Type};
 use chrono::Utc;
 use iceberg::spec::Literal;
 use parquet::errors::ParquetError;
-use uuid::Uuid;
 
 use super::parquet_file::ParquetFile;
 use super::rows::Rows;
@@ -36,7 +35,7 @@ impl OpenFile {
         let begun_ms = Utc::now().timestamp_millis();
         let path = match &table.ledger().folder {
             Some(root) => staging::new_location(&table.partition_folder(root, &partition)?, table.uuid()),
-            None => format!("{}/data/{}.parquet", table.metadata().location(), Uuid::now_v7()),
+            None => format!("{}/data/{}.parquet", table.metadata().location(), table.new_file_stem()),
         };
         let sink = table.storage().sink(&table.location_before_commit(&path))?;
         let directory = keeps_ids.then(|| Directory::new(&path));

@@ -150,7 +150,7 @@ async fn manifests_are_merged_as_commits_accumulate() {
         append(&table, id..id + 1).await;
     }
     assert!(
-        fixture.store.take_reads().iter().all(|path| path.contains("/catalog/")),
+        fixture.store.take_reads().iter().all(|path| path.contains("/catalog")),
         "the committer reads its cache"
     );
     assert_eq!(ids(&fixture.load().await).await, range(0..70));

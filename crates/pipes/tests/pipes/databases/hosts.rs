@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::table_and_pipe;
 use crate::fixture::Fixture;
-use crate::ingesting::{NEVER, records};
+use crate::ingesting::{NEVER, files_ending, records};
 
 async fn supplied(folder: &TempDir) -> (Fixture, Arc<dyn Catalog>) {
     let settings =
@@ -55,4 +55,23 @@ async fn rows_are_appended_and_followed_but_not_changed() {
 async fn rival_writers_are_fenced() {
     let folder = TempDir::new().unwrap();
     supplied(&folder).await.0.assert_rivals_are_fenced().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn snapshots_expire_as_far_as_a_stream_allows_and_no_file_is_rewritten() {
+    let folder = TempDir::new().unwrap();
+    let (mut fixture, catalog) = supplied(&folder).await;
+    fixture.run("ALTER TABLE prod.sales.t SET MIN_SNAPSHOTS = 2").await;
+    fixture.commit_each(1..=20).await;
+    fixture.run("CREATE STREAM s ON TABLE prod.sales.t").await;
+    fixture.commit_each(21..=25).await;
+    fixture.restart().await;
+    let table = catalog.load_table(&TableIdent::from_strs(["sales", "t"]).unwrap()).await.unwrap();
+    assert!(table.metadata().snapshots().len() < 20);
+
+    fixture.assert_refused("OPTIMIZE prod.sales.t", "compact it with another engine").await;
+    assert_eq!(files_ending(folder.path(), ".parquet").len(), 25);
+    fixture.vacuum("prod.sales.t").await;
+    assert_eq!(fixture.rows("SELECT min(id), count(*) FROM s").await, "21 | 5");
+    fixture.assert_ids_in_prod(1..=25).await;
 }

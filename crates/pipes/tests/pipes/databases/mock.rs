@@ -25,6 +25,8 @@ use uuid::Uuid;
 
 /// How every credential that it issues or accepts begins.
 pub(super) const SECRET: &str = "hush";
+/// How a session token ends that is good for data files. No other is.
+const FOR_DATA: &str = "-data";
 
 /// What becomes of a commit.
 pub(super) enum Fault {
@@ -44,6 +46,8 @@ pub(super) struct Catalog {
     pub(super) faults: VecDeque<Fault>,
     /// While set, commits are never answered. They are applied first if it is true.
     pub(super) silence: Option<bool>,
+    /// Whether the next request to the catalog is never answered.
+    pub(super) ignores_next: bool,
     /// While set, the catalog answers everything with 503.
     pub(super) is_down: bool,
     /// While set, the store does.
@@ -56,12 +60,14 @@ pub(super) struct Catalog {
     pub(super) issued: HashMap<String, Instant>,
     /// How many requests were turned away for their credentials.
     pub(super) refusals: usize,
+    /// If set, every new table gets this folder.
+    pub(super) shared_folder: Option<&'static str>,
+    pub(super) objects: BTreeMap<String, Bytes>,
     uri: String,
     folder: String,
     namespaces: BTreeSet<String>,
     tables: BTreeMap<Name, (u32, TableMetadata)>,
     delayed: Option<(Name, Commit)>,
-    objects: HashMap<String, Bytes>,
 }
 
 type Name = (String, String);
@@ -108,6 +114,7 @@ impl Mock {
             )
             .layer(from_fn_with_state(Arc::clone(&catalog), admit))
             .route("/v1/oauth/tokens", post(sign_in))
+            .route("/bucket", get(list_objects).post(delete_objects))
             .route("/bucket/{*key}", any(object))
             .with_state(Arc::clone(&catalog));
         tokio::spawn(async { axum::serve(listener, routes).await });
@@ -141,8 +148,35 @@ impl Catalog {
         is_accepted
     }
 
+    /// The store's answer to a request for these objects, unless it may go on.
+    fn refusal(&mut self, headers: &HeaderMap, keys: &[&str]) -> Option<Response> {
+        let token = header(headers, "x-amz-security-token");
+        if self.store_is_down {
+            return Some(StatusCode::SERVICE_UNAVAILABLE.into_response());
+        }
+        if !self.accepts(token.trim_end_matches(FOR_DATA)) {
+            let echo = format!("<Error><Code>ExpiredToken</Code><Token-0>{token}</Token-0></Error>");
+            return Some((StatusCode::BAD_REQUEST, echo).into_response());
+        }
+        let is_denied = keys.iter().any(|key| key.contains("/data/") != token.ends_with(FOR_DATA));
+        is_denied.then(|| StatusCode::FORBIDDEN.into_response())
+    }
+
+    /// The metadata of a table in the schema `sales`.
+    pub(super) fn table(&self, name: &str) -> &TableMetadata {
+        &self.tables[&("sales".to_owned(), name.to_owned())].1
+    }
+
+    /// Makes a table in `sales` look as if another engine had created it.
+    pub(super) fn disown(&mut self, name: &str) {
+        let removals = self.table(name).properties().keys().cloned().collect();
+        let updates = vec![TableUpdate::RemoveProperties { removals }];
+        self.apply(&("sales".to_owned(), name.to_owned()), Commit { requirements: Vec::new(), updates });
+    }
+
     fn describe(&mut self, name: &Name) -> Response {
         let Some((version, metadata)) = self.tables.get(name) else { return absent() };
+        let data = format!("{}/data", metadata.location());
         let location = format!("{}/metadata/v{version}.metadata.json", metadata.location());
         let mut reply = json!({ "metadata-location": location, "metadata": metadata });
         if let Some(lifetime) = self.lifetime {
@@ -154,7 +188,10 @@ impl Catalog {
                 keys["s3.session-token-expires-at-ms"] = json!(end.to_string());
             }
             reply["config"] = json!({ "s3.endpoint": self.uri, "client.region": "nowhere" });
-            reply["storage-credentials"] = json!([{ "prefix": "s3://bucket", "config": keys }]);
+            let mut for_data = keys.clone();
+            for_data["s3.session-token"] = json!(self.issue() + FOR_DATA);
+            reply["storage-credentials"] =
+                json!([{ "prefix": "s3://bucket", "config": keys }, { "prefix": data, "config": for_data }]);
         }
         Json(reply).into_response()
     }
@@ -192,6 +229,9 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 
 async fn admit(State(catalog): State<Shared>, request: Request, next: Next) -> Response {
     let token = header(request.headers(), "authorization").trim_start_matches("Bearer ").to_owned();
+    if std::mem::take(&mut catalog.lock().ignores_next) {
+        return std::future::pending().await;
+    }
     if catalog.lock().is_down {
         return failure(StatusCode::SERVICE_UNAVAILABLE, "back soon");
     }
@@ -252,7 +292,8 @@ async fn create_table(
     }
     assert_eq!(properties.remove("format-version").unwrap(), "2");
     let root = if catalog.lifetime.is_some() { "s3://bucket" } else { &catalog.folder };
-    let (spec, location) = (partition_spec.unwrap_or_default(), format!("{root}/{}", Uuid::new_v4()));
+    let folder = catalog.shared_folder.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+    let (spec, location) = (partition_spec.unwrap_or_default(), format!("{root}/{folder}"));
     let metadata = TableMetadataBuilder::new(
         schema,
         spec,
@@ -310,6 +351,32 @@ async fn commit(
     StatusCode::GATEWAY_TIMEOUT.into_response()
 }
 
+async fn list_objects(
+    State(catalog): State<Shared>,
+    Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+) -> Response {
+    let (mut catalog, prefix) = (catalog.lock(), &query["prefix"]);
+    let entry = |(key, content): (&String, &Bytes)| {
+        let (size, time) = (content.len(), "2020-01-01T00:00:00Z");
+        format!("<Contents><Key>{key}</Key><Size>{size}</Size><LastModified>{time}</LastModified></Contents>")
+    };
+    let entries: Vec<_> =
+        catalog.objects.iter().filter(|(key, _)| key.starts_with(prefix)).map(entry).collect();
+    let listing = format!("<ListBucketResult>{}</ListBucketResult>", entries.concat());
+    catalog.refusal(&headers, &[prefix]).unwrap_or_else(|| listing.into_response())
+}
+
+async fn delete_objects(State(catalog): State<Shared>, headers: HeaderMap, request: String) -> Response {
+    let mut catalog = catalog.lock();
+    let keys: Vec<_> = request.split("<Key>").filter_map(|rest| Some(rest.split_once("</Key>")?.0)).collect();
+    catalog.refusal(&headers, &keys).unwrap_or_else(|| {
+        catalog.objects.retain(|key, _| !keys.contains(&key.as_str()));
+        let deleted = keys.join("</Key></Deleted><Deleted><Key>");
+        format!("<DeleteResult><Deleted><Key>{deleted}</Key></Deleted></DeleteResult>").into_response()
+    })
+}
+
 async fn object(
     State(catalog): State<Shared>,
     method: Method,
@@ -318,13 +385,8 @@ async fn object(
     body: Bytes,
 ) -> Response {
     let mut catalog = catalog.lock();
-    if catalog.store_is_down {
-        return StatusCode::SERVICE_UNAVAILABLE.into_response();
-    }
-    let token = header(&headers, "x-amz-security-token");
-    if !catalog.accepts(token) {
-        let echo = format!("<Error><Code>ExpiredToken</Code><Token-0>{token}</Token-0></Error>");
-        return (StatusCode::BAD_REQUEST, echo).into_response();
+    if let Some(refusal) = catalog.refusal(&headers, &[&key]) {
+        return refusal;
     }
     if method == Method::PUT {
         catalog.objects.insert(key, body);

@@ -7,6 +7,8 @@ mod mock;
 mod outages;
 #[cfg(feature = "rest")]
 mod rest;
+#[cfg(feature = "rest")]
+mod upkeep;
 
 use std::ops::RangeInclusive;
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use datafusion_pipes::datafusion::physical_plan::collect;
 use datafusion_pipes::datafusion::prelude::SessionContext;
 use datafusion_pipes::{ErrorKind, Records};
 use tokio::time::{sleep, timeout};
@@ -14,9 +15,9 @@ use crate::fixture::Fixture;
 use crate::ingesting::{eventually, files_ending, records};
 
 const OFTEN: Duration = Duration::from_millis(20);
-const SIGN_IN: &str = ", client_id = 'me', client_secret = 'file:{dir}/secret'";
+pub(super) const SIGN_IN: &str = ", client_id = 'me', client_secret = 'file:{dir}/secret'";
 
-async fn started(mock: &Mock, request_timeout: Duration, options: &str) -> Fixture {
+pub(super) async fn started(mock: &Mock, request_timeout: Duration, options: &str) -> Fixture {
     let configure = |builder: datafusion_pipes::PipesBuilder| {
         builder.commit_interval(OFTEN).request_timeout(request_timeout)
     };
@@ -141,6 +142,20 @@ async fn records_that_one_warehouse_has_yet_to_publish_survive_a_commit_by_anoth
     Fixture::with(&format!("{}; INSERT INTO prod.sales.t VALUES (1)", mock.definition(""))).await;
     let restarted = fixture.another_by_default().await;
     assert_eq!(restarted.rows("SELECT count(*) FROM ERROR_TABLE(prod.sales.t)").await, "1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_goes_on_after_its_first_look_at_the_table_went_unanswered() {
+    let mock = Mock::start().await;
+    let fixture = started(&mock, Duration::from_secs(2), "").await;
+    // The host's own SQL learns of the database.
+    fixture.run("SHOW DATABASES").await;
+    let insert = fixture.ctx.sql("INSERT INTO prod.sales.t VALUES (1)").await.unwrap();
+    let plan = insert.create_physical_plan().await.unwrap();
+    mock.state().ignores_next = true;
+    collect(plan, fixture.ctx.task_ctx()).await.unwrap();
+    assert!(!mock.state().ignores_next);
+    fixture.assert_ids_in_prod(1..=1).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

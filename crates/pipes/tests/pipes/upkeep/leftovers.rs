@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion_pipes::{Error, ErrorKind, Pipes};
-use datafusion_pipes_table::Warehouse;
+use datafusion_pipes_table::{Alteration, UpkeepSettings, Warehouse};
 use object_store::memory::InMemory;
 
 use crate::fixture::Fixture;
@@ -64,4 +64,28 @@ async fn a_follower_that_is_made_beside_a_vacuum_is_whole_or_refused() {
             assert_eq!(fixture.rows("SELECT id FROM f").await, "1");
         }
     }
+}
+
+/// As when a process is given the right database in PostgreSQL, and the wrong warehouse.
+#[cfg(unix)]
+#[tokio::test]
+async fn what_belongs_to_another_warehouse_in_the_same_catalog_is_no_leftover() {
+    let owner = Fixture::with(&format!("CREATE TABLE t (id INT); INSERT INTO t VALUES (1); {STREAM}")).await;
+    let mut stranger = Fixture::new().await;
+    let catalog = |fixture: &Fixture| fixture.warehouse().join("catalog.db");
+    std::fs::remove_file(catalog(&stranger)).unwrap();
+    std::os::unix::fs::symlink(catalog(&owner), catalog(&stranger)).unwrap();
+    stranger.restart().await;
+    // The stream is old enough to be taken for a leftover.
+    let id = owner.stored_table("t").await.followers().next().unwrap().0;
+    let set_properties = [(UpkeepSettings::FILE_RETENTION.to_owned(), "0".to_owned())].into();
+    let offset = owner.stored_table(&format!("$stream-{id}")).await;
+    offset.alter(Alteration { set_properties, ..Alteration::default() }).await.unwrap();
+
+    stranger.run("CREATE TABLE other (id INT)").await;
+    stranger.vacuum("other").await;
+    let error = stranger.error("VACUUM t RETAIN 0 SECONDS").await;
+    assert!(error.to_string().contains("clean it from there"), "{error}");
+    assert_eq!(owner.stored_table("t").await.followers().count(), 1);
+    assert_eq!(owner.rows("SELECT id FROM f").await, "1");
 }

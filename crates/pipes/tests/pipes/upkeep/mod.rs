@@ -14,7 +14,7 @@ use crate::streams::{Ids, compact};
 
 impl Fixture {
     /// Lands each id in a commit of its own.
-    async fn commit_each(&self, ids: RangeInclusive<u32>) {
+    pub(crate) async fn commit_each(&self, ids: RangeInclusive<u32>) {
         let mut channel = self.open("c").await;
         for id in ids {
             channel.append(records(id..=id), id).await.unwrap();
@@ -33,7 +33,7 @@ impl Fixture {
     }
 
     /// Runs `VACUUM` with no retention, once the clock has moved on.
-    async fn vacuum(&self, name: &str) {
+    pub(crate) async fn vacuum(&self, name: &str) {
         tokio::time::sleep(Duration::from_millis(2)).await;
         self.run(&format!("VACUUM {name} RETAIN 0 SECONDS")).await;
     }
