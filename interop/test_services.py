@@ -44,6 +44,8 @@ class Services(unittest.TestCase):
         catalog.load_table((self.schema, "t")).append(pa.table({"id": [2]}))
         self.load(table, 3)
         self.dfpipe("-c", f"ALTER TABLE {table} ADD COLUMN note STRING; UPDATE {table} SET note = 'x' WHERE id = 2")
+        self.dfpipe("-c", f"OPTIMIZE {table}; VACUUM {table} RETAIN 0 SECONDS")
+        self.assertEqual(len(list(catalog.load_table((self.schema, "t")).scan().plan_files())), 1)
 
         rows = catalog.load_table((self.schema, "t")).scan().to_arrow().sort_by("id").to_pylist()
         self.assertEqual(rows, [{"id": 1, "note": None}, {"id": 2, "note": "x"}, {"id": 3, "note": None}])

@@ -1,7 +1,7 @@
 //! The program against a real S3 server, REST catalog and PostgreSQL. `.ci/services` starts them.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use crate::exactly_once::{Scene, survives_kills, survives_races};
 use crate::support::Folder;
@@ -47,15 +47,16 @@ fn one_at_a_time(uri: &str) -> String {
     let (listener, catalog) = (TcpListener::bind("127.0.0.1:0").unwrap(), uri.replace("http://", ""));
     let address = format!("http://{}", listener.local_addr().unwrap());
     let relay = move |client: TcpStream| {
-        let (mut request, mut head, mut length) = (BufReader::new(&client), String::new(), 0);
-        for line in request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()) {
-            length = line.strip_prefix("content-length: ").map_or(length, |number| number.parse().unwrap());
-            head += &(line + "\r\n");
-        }
-        let mut server = TcpStream::connect(&catalog)?;
-        write!(server, "{head}connection: close\r\n\r\n")?;
-        std::io::copy(&mut request.take(length), &mut server)?;
-        std::io::copy(&mut server, &mut &client)
+        let (mut request, mut first_line) = (BufReader::new(&client), String::new());
+        request.read_line(&mut first_line)?;
+        let server = TcpStream::connect(&catalog)?;
+        write!(&server, "{first_line}connection: close\r\n")?;
+        // The client hangs up once it has its answer, which the server does not.
+        std::thread::scope(|scope| {
+            scope.spawn(|| std::io::copy(&mut &server, &mut &client));
+            _ = std::io::copy(&mut request, &mut &server);
+            server.shutdown(Shutdown::Both)
+        })
     };
     std::thread::spawn(move || listener.incoming().for_each(|client| _ = client.and_then(&relay)));
     address
@@ -77,9 +78,11 @@ fn takes_every_change(folder: &Folder) {
          SELECT SUM(id), COUNT(note), (SELECT total FROM v), (SELECT COUNT(*) FROM s) FROM {table}"
     ));
     assert_eq!(rows.last().unwrap(), "8,1,10,4");
-    folder.query(&format!(
-        "DROP STREAM s; DROP MATERIALIZED VIEW v; DROP TABLE {table}; CREATE TABLE {table} (id INT)"
-    ));
+    folder.query(&format!("DROP STREAM s; DROP MATERIALIZED VIEW v; OPTIMIZE {table}"));
+    let swept = folder.query(&format!("VACUUM {table} RETAIN 0 SECONDS"));
+    assert!(swept[0].split(',').take(3).all(|count| count != "0"), "{swept:?}");
+    assert_eq!(folder.query(&format!("SELECT SUM(id) FROM {table}")), ["8"]);
+    folder.query(&format!("DROP TABLE {table}; CREATE TABLE {table} (id INT)"));
     assert_eq!(folder.ids(), [""; 0]);
 }
 
