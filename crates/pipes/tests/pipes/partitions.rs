@@ -13,9 +13,10 @@ use crate::ingesting::{NEVER, SOURCE, files_ending, records};
 /// Records in no order, for more partitions than a process may have open files.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_shuffled_backlog_lands_in_one_file_for_each_day() {
-    const RECORDS: usize = 60_000;
-    const DAYS: usize = 1200;
-    let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(32 << 20));
+    const RECORDS: usize = 200_000;
+    const DAYS: usize = 4000;
+    const MEMORY: usize = 256 << 20;
+    let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(MEMORY));
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::clone(&pool)).build_arc().unwrap();
     let ctx = SessionContext::new_with_config_rt(SessionConfig::new().with_target_partitions(2), runtime);
     let fixture = Fixture::on(ctx, |builder| builder.commit_interval(NEVER)).await;
@@ -32,7 +33,7 @@ async fn a_shuffled_backlog_lands_in_one_file_for_each_day() {
     let mut channel = fixture.open("backlog").await;
     for chunk in ids.chunks(2000) {
         channel.append(chunk.iter().map(|&id| records(id..=id)).collect::<String>(), "token").await.unwrap();
-        assert!(pool.reserved() <= 32 << 20);
+        assert!(pool.reserved() <= MEMORY);
     }
     let folder = fixture.dir().join("files");
     assert!(files_ending(&folder, ".staged").len() <= 2 * 16, "only open files exist before the commit");

@@ -26,12 +26,16 @@ use self::world::{Action, Target, World};
 
 /// `.ci/run` asks for more.
 const DEFAULT_SCHEDULES: u64 = 12;
-/// With this many, every fault strikes every step.
+/// With this many, every step meets a fault, and the swap of the catalog meets them all.
 const THOROUGH: u64 = 200;
+/// A schedule is one future that holds those of all its processes.
+const STACK_BYTES: usize = 16 << 20;
 const PROCESSES: usize = 3;
 const ACTIONS_PER_PROCESS: usize = 5;
 /// In virtual time. Whatever takes longer is stuck.
 const PATIENCE: Duration = Duration::from_hours(1);
+/// With the shorter one, an outage outlasts the retries of a commit.
+const REQUEST_TIMEOUTS: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(30)];
 
 #[test]
 fn every_record_lands_once_whatever_fails() {
@@ -41,13 +45,16 @@ fn every_record_lands_once_whatever_fails() {
     println!("{count} schedules met {} faults: {tally:?}", tally.values().sum::<u64>());
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     if count >= THOROUGH {
-        assert_eq!(tally.len(), Step::ALL.len() * Fault::ALL.len(), "some fault never struck some step");
+        assert!(Step::ALL.iter().all(|step| tally.keys().any(|(struck, _)| struck == step)));
+        assert!(Fault::ALL.iter().all(|&fault| tally.contains_key(&(Step::SwapCatalog, fault))));
     }
 }
 
 #[test]
 fn a_catalog_without_its_fence_is_found_out() {
-    assert!(!simulate(0..DEFAULT_SCHEDULES, Fence::Removed).failures.is_empty());
+    let failures = simulate(0..THOROUGH, Fence::Removed).failures;
+    println!("{}", failures.join("\n\n"));
+    assert!(!failures.is_empty());
 }
 
 #[derive(Default)]
@@ -79,7 +86,7 @@ fn simulate(seeds: Range<u64>, fence: Fence) -> Findings {
     };
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(work);
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).unwrap();
         }
     });
     findings.into_inner()
@@ -109,7 +116,7 @@ impl Schedule {
                 .await;
             self.network.set_fault_rate(0.0);
             sleep(LONGEST_DELAY).await;
-            match world::start(Arc::clone(&self.network.memory) as _).await {
+            match world::start(Arc::clone(&self.network.memory) as _, PATIENCE).await {
                 Ok(pipes) => self.world.conclude(&pipes, self.target).await,
                 Err(error) => vec![format!("the warehouse does not open: {error}")],
             }
@@ -125,15 +132,17 @@ impl Schedule {
     async fn process(&self, number: usize, mut rng: Rng, began: Instant) {
         let note =
             |event: String| self.log.lock().push(format!("{:?} process {number}: {event}", began.elapsed()));
+        let request_timeout = REQUEST_TIMEOUTS[rng.usize(..REQUEST_TIMEOUTS.len())];
         let mut actions = (0..ACTIONS_PER_PROCESS).map(|_| Action::random(&mut rng, self.target)).peekable();
         while actions.peek().is_some() {
             let link = self.network.link();
             let life = async {
-                let Ok(pipes) = world::start(Arc::new(link.clone())).await else { return };
+                let Ok(pipes) = world::start(Arc::new(link.clone()), request_timeout).await else { return };
                 for action in actions.by_ref() {
                     note(format!("begins {action:?}"));
                     let outcome = self.world.act(&pipes, action).await;
                     note(outcome.map_or_else(|error| format!("fails: {error}"), |()| "succeeds".to_owned()));
+                    link.restored().await;
                 }
             };
             if link.death.run_until_cancelled(Box::pin(life)).await.is_none() {

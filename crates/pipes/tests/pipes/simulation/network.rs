@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -20,7 +21,7 @@ use object_store::{
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 /// Longer than the engine waits for the catalog.
@@ -36,18 +37,28 @@ pub(super) enum Fault {
     Late,
     /// It succeeds after a long wait.
     Stall,
+    /// It is late, and every request of its process fails for a while.
+    Outage,
     CrashBefore,
     CrashAfter,
 }
 
 impl Fault {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Error, Self::LostReply, Self::Late, Self::Stall, Self::CrashBefore, Self::CrashAfter];
+    pub(super) const ALL: [Self; 7] = [
+        Self::Error,
+        Self::LostReply,
+        Self::Late,
+        Self::Stall,
+        Self::Outage,
+        Self::CrashBefore,
+        Self::CrashAfter,
+    ];
 }
 
-/// The kinds of request that a commit, a publication and a cleaner are made of.
+/// The kinds of request that a load, a commit, a publication and a cleaner are made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Step {
+    ReadInput,
     Read,
     WriteData,
     WriteMetadata,
@@ -57,8 +68,15 @@ pub(super) enum Step {
 }
 
 impl Step {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Read, Self::WriteData, Self::WriteMetadata, Self::SwapCatalog, Self::Publish, Self::Delete];
+    pub(super) const ALL: [Self; 7] = [
+        Self::ReadInput,
+        Self::Read,
+        Self::WriteData,
+        Self::WriteMetadata,
+        Self::SwapCatalog,
+        Self::Publish,
+        Self::Delete,
+    ];
 
     fn of_write(path: &Path) -> Self {
         match path.extension() {
@@ -72,7 +90,7 @@ impl Step {
     fn weight(self) -> f64 {
         match self {
             Self::Read => 0.03,
-            Self::WriteMetadata | Self::Delete => 0.3,
+            Self::ReadInput | Self::WriteMetadata | Self::Delete => 0.3,
             Self::WriteData | Self::SwapCatalog | Self::Publish => 1.0,
         }
     }
@@ -109,9 +127,9 @@ impl Network {
         Arc::new(Self { memory: Arc::new(memory), fence, runtime, runtime_thread, weather })
     }
 
-    /// Any other thread holds the virtual clock while it waits, so it is never made to.
-    fn is_on_runtime(&self) -> bool {
-        thread::current().id() == self.runtime_thread
+    /// Any other thread holds the virtual clock while it waits, so it is never made to. Such a thread reads the input.
+    fn may_wait(&self, step: Step) -> bool {
+        thread::current().id() == self.runtime_thread && step != Step::ReadInput
     }
 
     pub(super) fn set_fault_rate(&self, fault_rate: f64) {
@@ -123,7 +141,11 @@ impl Network {
     }
 
     pub(super) fn link(self: &Arc<Self>) -> Link {
-        Link { network: Arc::clone(self), death: CancellationToken::new() }
+        Link {
+            network: Arc::clone(self),
+            death: CancellationToken::new(),
+            down_until: Arc::new(Mutex::new(Instant::now())),
+        }
     }
 
     /// A request's latency, its fault, and the delay that a late or stalled one has.
@@ -136,6 +158,16 @@ impl Network {
         }
         (Duration::from_millis(rng.u64(..4)), fault, LONGEST_DELAY.mul_f64(rng.f64().powi(6)))
     }
+
+    fn length_of_outage(&self) -> Duration {
+        LONGEST_DELAY.mul_f64(self.weather.lock().rng.f64())
+    }
+
+    /// Half are of a kind after which a request is repeated.
+    fn failure(&self) -> Error {
+        let kind = if self.weather.lock().rng.bool() { ErrorKind::ConnectionReset } else { ErrorKind::Other };
+        Error::Generic { store: "simulated", source: io::Error::from(kind).into() }
+    }
 }
 
 /// One process's way to the store. Once it is dead, no request of its is sent or answered.
@@ -143,15 +175,26 @@ impl Network {
 pub(super) struct Link {
     network: Arc<Network>,
     pub(super) death: CancellationToken,
+    down_until: Arc<Mutex<Instant>>,
 }
 
 impl Link {
+    /// Waits for the end of its outage, if it has one.
+    pub(super) async fn restored(&self) {
+        let end = *self.down_until.lock();
+        sleep_until(end).await;
+    }
+
     async fn send<T, F>(&self, step: Step, request: impl FnOnce(Arc<InMemory>) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.check_alive().await?;
+        self.check_alive(step).await?;
+        let failure = || self.network.failure();
+        if self.network.may_wait(step) && Instant::now() < *self.down_until.lock() {
+            return Err(failure());
+        }
         let (latency, fault, delay) = self.network.draw(step);
         let request = request(Arc::clone(&self.network.memory));
         let after = |wait: Duration, request: F| async move {
@@ -160,12 +203,12 @@ impl Link {
             }
             request.await
         };
-        let waited = |wait| if self.network.is_on_runtime() { wait } else { Duration::ZERO };
+        let waited = |wait| if self.network.may_wait(step) { wait } else { Duration::ZERO };
         let reply = match fault {
             None | Some(Fault::CrashAfter) => after(waited(latency), request).await,
             Some(Fault::Error | Fault::CrashBefore) => Err(failure()),
-            Some(Fault::LostReply) => after(waited(latency), request).await.and(Err(failure())),
-            Some(Fault::Late) => {
+            Some(Fault::LostReply) => after(waited(latency), request).await.and_then(|_| Err(failure())),
+            Some(Fault::Late | Fault::Outage) => {
                 self.network.runtime.spawn(after(delay, request));
                 Err(failure())
             }
@@ -178,24 +221,22 @@ impl Link {
                 .map_err(|_| failure())
                 .flatten(),
         };
-        if matches!(fault, Some(Fault::CrashBefore | Fault::CrashAfter)) {
-            self.death.cancel();
+        match fault {
+            Some(Fault::CrashBefore | Fault::CrashAfter) => self.death.cancel(),
+            Some(Fault::Outage) => *self.down_until.lock() = Instant::now() + self.network.length_of_outage(),
+            _ => {}
         }
-        self.check_alive().await?;
+        self.check_alive(step).await?;
         reply
     }
 
-    async fn check_alive(&self) -> Result<()> {
+    async fn check_alive(&self, step: Step) -> Result<()> {
         match self.death.is_cancelled() {
-            true if self.network.is_on_runtime() => std::future::pending().await,
-            true => Err(failure()),
+            true if self.network.may_wait(step) => std::future::pending().await,
+            true => Err(self.network.failure()),
             false => Ok(()),
         }
     }
-}
-
-fn failure() -> Error {
-    Error::Generic { store: "simulated", source: "504 Gateway Timeout".into() }
 }
 
 #[async_trait]
@@ -234,8 +275,9 @@ impl ObjectStore for Link {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let step = if path.extension() == Some("ndjson") { Step::ReadInput } else { Step::Read };
         let path = path.clone();
-        self.send(Step::Read, |memory| async move { memory.get_opts(&path, options).await }).await
+        self.send(step, |memory| async move { memory.get_opts(&path, options).await }).await
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {

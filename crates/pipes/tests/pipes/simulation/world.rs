@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use datafusion_pipes::datafusion::arrow::array::AsArray;
 use datafusion_pipes::datafusion::arrow::datatypes::Int64Type;
-use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_pipes::{Pipes, Result};
+use datafusion_pipes::datafusion::prelude::{
+    DataFrame, ParquetReadOptions, SessionConfig, SessionContext, col, lit,
+};
+use datafusion_pipes::{Error, ErrorKind, Pipes, Result};
 use fastrand::Rng;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -21,6 +23,8 @@ use crate::mortal::LOCATION;
 
 const CHANNELS: [Range<i64>; 2] = [100..118, 200..218];
 const FILE: Range<i64> = 300..310;
+/// A commit each, which is just too few for upkeep to compact by itself.
+const EARLIER_ROWS: Range<i64> = 0..14;
 const FIRST_INSERT: i64 = 1000;
 const RECORDS_PER_APPEND: i64 = 3;
 
@@ -32,20 +36,22 @@ pub(super) enum Target {
     Iceberg,
     Partitioned,
     Parquet,
+    /// One that background upkeep compacts, and sweeps without sparing any reader or writer.
+    Swept,
 }
 
 impl Target {
-    pub(super) const ALL: [Self; 3] = [Self::Iceberg, Self::Partitioned, Self::Parquet];
+    pub(super) const ALL: [Self; 4] = [Self::Iceberg, Self::Partitioned, Self::Parquet, Self::Swept];
 
-    /// A store that holds the empty tables, and the file to load.
+    /// A store that holds the tables, and the file to load.
     pub(super) async fn prepare(self) -> Arc<InMemory> {
         let layout = match self {
-            Self::Iceberg => "",
+            Self::Iceberg | Self::Swept => "",
             Self::Partitioned => "PARTITION BY (k)",
             Self::Parquet => "WITH (format = 'parquet', location = 'mem://bucket/events')",
         };
         let script = format!(
-            "CREATE TABLE events (id INT, k INT, updates INT DEFAULT 0) {layout};
+            "CREATE TABLE events (id INT, k INT, updates INT DEFAULT 0) {layout} MIN_SNAPSHOTS = 2;
              CREATE PIPE p AS COPY INTO events (id, k)
                FROM (SELECT $1:id::INT, $1:k::INT FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')));
              CREATE MATERIALIZED VIEW counts REFRESH USING INSERT ONLY AS SELECT id, COUNT(*) AS n FROM events GROUP BY id;
@@ -56,17 +62,32 @@ impl Target {
         );
         let memory = Arc::new(InMemory::new());
         memory.put(&"records.ndjson".into(), records(FILE).into()).await.unwrap();
-        let pipes = start(Arc::clone(&memory) as _).await.unwrap();
+        let pipes = start(Arc::clone(&memory) as _, super::PATIENCE).await.unwrap();
         pipes.sql(&script).await.unwrap();
+        for id in self.earlier_rows() {
+            pipes.sql(&insertion(id)).await.unwrap();
+        }
+        if self == Self::Swept {
+            pipes.sql("ALTER TABLE events SET FILE_RETENTION = '0 seconds'").await.unwrap();
+        }
         pipes.shutdown().await.unwrap();
         memory
     }
+
+    fn earlier_rows(self) -> Range<i64> {
+        if self == Self::Swept { EARLIER_ROWS } else { 0..0 }
+    }
 }
 
-pub(super) async fn start(store: Arc<dyn ObjectStore>) -> Result<Pipes> {
+pub(super) async fn start(store: Arc<dyn ObjectStore>, request_timeout: Duration) -> Result<Pipes> {
     let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     ctx.register_object_store(&LOCATION.parse().unwrap(), store);
-    Pipes::builder(LOCATION).commit_interval(Duration::from_millis(30)).install(&ctx).await
+    let builder = Pipes::builder(LOCATION).commit_interval(Duration::from_millis(30));
+    builder.request_timeout(request_timeout).install(&ctx).await
+}
+
+fn insertion(id: i64) -> String {
+    format!("INSERT INTO events (id, k) VALUES ({id}, 0)")
 }
 
 fn is_bad(id: i64) -> bool {
@@ -117,8 +138,8 @@ impl Action {
 /// What the processes were told, and so what the tables owe them.
 #[derive(Default)]
 pub(super) struct World {
-    /// For each `INSERT`, whether it was reported to have succeeded.
-    inserts: Mutex<Vec<bool>>,
+    /// For each `INSERT`, whether it landed, if its process was told.
+    inserts: Mutex<Vec<Option<bool>>>,
     /// For each channel, the highest offset that a flush has confirmed.
     flushed: Mutex<[i64; CHANNELS.len()]>,
     violations: Mutex<Vec<String>>,
@@ -164,13 +185,16 @@ impl World {
     async fn insert(&self, pipes: &Pipes) -> Result<()> {
         let number = {
             let mut inserts = self.inserts.lock();
-            inserts.push(false);
+            inserts.push(None);
             inserts.len() - 1
         };
-        let id = FIRST_INSERT + number as i64;
-        pipes.sql(&format!("INSERT INTO events (id, k) VALUES ({id}, 0)")).await?;
-        self.inserts.lock()[number] = true;
-        Ok(())
+        let outcome =
+            pipes.sql(&insertion(FIRST_INSERT + number as i64)).await.map(drop).map_err(Error::from);
+        self.inserts.lock()[number] = match &outcome {
+            Ok(()) => Some(true),
+            Err(error) => (error.kind() == ErrorKind::Retry).then_some(false),
+        };
+        outcome
     }
 
     /// Sends whatever is still to be sent, with no faults, and returns the promises that were broken.
@@ -182,6 +206,9 @@ impl World {
     }
 
     async fn finish_and_check(&self, pipes: &Pipes, target: Target) -> Result<()> {
+        if target == Target::Swept {
+            pipes.sql("ALTER TABLE events UNSET FILE_RETENTION").await?;
+        }
         for (channel, ids) in CHANNELS.iter().enumerate() {
             let appends = ((ids.end - ids.start) / RECORDS_PER_APPEND) as usize;
             self.act(pipes, Action::Produce { channel, appends }).await?;
@@ -193,11 +220,12 @@ impl World {
         let landed = counted(pipes, "SELECT id, 1 FROM events").await?;
         let (bad, good): (Vec<_>, Vec<_>) =
             CHANNELS.into_iter().flatten().chain(FILE).partition(|&id| is_bad(id));
-        // An INSERT that failed may have landed all the same, but then everything must agree that it has.
+        // An INSERT of unknown outcome may have landed, but then everything must agree that it has.
         let inserts = (FIRST_INSERT..).zip(self.inserts.lock().clone());
         let inserted =
-            inserts.filter_map(|(id, succeeded)| (succeeded || landed.contains_key(&id)).then_some(id));
-        let (rows, rejected) = (once_each(good.into_iter().chain(inserted)), once_each(bad));
+            inserts.filter_map(|(id, told)| told.unwrap_or(landed.contains_key(&id)).then_some(id));
+        let rows = once_each(good.into_iter().chain(inserted).chain(target.earlier_rows()));
+        let rejected = once_each(bad);
 
         self.compare("the table", &landed, &rows);
         let errors = r#"SELECT PARSE_JSON(error_data:"$1"::STRING):id::INT, 1 FROM ERROR_TABLE(events)"#;
@@ -206,9 +234,10 @@ impl World {
         self.compare("the append-only stream", &counted(pipes, "SELECT id, 1 FROM archive").await?, &rows);
         self.compare("the standard stream", &counted(pipes, "SELECT id, sign FROM journal").await?, &rows);
         if target == Target::Parquet {
-            let glob = "CREATE EXTERNAL TABLE files STORED AS PARQUET LOCATION 'mem://bucket/events/';
-                        SELECT id, 1 FROM files";
-            self.compare("the folder", &counted(pipes, glob).await?, &rows);
+            // Unlike an external table in an object store, this reads only `*.parquet`.
+            let ctx = SessionContext::new_with_state(pipes.sql("SELECT 1").await?.into_parts().0);
+            let files = ctx.read_parquet("mem://bucket/events/", ParquetReadOptions::default()).await?;
+            self.compare("the folder", &summed(files.select([col("id"), lit(1_i64)])?).await?, &rows);
         }
         Ok(())
     }
@@ -235,10 +264,14 @@ fn once_each(ids: impl IntoIterator<Item = i64>) -> Counts {
     ids.into_iter().map(|id| (id, 1)).collect()
 }
 
-/// Sums a query's second column by its first.
 async fn counted(pipes: &Pipes, sql: &str) -> Result<Counts> {
+    summed(pipes.sql(sql).await?).await
+}
+
+/// Sums a query's second column by its first.
+async fn summed(query: DataFrame) -> Result<Counts> {
     let mut counts = Counts::new();
-    for batch in pipes.sql(sql).await?.collect().await? {
+    for batch in query.collect().await? {
         let column = |index: usize| batch.column(index).as_primitive::<Int64Type>().values();
         for (id, count) in column(0).iter().zip(column(1)) {
             *counts.entry(*id).or_default() += count;
