@@ -19,6 +19,7 @@ use crate::{Error, Result, Table, TableName, WrittenFile};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PortableFile {
     table: Uuid,
+    schema_id: i32,
     spec_id: i32,
     begun_ms: i64,
     path: String,
@@ -75,6 +76,7 @@ impl WrittenFile {
         let partition = values_of(file.partition()).into_iter();
         Ok(PortableFile {
             table: self.table.uuid(),
+            schema_id: self.table.schema_id(),
             spec_id: self.table.spec_id(),
             begun_ms: self.begun_ms,
             path: self.path().to_owned(),
@@ -95,12 +97,15 @@ impl WrittenFile {
 }
 
 impl Table {
-    /// Takes a file that another process wrote for this table, with these partitions and any of its schemas.
-    pub fn receive(&self, file: PortableFile) -> Result<WrittenFile> {
-        if file.table != self.uuid() {
+    /// Takes a file that another process wrote for this table, in any version that has its current partitioning.
+    pub async fn receive(&self, file: PortableFile) -> Result<WrittenFile> {
+        // A file is rebuilt with its version's columns, so that must not be older than the writer's.
+        let is_like_ours = (file.schema_id, file.spec_id) == (self.schema_id(), self.spec_id());
+        let version = if is_like_ours { Some(self.clone()) } else { self.latest().await? };
+        let Some(version) = version.filter(|version| version.uuid() == file.table) else {
             return Err(Error::Replaced(self.name().clone()));
-        }
-        if file.spec_id != self.spec_id() {
+        };
+        if file.spec_id != version.spec_id() {
             let cause = "its partitioning changed while a file was being written";
             return Err(Error::Conflict(self.name().clone(), cause.to_owned()));
         }
@@ -117,7 +122,7 @@ impl Table {
         described.value_counts(file.value_counts).null_value_counts(file.null_counts);
         described.nan_value_counts(file.nan_counts);
         described.lower_bounds(read(file.lower_bounds)?).upper_bounds(read(file.upper_bounds)?);
-        WrittenFile::new(self.clone(), &described, file.begun_ms)
+        WrittenFile::new(version, &described, file.begun_ms)
     }
 
     /// The rows of this version, for [`as_of`](Self::as_of).

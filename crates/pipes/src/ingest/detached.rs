@@ -120,9 +120,9 @@ impl Arrivals {
         let Shipment { entries, rows, rejected } = shipment;
         let first = self.entries;
         self.entries += entries.len();
-        self.round.rows.receive(table, rows, first)?;
+        self.round.rows.receive(table, rows, first).await?;
         if !rejected.is_empty() {
-            self.round.rejected.receive(&table.errors_or_create().await?, rejected, first)?;
+            self.round.rejected.receive(&table.errors_or_create().await?, rejected, first).await?;
         }
         for ((id, result), end) in (first..).zip(entries).zip(ends) {
             self.round.entries.extend(end.map(|(lane, mark)| Entry { id, lane, mark, result }));

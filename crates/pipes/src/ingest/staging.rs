@@ -120,7 +120,7 @@ impl StagedFiles {
     }
 
     /// Adds files of `table` from another process, whose entries are numbered from `first_entry` here.
-    pub(super) fn receive(
+    pub(super) async fn receive(
         &mut self,
         table: &Table,
         files: Vec<ShippedFile>,
@@ -128,7 +128,7 @@ impl StagedFiles {
     ) -> Result<()> {
         for ShippedFile { file, runs } in files {
             let runs = runs.into_iter().map(|(entry, rows)| (first_entry + entry, rows)).collect();
-            self.0.push(StagedFile { table: table.clone(), file: table.receive(file)?, runs });
+            self.0.push(StagedFile { table: table.clone(), file: table.receive(file).await?, runs });
         }
         Ok(())
     }

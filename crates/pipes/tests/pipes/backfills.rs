@@ -316,6 +316,23 @@ async fn partitions_statistics_and_new_columns_survive_the_journey() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_rebuilt_without_a_rivals_rows_keeps_its_new_columns() {
+    let fixture = Arc::new(Fixture::with("CREATE TABLE t (id INT) ENABLE_SCHEMA_EVOLUTION = TRUE").await);
+    fixture.append_input("a.json", "{\"id\": 1, \"extra\": \"a\"}\n");
+    fixture.append_input("b.json", "{\"id\": 2, \"extra\": \"b\"}\n");
+    let rival = |fixture: Arc<Fixture>, number, task: Vec<u8>| async move {
+        if number == 0 {
+            let file = format!("{}/in/a.json", fixture.dir().display());
+            fixture.another().await.pipes.load("t-streaming").file(file).run().await.unwrap();
+        }
+        Ok(fixture.work(&task).await)
+    };
+    let load = fixture.pipes.load("t-streaming").file(fixture.dir().join("in").to_str().unwrap());
+    assert_eq!(spread(&fixture, load, 1, rival).await.unwrap().records, 1);
+    assert_eq!(fixture.rows("SELECT * FROM t ORDER BY id").await, "1 | a\n2 | b");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_executors_cannot_do_is_refused() {
     let fixture = with_pipe("").await;
     fixture.append_input("a.json", &records(0..3));
