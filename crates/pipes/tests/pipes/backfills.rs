@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion_pipes::backfill::{self, Spread, Worker};
+use datafusion_pipes::datafusion::arrow::datatypes::DataType;
 use datafusion_pipes::datafusion::error::DataFusionError;
+use datafusion_pipes::datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion_pipes::{Load, LoadReport, OnError, Result};
 use futures::future::BoxFuture;
 use object_store::ObjectStoreExt;
@@ -330,6 +332,34 @@ async fn a_file_that_is_rebuilt_without_a_rivals_rows_keeps_its_new_columns() {
     let load = fixture.pipes.load("t-streaming").file(fixture.dir().join("in").to_str().unwrap());
     assert_eq!(spread(&fixture, load, 1, rival).await.unwrap().records, 1);
     assert_eq!(fixture.rows("SELECT * FROM t ORDER BY id").await, "1 | a\n2 | b");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pipe_can_call_the_executors_functions_but_not_join_the_hosts_tables() {
+    let fixture = Arc::new(Fixture::new().await);
+    let same = Arc::new(|arguments: &[ColumnarValue]| Ok(arguments[0].clone()));
+    fixture.ctx.register_udf(create_udf(
+        "same",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Immutable,
+        same,
+    ));
+    fixture.host_rows("CREATE TABLE known (id BIGINT PRIMARY KEY) AS VALUES (1)").await;
+    fixture.append_input("a.json", &records(0..2));
+    let pipe = |query: &str| format!("CREATE OR REPLACE PIPE p AS COPY INTO t (id) FROM ({query})");
+    let source = "TABLE(DATA_SOURCE(TYPE => 'STREAMING')) s";
+    fixture.run("CREATE TABLE t (id INT)").await;
+
+    fixture
+        .run(&pipe(&format!("SELECT k.id FROM {source} LEFT OUTER JOIN known k ON s.$1:id::INT = k.id")))
+        .await;
+    let error = undisturbed(&fixture, fixture.load_inputs()).await.unwrap_err();
+    assert!(error.to_string().contains("cannot read known, which is not a stored table"), "{error}");
+
+    fixture.run(&pipe(&format!("SELECT same(s.$1:id::INT) FROM {source}"))).await;
+    undisturbed(&fixture, fixture.load_inputs()).await.unwrap();
+    assert_eq!(fixture.rows("SELECT id FROM t ORDER BY id").await, "0\n1");
 }
 
 #[tokio::test(flavor = "multi_thread")]
