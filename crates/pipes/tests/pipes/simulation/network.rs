@@ -163,9 +163,10 @@ impl Network {
         LONGEST_DELAY.mul_f64(self.weather.lock().rng.f64())
     }
 
-    /// Half are of a kind after which a request is repeated.
-    fn failure(&self) -> Error {
-        let kind = if self.weather.lock().rng.bool() { ErrorKind::ConnectionReset } else { ErrorKind::Other };
+    /// Half are of a kind after which a request is repeated, which takes a wait.
+    fn failure(&self, step: Step) -> Error {
+        let passes = self.may_wait(step) && self.weather.lock().rng.bool();
+        let kind = if passes { ErrorKind::ConnectionReset } else { ErrorKind::Other };
         Error::Generic { store: "simulated", source: io::Error::from(kind).into() }
     }
 }
@@ -191,7 +192,7 @@ impl Link {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         self.check_alive(step).await?;
-        let failure = || self.network.failure();
+        let failure = || self.network.failure(step);
         if self.network.may_wait(step) && Instant::now() < *self.down_until.lock() {
             return Err(failure());
         }
@@ -233,7 +234,7 @@ impl Link {
     async fn check_alive(&self, step: Step) -> Result<()> {
         match self.death.is_cancelled() {
             true if self.network.may_wait(step) => std::future::pending().await,
-            true => Err(self.network.failure()),
+            true => Err(self.network.failure(step)),
             false => Ok(()),
         }
     }
