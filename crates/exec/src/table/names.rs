@@ -19,9 +19,9 @@ fn spellings(provider: &dyn TableProvider) -> Vec<String> {
 
 /// For a name that nothing has: the one table that another engine gave the same name in another case.
 pub async fn namesake(warehouse: &Warehouse, name: &TableName) -> Result<Option<Table>> {
-    let mut found = Vec::new();
-    for namespace in spelled_like(&name.namespace, warehouse.namespaces().await.map_err(external)?) {
-        let tables = spelled_like(&name.name, warehouse.tables(&namespace).await.map_err(external)?);
+    let (database, mut found) = (warehouse.database(name.database.as_deref()).map_err(external)?, Vec::new());
+    for namespace in spelled_like(&name.namespace, database.namespaces().await.map_err(external)?) {
+        let tables = spelled_like(&name.name, database.tables(&namespace).await.map_err(external)?);
         found.extend(tables.map(|table| TableName {
             namespace: namespace.clone(),
             name: table,

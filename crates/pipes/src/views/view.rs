@@ -1,5 +1,6 @@
 //! A planned view, and how far its states have come.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -91,10 +92,15 @@ impl View {
         warehouse: Warehouse,
     ) -> Result<Self> {
         let ViewDefinition { written, base, functions, .. } = &definition;
-        let tables = MemorySchemaProvider::new();
-        tables.register_table(base.name.name.clone(), Arc::new(StandIn(definition.base_schema())))?;
-        let schemas = MemoryCatalogProvider::new();
-        schemas.register_schema(&base.name.schema, Arc::new(tables))?;
+        // Another engine's table answers to its name in lower case too.
+        let spellings = |name: &str| BTreeSet::from([name.to_owned(), name.to_ascii_lowercase()]);
+        let (tables, schemas) = (Arc::new(MemorySchemaProvider::new()), MemoryCatalogProvider::new());
+        for name in spellings(&base.name.name) {
+            tables.register_table(name, Arc::new(StandIn(definition.base_schema())))?;
+        }
+        for name in spellings(&base.name.schema) {
+            schemas.register_schema(&name, Arc::clone(&tables) as _)?;
+        }
         let catalogs = MemoryCatalogProviderList::new();
         catalogs.register_catalog(base.name.database_name().to_owned(), Arc::new(schemas));
         state.register_catalog_list(Arc::new(catalogs));

@@ -85,6 +85,20 @@ async fn its_tables_serve_wherever_the_warehouses_do() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn another_engines_table_answers_to_its_name_in_lower_case() {
+    let (fixture, mock) = in_rest().await;
+    fixture.run(r#"CREATE TABLE prod.sales."ORDERS" (id INT)"#).await;
+    mock.state().disown("ORDERS");
+    fixture
+        .run(
+            "CREATE MATERIALIZED VIEW total REFRESH USING INSERT ONLY AS SELECT sum(id) AS n FROM prod.sales.orders;
+             INSERT INTO prod.sales.orders VALUES (1), (2)",
+        )
+        .await;
+    assert_eq!(fixture.rows("SELECT n FROM total").await, "3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_it_cannot_do_is_refused() {
     let (fixture, mock) = in_rest().await;
     fixture.ctx.register_catalog("taken", std::sync::Arc::new(MemoryCatalogProvider::new()));
