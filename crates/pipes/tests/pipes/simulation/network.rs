@@ -90,8 +90,8 @@ impl Step {
     fn weight(self) -> f64 {
         match self {
             Self::Read => 0.03,
-            Self::ReadInput | Self::WriteMetadata | Self::Delete => 0.3,
-            Self::WriteData | Self::SwapCatalog | Self::Publish => 1.0,
+            Self::WriteMetadata | Self::Delete => 0.3,
+            Self::ReadInput | Self::WriteData | Self::SwapCatalog | Self::Publish => 1.0,
         }
     }
 }
