@@ -89,8 +89,8 @@ async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame
         Statement::DropFunction { function, if_exists } => {
             functions::drop(engine, &function, if_exists).await
         }
-        Statement::CreateView(create) => views::create(engine, create).await,
-        Statement::AlterView { target, change } => views::alter(engine, &target, change).await,
+        Statement::CreateView(create) => views::create(engine, create).boxed().await,
+        Statement::AlterView { target, change } => views::alter(engine, &target, change).boxed().await,
         Statement::DropView(target) => views::drop(engine, &target).await,
         Statement::Stream(statement) => streams::run(engine, &statement).await,
         Statement::CreatePipe(create) => pipe::create(engine, create).await,

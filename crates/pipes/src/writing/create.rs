@@ -22,7 +22,7 @@ use crate::{Error, Result};
 
 pub(crate) async fn create_table_as(engine: &Engine, statement: &CreateTableAs) -> Result<()> {
     let remedy = "run it again or, to rewrite a table while rows are being added to it, use INSERT OVERWRITE";
-    until_done_or(remedy, || attempt(engine, statement)).await
+    until_done_or(remedy, || Box::pin(attempt(engine, statement))).await
 }
 
 async fn attempt(

@@ -41,6 +41,7 @@ pub(super) enum Fault {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
 pub(super) struct Catalog {
     /// For the next commits.
     pub(super) faults: VecDeque<Fault>,
