@@ -11,6 +11,8 @@ mod foreign_columns;
 mod host;
 mod ingesting;
 mod lookups;
+#[cfg(all(feature = "kafka", feature = "rest"))]
+mod manual;
 mod mortal;
 mod partitions;
 mod pipelines;
@@ -19,6 +21,8 @@ mod row_changes;
 mod scripts;
 mod simulation;
 mod slt;
+#[cfg(all(feature = "javascript", feature = "kafka"))]
+mod stored_warehouses;
 mod streams;
 mod upkeep;
 mod views;

@@ -24,7 +24,7 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 /// How every credential that it issues or accepts begins.
-pub(super) const SECRET: &str = "hush";
+pub(crate) const SECRET: &str = "hush";
 /// How a session token ends that is good for data files. No other is.
 const FOR_DATA: &str = "-data";
 
@@ -89,13 +89,13 @@ struct Creation {
     properties: HashMap<String, String>,
 }
 
-pub(super) struct Mock {
+pub(crate) struct Mock {
     catalog: Shared,
     _folder: TempDir,
 }
 
 impl Mock {
-    pub(super) async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let folder = TempDir::new().unwrap();
         let catalog = Arc::new(Mutex::new(Catalog {
@@ -120,6 +120,10 @@ impl Mock {
             .with_state(Arc::clone(&catalog));
         tokio::spawn(async { axum::serve(listener, routes).await });
         Self { catalog, _folder: folder }
+    }
+
+    pub(crate) fn uri(&self) -> String {
+        self.state().uri.clone()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, Catalog> {

@@ -2,7 +2,7 @@
 
 mod hosts;
 #[cfg(feature = "rest")]
-mod mock;
+pub(crate) mod mock;
 #[cfg(feature = "rest")]
 mod outages;
 #[cfg(feature = "rest")]
