@@ -5,7 +5,7 @@
 
 use datafusion_pipes_json::frame::{Layout, Stop};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
+use twox_hash::XxHash3_128;
 
 use crate::format::Format;
 
@@ -67,9 +67,9 @@ impl Bookmark {
 #[derive(Clone, Default)]
 pub(crate) struct Prefix {
     length: u64,
-    hasher: Xxh3Default,
+    hasher: XxHash3_128,
     /// Of the text since the start of the current section, once a survey has made a cut.
-    since_cut: Option<Box<Xxh3Default>>,
+    since_cut: Option<Box<XxHash3_128>>,
 }
 
 impl Prefix {
@@ -84,15 +84,15 @@ impl Prefix {
 
     pub(crate) fn extend(&mut self, text: &[u8]) {
         self.length += text.len() as u64;
-        self.hasher.update(text);
+        self.hasher.write(text);
         if let Some(since_cut) = &mut self.since_cut {
-            since_cut.update(text);
+            since_cut.write(text);
         }
     }
 
     /// Starts a section before `latest`, which is the end of the text so far.
     pub(crate) fn cut_before(&mut self, latest: &[u8]) {
-        self.since_cut.insert(Box::default()).update(latest);
+        self.since_cut.insert(Box::default()).write(latest);
     }
 
     pub(crate) fn fingerprint_since_cut(&self) -> String {
@@ -100,6 +100,6 @@ impl Prefix {
     }
 }
 
-fn fingerprint(hasher: &Xxh3Default) -> String {
-    format!("{:032x}", hasher.digest128())
+fn fingerprint(hasher: &XxHash3_128) -> String {
+    format!("{:032x}", hasher.finish_128())
 }

@@ -2,6 +2,7 @@
 //!
 //! A message is one record, however it is batched, so a broken one never takes its neighbours with it.
 
+use std::hash::Hasher;
 use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use arrow::buffer::Buffer;
 use datafusion_pipes_json::Records;
 use datafusion_pipes_json::frame::{BYTE_ORDER_MARK, Refused};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
+use twox_hash::XxHash3_64;
 
 /// A schema registry's serializer writes a zero and the schema's id before the value.
 const REGISTRY_HEADER_BYTES: usize = 5;
@@ -64,11 +65,11 @@ pub struct Message<'a> {
 
 impl Message<'_> {
     fn witness(&self) -> Witness {
-        let mut hasher = Xxh3Default::new();
-        hasher.update(&self.timestamp.unwrap_or(-1).to_le_bytes());
-        hasher.update(self.key.unwrap_or_default());
-        hasher.update(self.value);
-        Witness { offset: self.offset, fingerprint: format!("{:016x}", hasher.digest()) }
+        let mut hasher = XxHash3_64::new();
+        hasher.write(&self.timestamp.unwrap_or(-1).to_le_bytes());
+        hasher.write(self.key.unwrap_or_default());
+        hasher.write(self.value);
+        Witness { offset: self.offset, fingerprint: format!("{:016x}", hasher.finish()) }
     }
 }
 

@@ -12,7 +12,7 @@ use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
 use arrow::datatypes::DataType;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
+use twox_hash::XxHash3_128;
 
 use crate::Result;
 use crate::error::parse_versioned;
@@ -28,7 +28,7 @@ const RUN_BYTES: usize = 16 + 8;
 
 /// The id of the first row inserted into the file at `path`.
 pub(crate) fn first_in(path: &str) -> u128 {
-    xxh3_128(path.as_bytes()) >> POSITION_BITS << POSITION_BITS
+    XxHash3_128::oneshot(path.as_bytes()) >> POSITION_BITS << POSITION_BITS
 }
 
 /// The ids of consecutive rows, as pairs of a first id and a count.

@@ -17,8 +17,8 @@ use datafusion::common::{Result, ScalarValue, internal_datafusion_err, internal_
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, SubqueryAlias, lit};
 use datafusion_pipes_sql::kernel::Kernel;
 use datafusion_pipes_table::ROW_ID_TYPE;
+use twox_hash::XxHash3_128;
 use uuid::Uuid;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::shape::stored_table;
 use super::table_rows::TableRows;
@@ -164,7 +164,7 @@ fn combine(left: Expr, right: Expr) -> Expr {
             pair.clear();
             pair.extend_from_slice(left.value(row));
             pair.extend_from_slice(right.value(row));
-            ids.append_value(xxh3_128(&pair).to_be_bytes())?;
+            ids.append_value(XxHash3_128::oneshot(&pair).to_be_bytes())?;
         }
         Ok(Arc::new(ids.finish()))
     })

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use datafusion_pipes::{Channel, Receipt};
 use parking_lot::Mutex;
+use twox_hash::XxHash3_128;
 use uuid::Uuid;
-use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Append, offer};
 use crate::names::{ChannelName, PipeName};
@@ -36,11 +36,11 @@ type Attempt = tokio::sync::Mutex<Option<Receipt>>;
 impl RecentRequests {
     /// The body counts too, so that a client that sends one id with everything loses nothing.
     fn attempt(&self, pipe: &PipeName, request_id: &str, append: &Append) -> Arc<Attempt> {
-        let mut hash = Xxh3Default::new();
+        let mut hash = XxHash3_128::new();
         for part in [pipe.as_str().as_bytes(), request_id.as_bytes(), &append.fingerprint.to_le_bytes()] {
-            hash.update(part);
+            hash.write(part);
         }
-        let (key, Remembered { attempts, oldest_first }) = (hash.digest128(), &mut *self.0.lock());
+        let (key, Remembered { attempts, oldest_first }) = (hash.finish_128(), &mut *self.0.lock());
         if oldest_first.len() > REMEMBERED_REQUESTS
             && let Some(oldest) = oldest_first.pop_front()
         {

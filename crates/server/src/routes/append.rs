@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, Uri, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::address::Address;
 use crate::body::{CONTROL_BYTES, parse_json};
@@ -115,5 +115,5 @@ fn given(parameter: &str) -> Option<&str> {
 }
 
 fn fingerprint(body: &[u8], offset: Option<&str>) -> u128 {
-    xxh3_128_with_seed(body, xxh3_64(offset.unwrap_or_default().as_bytes()))
+    XxHash3_128::oneshot_with_seed(XxHash3_64::oneshot(offset.unwrap_or_default().as_bytes()), body)
 }

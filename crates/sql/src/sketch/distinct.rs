@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 use datafusion::logical_expr::{AggregateUDF, Expr};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{Kind, Sketch};
 use crate::builtin::Typed;
@@ -35,7 +35,7 @@ pub fn function() -> Arc<AggregateUDF> {
 pub(crate) fn hash(value: Typed, settings: &Settings) -> Result<Expr> {
     let value = key(value);
     let kernel = |value| Kernel::new("hll_hash", SqlType::Integer, [value]);
-    let of = |bytes: &[u8]| Ok(xxh3_64(bytes) as i64);
+    let of = |bytes: &[u8]| Ok(XxHash3_64::oneshot(bytes) as i64);
     Ok(match value.sql_type() {
         Some(SqlType::Binary) => kernel(value.expr).map(move |bytes: &[u8]| of(bytes)),
         Some(SqlType::Float) => kernel(value.expr).map(move |float: f64| of(&float.to_le_bytes())),

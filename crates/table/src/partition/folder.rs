@@ -8,7 +8,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use iceberg::arrow::type_to_arrow_type;
 use iceberg::spec::{PrimitiveLiteral, Transform};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{Values, avro_name};
 use crate::{Result, Table, literal};
@@ -37,7 +37,9 @@ impl Table {
             let limit = MAX_NAME_BYTES.min(MAX_PATH_BYTES.saturating_sub(path.len()));
             let name = match shown {
                 Some(shown) if key.len() + shown.len() < limit => format!("{key}={shown}"),
-                long => format!("{key:.16}-{:016x}", xxh3_64(long.unwrap_or_default().as_bytes())),
+                long => {
+                    format!("{key:.16}-{:016x}", XxHash3_64::oneshot(long.unwrap_or_default().as_bytes()))
+                }
             };
             path = format!("{path}/{name}");
         }

@@ -125,7 +125,7 @@ impl Warehouse {
         let document = documents.entry(name.to_owned()).or_insert_with(|| {
             let mut folder = slug(name);
             if folder != name {
-                folder = format!("{folder}-{:032x}", xxhash_rust::xxh3::xxh3_128(name.as_bytes()));
+                folder = format!("{folder}-{:032x}", twox_hash::XxHash3_128::oneshot(name.as_bytes()));
             }
             Document::new(self.shared.storage.clone(), format!("{}/documents/{folder}", self.shared.root))
         });
