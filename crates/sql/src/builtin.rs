@@ -83,6 +83,11 @@ impl Typed {
         let batch = RecordBatch::try_new_with_options(Arc::clone(schema.inner()), vec![], &one_row).ok()?;
         ScalarValue::try_from_array(&expr.evaluate(&batch).ok()?.into_array(1).ok()?, 0).ok()
     }
+
+    /// The [`constant`](Self::constant), if it is text and not NULL.
+    pub(crate) fn constant_text(&self) -> Option<String> {
+        self.constant()?.try_as_str().flatten().map(str::to_owned)
+    }
 }
 
 /// One call of a built-in. Arguments count from 0 here and from 1 in messages.

@@ -115,8 +115,10 @@ impl FlattenCall {
 
 fn text(name: &str, argument: Option<Typed>) -> Result<Option<String>> {
     let Some(argument) = argument else { return Ok(None) };
-    let text = argument.constant().and_then(|value| value.try_as_str().flatten().map(str::to_owned));
-    text.map(Some).ok_or_else(|| plan_datafusion_err!("FLATTEN: {name} must be constant text"))
+    argument
+        .constant_text()
+        .map(Some)
+        .ok_or_else(|| plan_datafusion_err!("FLATTEN: {name} must be constant text"))
 }
 
 fn flag(name: &str, argument: Option<Typed>) -> Result<bool> {

@@ -146,9 +146,7 @@ fn with_format<Model: FromStr<Err = String>>(
 /// The second argument. A constant one is checked now, so that a mistake in it does not fail every row.
 fn format_argument<Model: FromStr<Err = String>>(call: &Call) -> Result<Expr> {
     let model = Typed::new(call.text(1)?, SqlType::TEXT);
-    if let Some(constant) = model.constant()
-        && let Some(text) = constant.try_as_str().flatten()
-    {
+    if let Some(text) = model.constant_text() {
         text.parse::<Model>().map_err(|message| call.error(message))?;
     }
     Ok(model.expr)

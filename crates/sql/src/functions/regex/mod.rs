@@ -74,14 +74,9 @@ pub(super) const BUILTINS: &[Builtin] = &[
 /// The first three arguments of every kernel here. A constant pattern that is invalid fails now.
 fn subject_pattern_flags(call: &Call, flags: usize) -> Result<[Expr; 3]> {
     let (pattern, flags) = (call.text(1)?, call.text_or(flags, "")?);
-    let constant =
-        |expr: &Expr| Some(Typed::new(expr.clone(), SqlType::TEXT).constant()?.try_as_str()??.to_owned());
-    Pattern::get(
-        &constant(&pattern).unwrap_or_default(),
-        &constant(&flags).unwrap_or_default(),
-        Extent::Part,
-    )
-    .map_err(|reason| call.error(reason))?;
+    let constant = |expr: &Expr| Typed::new(expr.clone(), SqlType::TEXT).constant_text().unwrap_or_default();
+    Pattern::get(&constant(&pattern), &constant(&flags), Extent::Part)
+        .map_err(|reason| call.error(reason))?;
     Ok([call.text(0)?, pattern, flags])
 }
 

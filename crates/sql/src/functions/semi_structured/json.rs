@@ -189,7 +189,7 @@ fn copy_member(out: &mut String, json: &str, key: &str) -> Option<()> {
 fn get_path(call: &Call, root: Expr) -> Result<Expr> {
     let parse = |text: &str| text.parse::<Path>().map_err(|error| error.to_string());
     let text = Typed::new(call.text(1)?, SqlType::TEXT);
-    if let Some(ScalarValue::Utf8View(Some(constant))) = text.constant() {
+    if let Some(constant) = text.constant_text() {
         return Ok(path(root, parse(&constant).map_err(|why| call.error(why))?));
     }
     let kernel = Kernel::new("get_path", SqlType::Variant, [root, text.expr]);
