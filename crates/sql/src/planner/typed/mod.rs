@@ -15,7 +15,6 @@ use datafusion::common::{
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
-use datafusion_pipes_json::{Path, Step};
 use parking_lot::Mutex;
 
 pub(super) use self::relation::{assign, columns, project};
@@ -27,7 +26,7 @@ use crate::compare::compare;
 use crate::dialect::limits::{MAX_EXPANDED_DEPTH, MAX_EXPANDED_SIZE};
 use crate::functions::{arithmetic, negate};
 use crate::types::{Settings, SqlType, holds_json};
-use crate::{cast, functions, udf, variant};
+use crate::{cast, functions, udf};
 
 /// Our `ExprPlanner` and `RelationPlanner`, for one rewritten tree.
 #[derive(Debug)]
@@ -263,19 +262,10 @@ pub(crate) fn as_json(value: Typed, what: &str, settings: &Settings) -> Result<T
     }
 }
 
-/// One step of a path. Constant steps add up to one [`variant::path`].
+/// One step of a path. `GET` adds constant steps up to one [`crate::variant::path()`].
 fn step(value: Typed, subscript: Typed, settings: &Settings) -> Result<Typed> {
     let value = as_json(value, "the start of a path", settings)?;
-    let constant = match &subscript.expr {
-        Expr::Literal(ScalarValue::Utf8View(Some(key)), _) => Some(Step::Key(key.clone())),
-        Expr::Literal(ScalarValue::Int64(Some(index)), _) => usize::try_from(*index).ok().map(Step::Index),
-        _ => None,
-    };
-    let found = match constant {
-        Some(step) => variant::path(value.expr, Path(vec![step])),
-        None => builtin("get", vec![value, subscript], settings)?,
-    };
-    Ok(Typed::new(found, SqlType::Variant))
+    Ok(Typed::new(builtin("get", vec![value, subscript], settings)?, SqlType::Variant))
 }
 
 /// The name and then the value of each column of `table`, or of all tables.
