@@ -37,6 +37,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use futures::future::BoxFuture;
 
+pub(crate) use subqueries::subquery_plan;
 pub(crate) use syntax::aggregate_names;
 
 pub use self::change::{Action, ChangePlan, LOCATION};

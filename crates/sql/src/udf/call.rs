@@ -20,6 +20,7 @@ use super::{Argument, FunctionDefinition, Language, javascript, once, same_famil
 use crate::builtin::Typed;
 use crate::dialect::{self, normalize};
 use crate::planner::context::{Context, Frame, Parameter};
+use crate::planner::subquery_plan;
 use crate::planner::typed::{typed, with_first_of_namesakes};
 use crate::types::{SqlType, type_name};
 
@@ -148,7 +149,7 @@ impl CallSite<'_> {
     fn memoize(&self, function: &Arc<FunctionDefinition>, values: Vec<Typed>) -> Result<Expr> {
         let constants: Option<Vec<_>> = values.iter().map(Typed::constant).collect();
         let body = typed(self.inline(function, values)?, self.schema)?;
-        let reads_tables = body.expr.exists(|expr| Ok(subquery(expr).is_some()))?;
+        let reads_tables = body.expr.exists(|expr| Ok(subquery_plan(expr).is_some()))?;
         let arguments = match constants {
             Some(arguments) if reads_tables => arguments,
             None if reads_tables || self.context.settings.strict => {
@@ -271,16 +272,6 @@ fn without_length(sql_type: &SqlType) -> SqlType {
     if matches!(sql_type, SqlType::Varchar(_)) { SqlType::TEXT } else { sql_type.clone() }
 }
 
-pub(crate) fn subquery(expr: &Expr) -> Option<&LogicalPlan> {
-    match expr {
-        Expr::ScalarSubquery(query) => Some(&query.subquery),
-        Expr::Exists(test) => Some(&test.subquery.subquery),
-        Expr::InSubquery(test) => Some(&test.subquery.subquery),
-        Expr::SetComparison(test) => Some(&test.subquery.subquery),
-        _ => None,
-    }
-}
-
 /// A schema with a column for each value, and the values with each chosen one replaced by its column.
 fn as_columns(values: &[Typed], is_chosen: impl Fn(&Typed) -> bool) -> Result<(DFSchema, Vec<Typed>)> {
     let (fields, columns): (Vec<_>, _) = (values.iter().enumerate())
@@ -312,7 +303,8 @@ fn check_no_capture(function: &FunctionDefinition, body: &Expr) -> Result<()> {
         })
     };
     body.apply(|expr| {
-        subquery(expr).map_or(Ok(TreeNodeRecursion::Continue), |plan| plan.apply_with_subqueries(check_node))
+        subquery_plan(expr)
+            .map_or(Ok(TreeNodeRecursion::Continue), |plan| plan.apply_with_subqueries(check_node))
     })?;
     Ok(())
 }

@@ -17,7 +17,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
-pub(crate) use call::{CallSite, Calls, check, expressions_of, subquery};
+pub(crate) use call::{CallSite, Calls, check, expressions_of};
 pub use definition::{Argument, FunctionDefinition, Language};
 
 use crate::functions;

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, Volatility};
 
 use crate::builtin::Typed;
 use crate::kernel::{Kernel, RowErrors};
+use crate::planner::subquery_plan;
 use crate::planner::typed::typed;
 use crate::variant;
 
@@ -57,7 +58,7 @@ fn comes_from_plan(expr: &Expr) -> bool {
             call.func.signature().volatility == Volatility::Stable
                 || matches!(variant::as_path(expr), Some((Expr::Column(_), _)))
         }
-        other => super::call::subquery(other).is_some(),
+        other => subquery_plan(other).is_some(),
     }
 }
 
@@ -80,7 +81,7 @@ pub(super) fn call(
             Expr::ScalarFunction(call) => {
                 needs_plan |= call.func.signature().volatility == Volatility::Stable;
             }
-            other => needs_plan |= super::call::subquery(other).is_some(),
+            other => needs_plan |= subquery_plan(other).is_some(),
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

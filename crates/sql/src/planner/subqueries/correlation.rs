@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     SkipType, SubqueryAlias, ident, lit,
 };
 
-use crate::udf::subquery;
+use super::subquery_plan;
 
 /// The conditions that were taken out of one subquery. They read its rows through added columns, the *links*.
 pub(super) struct Correlation {
@@ -151,7 +151,7 @@ impl Correlation {
     fn link(&mut self, condition: Expr, items: &mut Vec<Expr>) -> Result<Expr> {
         let needs_join = |expr: &Expr| match expr {
             Expr::ScalarSubquery(query) => Ok(is_correlated(&query.subquery)),
-            other => Ok(subquery(other).is_some()),
+            other => Ok(subquery_plan(other).is_some()),
         };
         if condition.exists(needs_join)? {
             return refuse("in a condition that holds another subquery");
@@ -186,7 +186,7 @@ pub(super) fn is_correlated(plan: &LogicalPlan) -> bool {
 }
 
 pub(super) fn has_correlated_subquery(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(subquery(expr).is_some_and(is_correlated))).unwrap_or(false)
+    expr.exists(|expr| Ok(subquery_plan(expr).is_some_and(is_correlated))).unwrap_or(false)
 }
 
 /// Fails if `plan` refers to a query further out than the one whose rows have `schema`.

@@ -25,7 +25,6 @@ use datafusion::logical_expr::{
 use self::correlation::{check_reach, has_correlated_subquery, is_correlated, refuse, refuse_inequality};
 use super::syntax::ROW_VALUES;
 use crate::types::Settings;
-use crate::udf::subquery;
 
 /// Keeps the column of a subquery apart from an outer one of the same table.
 const ITEM: &str = "#row";
@@ -87,11 +86,22 @@ fn rewrite_join(mut join: Join, settings: &Settings) -> Result<LogicalPlan> {
     rewrite(correlation::filter(conjunction(late), LogicalPlan::Join(join))?, settings)
 }
 
+/// The plan of `expr`, if that is a subquery or a test of one.
+pub(crate) fn subquery_plan(expr: &Expr) -> Option<&LogicalPlan> {
+    match expr {
+        Expr::ScalarSubquery(query) => Some(&query.subquery),
+        Expr::Exists(test) => Some(&test.subquery.subquery),
+        Expr::InSubquery(test) => Some(&test.subquery.subquery),
+        Expr::SetComparison(test) => Some(&test.subquery.subquery),
+        _ => None,
+    }
+}
+
 fn needs_rewriting(expr: &Expr) -> bool {
     let found = expr.exists(|expr| {
         Ok(match expr {
             Expr::ScalarSubquery(query) => is_correlated(&query.subquery),
-            other => subquery(other).is_some(),
+            other => subquery_plan(other).is_some(),
         })
     });
     found.unwrap_or(false)
@@ -106,7 +116,7 @@ fn value(expr: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
 /// Leaves only the subqueries that DataFusion can join.
 fn prepare(expr: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
     let prepare = |expr: Expr| {
-        subquery(&expr).map(|plan| check_reach(plan, schema)).transpose()?;
+        subquery_plan(&expr).map(|plan| check_reach(plan, schema)).transpose()?;
         match scalar::rewrite(expr, schema, settings)?.data {
             Expr::InSubquery(InSubquery { expr, .. }) | Expr::SetComparison(SetComparison { expr, .. })
                 if has_correlated_subquery(&expr) =>

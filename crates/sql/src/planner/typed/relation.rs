@@ -18,8 +18,8 @@ use crate::builtin::Typed;
 use crate::cast::unify;
 use crate::compare::is_opaque;
 use crate::planner::detour::{Relation, Target};
+use crate::planner::subquery_plan;
 use crate::types::{Settings, SqlType, holds_json};
-use crate::udf::subquery;
 
 impl RelationPlanner for Hooks {
     fn plan_relation(
@@ -102,7 +102,7 @@ fn values_plan(rows: Vec<Vec<Typed>>) -> Result<LogicalPlan> {
     let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), HashMap::new())?);
     // DataFusion computes `Values` while it plans, before any subquery has run.
     let has_subquery =
-        |value: &Typed| value.expr.exists(|expr| Ok(subquery(expr).is_some())).unwrap_or(false);
+        |value: &Typed| value.expr.exists(|expr| Ok(subquery_plan(expr).is_some())).unwrap_or(false);
     let (queried, constant): (Vec<_>, Vec<_>) =
         rows.into_iter().partition(|row| row.iter().any(has_subquery));
     let names = numbered(schema.fields().len());
