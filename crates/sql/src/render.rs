@@ -3,7 +3,6 @@
 //! Times are in ISO 8601 and a `TIMESTAMP_LTZ` is in UTC, so the output does not depend on the session.
 
 use std::fmt::Write;
-use std::ops::Range;
 use std::slice;
 
 use chrono::{DateTime, FixedOffset, SecondsFormat};
@@ -20,7 +19,7 @@ use crate::format::numeral::write_float;
 use crate::kernel::{Input, text_array};
 use crate::time::Clock;
 use crate::types::{SqlType, Zoned, holds_json};
-use crate::variant::{json_text, write_compact};
+use crate::variant::{json_text, write_array, write_compact, write_object};
 
 /// Each value as plain text; a VARIANT, a list or a struct as JSON. NULL stays NULL.
 pub fn to_text(array: &dyn Array) -> Result<StringViewArray> {
@@ -95,7 +94,7 @@ fn encode_list(array: &dyn Array, style: Style) -> Result<StringViewArray> {
     let (elements, offsets) = (encode_json(lists.values(), style)?, lists.value_offsets());
     each_row(array, |out, row| {
         let range = offsets[row] as usize..offsets[row + 1] as usize;
-        write_between(out, ['[', ']'], range, |out, at| out.push_str(or_null(&elements, at)));
+        write_array(out, range, |out, at| out.push_str(or_null(&elements, at)));
     })
 }
 
@@ -104,9 +103,8 @@ fn encode_struct(array: &dyn Array, style: Style) -> Result<StringViewArray> {
     let columns =
         record.columns().iter().map(|column| encode_json(column, style)).collect::<Result<Vec<_>>>()?;
     each_row(array, |out, row| {
-        write_between(out, ['{', '}'], 0..columns.len(), |out, field| {
-            write_member(out, record.fields()[field].name(), or_null(&columns[field], row));
-        });
+        let members = record.fields().iter().zip(&columns);
+        write_object(out, members.map(|(field, column)| (field.name(), or_null(column, row))));
     })
 }
 
@@ -116,31 +114,8 @@ fn encode_map(array: &dyn Array, style: Style) -> Result<StringViewArray> {
         (to_text(maps.keys())?, encode_json(maps.values(), style)?, maps.value_offsets());
     each_row(array, |out, row| {
         let range = offsets[row] as usize..offsets[row + 1] as usize;
-        write_between(out, ['{', '}'], range, |out, at| {
-            write_member(out, or_null(&keys, at), or_null(&values, at));
-        });
+        write_object(out, range.map(|at| (or_null(&keys, at), or_null(&values, at))));
     })
-}
-
-fn write_between(
-    out: &mut String,
-    [open, close]: [char; 2],
-    items: Range<usize>,
-    write: impl Fn(&mut String, usize),
-) {
-    out.push(open);
-    for item in items.clone() {
-        if item > items.start {
-            out.push(',');
-        }
-        write(out, item);
-    }
-    out.push(close);
-}
-
-fn write_member(out: &mut String, key: &str, json: &str) {
-    write_string(out, key);
-    out.extend([":", json]);
 }
 
 fn or_null(json: &StringViewArray, index: usize) -> &str {

@@ -7,6 +7,7 @@ mod canonical;
 mod order;
 mod path;
 mod walk;
+mod write;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use datafusion::common::{Result, exec_err};
 pub use canonical::{write_canonical, write_compact, write_text};
 pub use order::{sort_key, write_sort_key};
 pub use path::{as_path, path};
+pub(crate) use write::{write_array, write_object, write_strings};
 
 use crate::kernel::text_array;
 use crate::types::{SqlType, holds_json, type_name};

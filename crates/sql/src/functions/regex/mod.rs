@@ -10,11 +10,11 @@ use datafusion::logical_expr::Expr;
 
 use self::pattern::{Extent, Pattern};
 use super::limits::{Allowance, check_size};
-use super::semi_structured::write_strings;
 use super::string::{length, starting_at};
 use crate::builtin::{Builtin, Call, Typed};
 use crate::kernel::{Kernel, RowResult};
 use crate::types::SqlType;
+use crate::variant::write_strings;
 
 pub(super) const BUILTINS: &[Builtin] = &[
     Builtin {

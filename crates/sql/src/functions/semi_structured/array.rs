@@ -7,12 +7,12 @@ use datafusion::logical_expr::Expr;
 use datafusion_pipes_json::Value;
 
 use super::json::unary;
-use super::{container, element, elements, variant, write_array};
+use super::{container, element, elements, variant};
 use crate::builtin::{Builtin, Call};
 use crate::functions::limits::{Allowance, check_size};
 use crate::kernel::{RowResult, Texts};
 use crate::types::SqlType;
-use crate::variant::{write_sort_key, write_text};
+use crate::variant::{write_array, write_sort_key, write_text};
 
 const NULL: &str = "null";
 

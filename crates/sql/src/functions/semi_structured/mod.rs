@@ -7,7 +7,6 @@ pub(super) mod object;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
-use datafusion_pipes_json::write_string;
 
 use crate::builtin::{Call, Typed};
 use crate::cast::{Mode, cast};
@@ -49,21 +48,4 @@ fn container(call: &Call, index: usize, target: &SqlType) -> Result<Expr> {
         }
         Some(found) => Err(call.error(format!("argument {} must be an {target}, not {found}", index + 1))),
     }
-}
-
-/// Writes an array whose items `write` turns into JSON.
-fn write_array<T>(out: &mut String, items: impl IntoIterator<Item = T>, write: impl Fn(&mut String, T)) {
-    out.push('[');
-    for (index, item) in items.into_iter().enumerate() {
-        if index > 0 {
-            out.push(',');
-        }
-        write(out, item);
-    }
-    out.push(']');
-}
-
-/// Writes an array of strings.
-pub(super) fn write_strings(out: &mut String, texts: impl IntoIterator<Item = impl AsRef<str>>) {
-    write_array(out, texts, |out, text| write_string(out, text.as_ref()));
 }

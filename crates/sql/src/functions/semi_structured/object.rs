@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, lit};
-use datafusion_pipes_json::{Value, write_string};
+use datafusion_pipes_json::Value;
 
 use super::array::items;
-use super::{container, element, elements, write_strings};
+use super::{container, element, elements};
 use crate::builtin::{Builtin, Call};
 use crate::functions::limits::check_size;
 use crate::kernel::{Kernel, RowResult, Texts, quoted};
 use crate::types::SqlType;
+use crate::variant::{write_object, write_strings};
 
 pub(crate) const BUILTINS: &[Builtin] = &[
     Builtin {
@@ -52,7 +53,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
                 for key in keys(args) {
                     members.remove(&key);
                 }
-                write_object(out, members)
+                write_members(out, members)
             }))
         },
     },
@@ -63,7 +64,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         plan: |call| {
             Ok(with_keys(&call)?.write(|out: &mut String, object: &str, args: Texts| {
                 let mut members = members(object);
-                write_object(out, keys(args).filter_map(|key| members.remove_entry(&key)).collect())
+                write_members(out, keys(args).filter_map(|key| members.remove_entry(&key)).collect())
             }))
         },
     },
@@ -93,16 +94,8 @@ pub(super) fn members(json: &str) -> Members<'_> {
     unique
 }
 
-fn write_object(out: &mut String, members: Members) -> RowResult<()> {
-    out.push('{');
-    for (index, (key, value)) in members.into_iter().enumerate() {
-        if index > 0 {
-            out.push(',');
-        }
-        write_string(out, &key);
-        out.extend([":", value]);
-    }
-    out.push('}');
+fn write_members(out: &mut String, members: Members) -> RowResult<()> {
+    write_object(out, members);
     check_size(out.len())
 }
 
@@ -129,7 +122,7 @@ fn construct(out: &mut String, mut args: Texts, for_null: Option<&'static str>) 
             return Err(format!("an object cannot have the key {} twice", quoted(key)));
         }
     }
-    write_object(out, members)
+    write_members(out, members)
 }
 
 fn insert(
@@ -149,7 +142,7 @@ fn insert(
         }
         members.extend(value.map(|value| (key.into(), value)));
     }
-    write_object(out, members)
+    write_members(out, members)
 }
 
 /// A kernel over an object and, as JSON, the arguments that name keys.

@@ -6,9 +6,9 @@ use datafusion::logical_expr::{Expr, Like};
 
 use super::{length, starting_at};
 use crate::builtin::{Builtin, Call};
-use crate::functions::semi_structured::write_strings;
 use crate::kernel::{Kernel, RowResult, quoted};
 use crate::types::SqlType;
+use crate::variant::write_strings;
 
 const TEXT: SqlType = SqlType::TEXT;
 
