@@ -185,6 +185,11 @@ impl<'a> Cursor<'a> {
         Ok(parsed)
     }
 
+    /// `(name, ...)`
+    pub(super) fn identifiers(&mut self) -> Result<Vec<String>> {
+        self.parenthesized(|cursor| cursor.list(Cursor::identifier))
+    }
+
     /// Options up to a closing parenthesis or the end, with or without commas, none given twice.
     /// `option` gets each one's name in upper case, and reads what follows it.
     pub(super) fn options<T>(

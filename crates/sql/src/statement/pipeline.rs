@@ -126,8 +126,7 @@ impl Cursor<'_> {
 
     fn pipeline_change(&mut self) -> Result<Option<PipelineStatement>> {
         for (create, or_replace) in [("CREATE", false), ("CREATE OR REPLACE", true)] {
-            if self.take(&format!("{create} STREAMING PIPELINE")) || self.take(&format!("{create} PIPELINE"))
-            {
+            if self.take_pipeline(create) {
                 return self.create_pipeline(or_replace).map(PipelineStatement::Create).map(Some);
             }
             if let Some(end) = self.take_end(create) {
@@ -188,7 +187,7 @@ impl Cursor<'_> {
             let options = self.option_list()?.into_iter().map(|(name, value)| (name, Some(value)));
             Ok(PipelineStatement::SetOptions(target, options.collect()))
         } else if self.take("UNSET") {
-            let names = self.parenthesized(|cursor| cursor.list(Cursor::identifier))?;
+            let names = self.identifiers()?;
             Ok(PipelineStatement::SetOptions(target, names.into_iter().map(|name| (name, None)).collect()))
         } else if self.take("RESET") {
             let input = self.string().ok();

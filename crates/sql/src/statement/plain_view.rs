@@ -12,9 +12,7 @@ impl Cursor<'_> {
         let on_existing = self.on_existing(or_replace)?;
         let name = self.name()?;
         let mut copies_grants = self.take("COPY GRANTS");
-        let columns = (*self.peek(0) == Token::LParen)
-            .then(|| self.parenthesized(|cursor| cursor.list(Cursor::identifier)))
-            .transpose()?;
+        let columns = (*self.peek(0) == Token::LParen).then(|| self.identifiers()).transpose()?;
         let mut comment = None;
         while !self.take("AS") {
             if comment.is_none() && self.take("COMMENT") {

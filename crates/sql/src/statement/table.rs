@@ -131,7 +131,7 @@ impl Cursor<'_> {
         let mut keys = Vec::new();
         let (mut items, mut names, mut query) = (Vec::new(), None, None);
         if *self.peek(0) == Token::LParen && matches!(self.peek(2), Token::Comma | Token::RParen) {
-            names = Some(self.parenthesized(|cursor| cursor.list(Cursor::identifier))?);
+            names = Some(self.identifiers()?);
         } else if *self.peek(0) == Token::LParen {
             items = self.parenthesized(|cursor| cursor.list(|cursor| cursor.column_or_key(&mut keys)))?;
         }
@@ -201,7 +201,7 @@ impl Cursor<'_> {
 
     /// What follows `PRIMARY KEY` where it is no part of a column.
     fn key_columns(&mut self) -> Result<TableKey> {
-        let columns = self.parenthesized(|cursor| cursor.list(Cursor::identifier))?;
+        let columns = self.identifiers()?;
         Ok(TableKey { columns, rely: self.rely() })
     }
 
