@@ -24,6 +24,10 @@ const REFUSED: &[(&[&str], &str)] = &[
 const TABLE: &[&str] = &["TABLE", "ICEBERG TABLE", "INTERACTIVE TABLE"];
 const VIEW: &str = "MATERIALIZED VIEW";
 
+/// What `CREATE`, `DROP` and `DESCRIBE` work on.
+const KINDS: &str = "tables, external tables, views, materialized views, streams, databases, schemas, \
+                     functions, pipes, pipelines, sources and sinks";
+
 impl Statement {
     /// Parses one statement. [`split_script`](super::split_script) cuts a script into such texts.
     pub fn parse(text: &str) -> Result<Self> {
@@ -107,10 +111,7 @@ impl Cursor<'_> {
             let on_existing = on_existing(or_replace, definition.if_not_exists)?;
             Ok(Statement::CreateFunction(Box::new(CreateFunction { definition, on_existing, text })))
         } else {
-            self.refuse(
-                "CREATE",
-                "tables, views, streams, databases, schemas, functions, pipes, materialized views and external tables",
-            )
+            self.refuse("CREATE", KINDS)
         }
     }
 
@@ -129,7 +130,7 @@ impl Cursor<'_> {
         } else if self.take("SESSION UNSET") {
             Ok(Statement::Set { name: self.setting()?, value: None })
         } else {
-            self.refuse("ALTER", "tables, streams, pipes, materialized views and the session")
+            self.refuse("ALTER", "tables, streams, pipes, pipelines, materialized views and the session")
         }
     }
 
@@ -160,10 +161,7 @@ impl Cursor<'_> {
                 cascade: !self.take("RESTRICT") && self.take("CASCADE"),
             })
         } else {
-            self.refuse(
-                "DROP",
-                "tables, views, streams, databases, schemas, functions, pipes and materialized views",
-            )
+            self.refuse("DROP", KINDS)
         }
     }
 
@@ -190,10 +188,7 @@ impl Cursor<'_> {
         } else if self.take("SCHEMA") {
             self.schema_name().map(Statement::DescribeSchema)
         } else {
-            self.refuse(
-                "DESCRIBE",
-                "tables, views, streams, databases, schemas, functions, pipes and materialized views",
-            )
+            self.refuse("DESCRIBE", KINDS)
         }
     }
 
