@@ -124,32 +124,3 @@ impl Error {
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 struct Passing(BoxError);
-
-/// Refuses what a later release stored.
-pub(crate) fn check_version(what: &str, found: u32, supported: u32) -> Result<()> {
-    if found > supported {
-        return Err(Error::NewerVersion { what: what.to_owned(), found, supported });
-    }
-    Ok(())
-}
-
-/// Parses a JSON object whose `version` is checked before the rest of it is looked at.
-pub(crate) fn parse_versioned<T: serde::de::DeserializeOwned>(
-    what: &str,
-    json: &[u8],
-    supported: u32,
-) -> Result<T> {
-    #[derive(serde::Deserialize)]
-    struct Header {
-        version: u32,
-    }
-    let header: Header = serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))?;
-    check_version(what, header.version, supported)?;
-    serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))
-}
-
-/// The JSON text of something to store.
-pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value)
-        .map_err(|error| Error::Invalid(format!("cannot store a value as JSON: {error}")))
-}

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::commit::Writers;
-use crate::error::{check_version, to_json};
 use crate::position::Segment;
 use crate::publish::Publication;
+use crate::stored::{check_version, to_json};
 use crate::upkeep::{Hold, Lapses};
 use crate::{Error, Result, TableName};
 

@@ -26,6 +26,7 @@ mod rejected;
 mod row_id;
 mod staging;
 mod storage;
+mod stored;
 mod table;
 mod timeout;
 mod upkeep;

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::commit::Proposal;
-use crate::error::{parse_versioned, to_json};
 use crate::ledger::{self, POSITION};
+use crate::stored::{parse_versioned, to_compressed_json};
 use crate::{Error, Result, Table};
 
 const SEGMENT_VERSION: u32 = 1;
@@ -183,11 +183,10 @@ impl Table {
             entries.retain(|_, position| position.is_some());
         }
         let location = format!("{}/{}.json.zst", self.warehouse.segment_folder(self.uuid()), Uuid::now_v7());
-        let json = to_json(&SegmentFile { version: SEGMENT_VERSION, positions: &entries })?;
         let bytes =
-            zstd::bulk::compress(json.as_bytes(), 1).map_err(|error| Error::storage(&location, error))?;
+            to_compressed_json(&location, &SegmentFile { version: SEGMENT_VERSION, positions: &entries })?;
         segments.push(Segment { location: location.clone(), entries: entries.len() });
-        proposal.files.push((location, bytes.into()));
+        proposal.files.push((location, bytes));
         proposal.edits.set(ledger::SEGMENTS, &segments)
     }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use crate::Result;
-use crate::error::parse_versioned;
+use crate::stored::parse_versioned;
 
 /// The type of a row's id. Its bytes mean nothing to callers.
 pub const ROW_ID_TYPE: DataType = DataType::FixedSizeBinary(16);

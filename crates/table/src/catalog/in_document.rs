@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, DEFAULT_NAMESPACE, Namespaces, Swap};
-use crate::error::{parse_versioned, to_json};
+use crate::stored::{parse_versioned, to_json};
 use crate::{Document, DocumentWrite, Result, TableName};
 
 const VERSION: u32 = 1;

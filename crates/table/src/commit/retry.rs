@@ -14,8 +14,8 @@ use uuid::Uuid;
 
 use super::updates;
 use crate::catalog::{Loaded, Managed, Sent, Swap};
-use crate::error::to_json;
 use crate::ledger::{self, Edits};
+use crate::stored::to_json;
 use crate::table::Version;
 use crate::{Error, Outcome, Result, Table, TableName, Warehouse};
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::settings::ICEBERG_SNAPSHOT_RETENTION;
 use super::{Effort, Pins, UpkeepSettings, ms_ago};
 use crate::commit::{Proposal, Step};
-use crate::error::to_json;
+use crate::stored::to_json;
 use crate::{Error, Outcome, Result, Table, ledger};
 
 /// Routine expiry waits until it can remove this fraction of the snapshots to keep, to be worth a commit.

@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::made_on_ms;
 use super::needed::name_of;
-use crate::error::{parse_versioned, to_json};
 use crate::storage::if_present;
+use crate::stored::{parse_versioned, to_compressed_json};
 use crate::{Error, Result, Table};
 
 const VERSION: u32 = 1;
@@ -40,9 +40,7 @@ impl Table {
     pub(super) async fn write_waiting(&self, names: Vec<String>) -> Result<()> {
         let location =
             format!("{}/{PREFIX}{}{SUFFIX}", self.warehouse.segment_folder(self.uuid()), Uuid::now_v7());
-        let json = to_json(&List { version: VERSION, names })?;
-        let bytes =
-            zstd::bulk::compress(json.as_bytes(), 1).map_err(|error| Error::storage(&location, error))?;
-        self.storage().write_all(&[(location, bytes.into())]).await
+        let bytes = to_compressed_json(&location, &List { version: VERSION, names })?;
+        self.storage().write_all(&[(location, bytes)]).await
     }
 }

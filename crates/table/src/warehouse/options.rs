@@ -39,7 +39,7 @@ pub(super) async fn open_catalog(
     let is_marked = storage.exists(&marker).await?;
     if is_marked {
         let content = storage.read(&marker).await?;
-        crate::error::parse_versioned::<serde::de::IgnoredAny>(&marker, &content, MARKER_VERSION)?;
+        crate::stored::parse_versioned::<serde::de::IgnoredAny>(&marker, &content, MARKER_VERSION)?;
     }
     let document = Document::new(storage.clone(), format!("{root}/{EMBEDDED_FOLDER}"));
     let Some(url) = url else {

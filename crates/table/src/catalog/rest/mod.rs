@@ -21,8 +21,8 @@ use self::client::{Client, Reply};
 use self::vended::Leases;
 use super::managed::{Loaded, Managed, Sent, identifier, levels, sorted};
 use super::{Namespaces, RestOptions, Swap};
-use crate::error::to_json;
 use crate::storage::Storage;
+use crate::stored::to_json;
 use crate::{Error, Result, Table, TableName};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::{Driver, IN_NAMESPACE, setup};
 use crate::catalog::Swap;
-use crate::error::check_version;
+use crate::stored::check_version;
 use crate::{Error, Result};
 
 /// Kept as SQLite's `user_version`.
