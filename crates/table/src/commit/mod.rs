@@ -3,6 +3,7 @@
 //! Every attempt starts from the table's latest version, checks the fence against it, and swaps the catalog only if
 //! that version is still current. So no two commits can both continue from one position.
 
+mod patience;
 mod retry;
 mod snapshot;
 pub(crate) mod summary;
@@ -13,7 +14,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use iceberg::spec::MAIN_BRANCH;
 
-pub(crate) use self::retry::{DELETE_OLD_METADATA, Lane, Patience, Proposal, Step, metadata_file};
+pub(crate) use self::patience::Patience;
+pub(crate) use self::retry::{DELETE_OLD_METADATA, Lane, Proposal, Step, metadata_file};
 pub(crate) use self::writers::Writers;
 use crate::ledger::{self, LastMove};
 use crate::publish::Publication;

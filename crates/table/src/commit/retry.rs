@@ -5,26 +5,21 @@
 //! version, so at most one of the two can land. Past the deadline the outcome is reported as unknown.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use iceberg::spec::{TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::patience::{OUTRUN, Patience};
 use super::updates;
 use crate::catalog::{Loaded, Managed, Sent, Swap};
 use crate::ledger::{self, Edits};
 use crate::stored::to_json;
 use crate::table::Version;
-use crate::{Error, Outcome, Result, Table, TableName, Warehouse};
+use crate::{Error, Outcome, Result, Table};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// A catalog that does not answer is left alone for up to this part of the deadline.
-const PAUSES_IN_AN_OUTAGE: u32 = 60;
 pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
-const OUTRUN: &str = "other writers kept coming first";
 
 /// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
 /// doubt does not put the id back, so that the next one cannot mistake its late arrival for its own.
@@ -277,47 +272,6 @@ async fn send_updates(
             .map_or_else(|error| Sent::Setback(Swap::Unanswered(error)), Sent::Landed),
         Sent::Setback(setback) => Sent::Setback(setback),
     })
-}
-
-/// Spaces out attempts, and ends them at the deadline.
-pub(crate) struct Patience<'a> {
-    table: &'a TableName,
-    started: Instant,
-    deadline: Duration,
-    pause: Duration,
-    last_silence: Option<Error>,
-}
-
-impl<'a> Patience<'a> {
-    pub(crate) fn new(warehouse: &Warehouse, table: &'a TableName) -> Self {
-        Self {
-            table,
-            started: Instant::now(),
-            deadline: warehouse.retry_deadline,
-            pause: FIRST_PAUSE,
-            last_silence: None,
-        }
-    }
-
-    /// Waits before the attempt that follows this swap.
-    pub(crate) async fn pause(&mut self, swap: Swap) -> Result<()> {
-        let longest = match swap {
-            Swap::Done => return Ok(()),
-            Swap::Refused => LONGEST_PAUSE,
-            Swap::Unanswered(error) => {
-                self.last_silence = Some(error);
-                LONGEST_PAUSE.max(self.deadline / PAUSES_IN_AN_OUTAGE)
-            }
-        };
-        if self.started.elapsed() > self.deadline {
-            let why = self.last_silence.as_ref().map_or(OUTRUN.to_owned(), Error::to_string);
-            return Err(Error::UnknownOutcome(self.table.clone(), why));
-        }
-        let jitter = f64::from(Uuid::new_v4().as_bytes()[0]) / f64::from(u8::MAX);
-        sleep(self.pause.mul_f64(jitter)).await;
-        self.pause = (self.pause * 2).min(longest);
-        Ok(())
-    }
 }
 
 /// The location and content of the metadata file that follows the one at `previous`.
