@@ -93,7 +93,7 @@ pub(crate) struct SnapshotFiles<'a> {
 }
 
 /// The manifest list of a new snapshot.
-pub(crate) struct Listed {
+pub(crate) struct EncodedList {
     pub(crate) location: String,
     /// In format version 3, the first of Iceberg's own row ids that it gives out, and their number.
     pub(crate) row_range: Option<(u64, u64)>,
@@ -162,7 +162,7 @@ impl<'a> SnapshotFiles<'a> {
     }
 
     /// Encodes the list, which completes the files.
-    pub(crate) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<Listed> {
+    pub(crate) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<EncodedList> {
         let metadata = self.base.metadata();
         let mark = self.base.file_mark().unwrap_or(0);
         let location = format!(
@@ -189,7 +189,7 @@ impl<'a> SnapshotFiles<'a> {
             self.base.warehouse.shared.manifests.lists.insert(&location, manifests, weight);
         }
         self.keep(location.clone()).await?;
-        Ok(Listed { location, row_range, files: self.files })
+        Ok(EncodedList { location, row_range, files: self.files })
     }
 
     async fn keep(&mut self, location: String) -> Result<()> {

@@ -23,7 +23,7 @@ pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit
 
 /// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
 /// doubt does not put the id back, so that the next one cannot mistake its late arrival for its own.
-pub(crate) type Lane = Arc<tokio::sync::Mutex<Option<Uuid>>>;
+pub(crate) type ChangeQueue = Arc<tokio::sync::Mutex<Option<Uuid>>>;
 
 /// The next version of a table.
 pub(crate) struct Proposal {
@@ -57,9 +57,9 @@ impl Table {
     where
         F: Future<Output = Result<Step>>,
     {
-        let lane = Arc::clone(self.warehouse.shared.lanes.lock().entry(self.uuid()).or_default());
-        let mut lane = lane.lock().await;
-        let writer = lane.take().unwrap_or_else(Uuid::new_v4);
+        let queue = Arc::clone(self.warehouse.shared.change_queues.lock().entry(self.uuid()).or_default());
+        let mut idle_writer = queue.lock().await;
+        let writer = idle_writer.take().unwrap_or_else(Uuid::new_v4);
         let mut change = Change { table: self, writer, doubt: None };
         let mut patience = Patience::new(&self.warehouse, self.name());
         loop {
@@ -67,7 +67,7 @@ impl Table {
             self.note_health(&progress);
             let setback = match progress {
                 Ok(Progress::Ended(outcome)) => {
-                    *lane = Some(writer);
+                    *idle_writer = Some(writer);
                     return Ok(outcome);
                 }
                 Ok(Progress::Setback(swap)) => swap,

@@ -10,7 +10,7 @@ use chrono::Utc;
 use iceberg::spec::{DataFile, ManifestContentType, ManifestEntry, ManifestFile, ManifestStatus, Snapshot};
 
 use super::summary::Changes;
-use crate::manifests::{Entries, Listed, SnapshotFiles, has_live_files};
+use crate::manifests::{EncodedList, Entries, SnapshotFiles, has_live_files};
 use crate::read::deletes::only_target;
 use crate::{Commit, Error, Remove, Result, Table, WrittenFile, entries};
 
@@ -69,7 +69,7 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
         .with_timestamp_ms(Utc::now().timestamp_millis().max(base.metadata().last_updated_ms()))
         .with_schema_id(base.schema_id())
         .with_summary(changes.summary(base, files.snapshot_id, &manifests, &commit.summary));
-    let Listed { location, row_range, files } = files.finish(manifests).await?;
+    let EncodedList { location, row_range, files } = files.finish(manifests).await?;
     let snapshot = snapshot.with_manifest_list(location);
     let snapshot = match row_range {
         Some((first, count)) => snapshot.with_row_range(first, count).build(),

@@ -201,13 +201,13 @@ impl Warehouse {
 
     /// Deletes what a table that has left the catalog kept in this warehouse. Failing to only wastes space.
     pub(super) async fn delete_remains(&self, table: &Table) {
-        self.shared.lanes.lock().remove(&table.uuid());
+        self.shared.change_queues.lock().remove(&table.uuid());
         let errors = table.errors_name();
         if let Ok(Some(errors)) = self.load_even_if_dropped(&errors).await
             && let Ok(Swap::Done) =
                 self.shared.catalog.swap(errors.name(), Some(&errors.version.location), None).await
         {
-            self.shared.lanes.lock().remove(&errors.uuid());
+            self.shared.change_queues.lock().remove(&errors.uuid());
             self.discard_folder(&self.table_folder(errors.name(), errors.uuid())).await;
         }
         // Not the location in its metadata: that may be another engine's, or another copy of the warehouse.

@@ -23,7 +23,7 @@ pub use self::lifecycle::{IfExists, TableSpec};
 pub use self::options::WarehouseOptions;
 use crate::cache::Cache;
 use crate::catalog::Catalog;
-use crate::commit::Lane;
+use crate::commit::ChangeQueue;
 use crate::manifests::Manifests;
 use crate::position::{CACHED_POSITIONS, Entries};
 use crate::storage::Storage;
@@ -47,7 +47,7 @@ pub(crate) struct Shared {
     databases: Mutex<Databases>,
     pub(crate) manifests: Manifests,
     pub(crate) segments: Cache<Entries>,
-    pub(crate) lanes: Mutex<HashMap<Uuid, Lane>>,
+    pub(crate) change_queues: Mutex<HashMap<Uuid, ChangeQueue>>,
     pub(crate) observer: OnceLock<Observer>,
     versions: Mutex<HashMap<TableName, Arc<Version>>>,
     documents: Mutex<HashMap<String, Document>>,
@@ -76,7 +76,7 @@ impl Warehouse {
             catalog,
             databases: Mutex::default(),
             segments: Cache::new(CACHED_POSITIONS),
-            lanes: Mutex::default(),
+            change_queues: Mutex::default(),
             observer: OnceLock::new(),
             versions: Mutex::default(),
             documents: Mutex::default(),
