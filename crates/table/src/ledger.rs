@@ -30,6 +30,8 @@ pub(crate) const ROW_CHANGES: &str = "pipes.commit.row-changes";
 pub(crate) const CREATED_IN: &str = "pipes.commit.created-in";
 pub(crate) const LAPSES: &str = "pipes.commit.lapsed-followers";
 pub(crate) const HOLD: &str = "pipes.commit.compaction-hold";
+/// Tells the table that one statement created from another's, since the catalog chooses the UUID.
+pub(crate) const CREATION: &str = "pipes.commit.creation";
 const LAST_PUBLICATION: &str = "pipes.commit.last-publication";
 /// Followed by the publication's number.
 const PENDING: &str = "pipes.commit.pending.";

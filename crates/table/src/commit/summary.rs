@@ -1,4 +1,4 @@
-//! A snapshot's summary: Iceberg's counts, and our own two entries.
+//! A snapshot's summary: Iceberg's counts, and our own entries.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -2,18 +2,14 @@
 //!
 //! What we keep beside such a table, its rejected records and its position segments, stays in the warehouse.
 
-use std::sync::Arc;
-
 use iceberg::spec::TableMetadataBuilder;
 
 use super::{IfExists, TableSpec, Warehouse};
 use crate::catalog::{Loaded, Managed, Swap};
 use crate::commit::{DELETE_OLD_METADATA, Patience};
+use crate::ledger::CREATION;
 use crate::table::Version;
 use crate::{Error, Format, Result, Table, TableName};
-
-/// Tells the table that one statement created from another's, since the catalog chooses the UUID.
-const CREATION: &str = "pipes.commit.creation";
 
 impl Warehouse {
     pub(super) async fn load_from(&self, catalog: &dyn Managed, name: &TableName) -> Result<Option<Table>> {
@@ -89,12 +85,6 @@ impl Warehouse {
         self.shared.versions.lock().remove(name);
         self.delete_remains(&table).await;
         Ok(true)
-    }
-
-    /// The version that this process last loaded or committed.
-    pub fn last_seen(&self, name: &TableName) -> Option<Table> {
-        let version = Arc::clone(self.shared.versions.lock().get(name)?);
-        Some(Table { warehouse: self.clone(), version })
     }
 }
 

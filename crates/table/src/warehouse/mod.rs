@@ -119,6 +119,12 @@ impl Warehouse {
         }
     }
 
+    /// The version that this process last loaded or committed.
+    pub fn last_seen(&self, name: &TableName) -> Option<Table> {
+        let version = Arc::clone(self.shared.versions.lock().get(name)?);
+        Some(Table { warehouse: self.clone(), version })
+    }
+
     /// The document of this name.
     pub fn document(&self, name: &str) -> Document {
         let mut documents = self.shared.documents.lock();
