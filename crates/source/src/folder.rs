@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
-use crate::expand::{Location, Stores, WILDCARDS};
+use crate::expand::{Location, Stores, WILDCARDS, is_hidden};
 use crate::{Error, Input, Result, expand};
 
 /// The files under a location whose names match a pattern.
@@ -55,8 +55,7 @@ impl Folder {
     /// Whether the files of another folder, given by its path or URL, would be listed as this one's.
     pub fn contains(&self, other: &str) -> bool {
         let Ok(other) = Self::new(other, None) else { return false };
-        let is_visible =
-            |rest: &Path| rest.iter().all(|part| !part.to_string_lossy().starts_with(['.', '_']));
+        let is_visible = |rest: &Path| rest.iter().all(|part| !is_hidden(&part.to_string_lossy()));
         other.resolved().strip_prefix(self.resolved()).is_ok_and(is_visible)
     }
 
