@@ -32,9 +32,13 @@ pub async fn expand(pattern: &str, stores: &Stores<'_>) -> Result<Vec<Input>> {
             let found = tokio::task::spawn_blocking(move || local(&path)).await;
             (pattern.to_owned(), found.map_err(|error| Error::read(pattern, error))??)
         }
-        Location::Remote { root, key } => {
+        Location::Remote { root, key, has_query } => {
             let shown = format!("{root}{key}");
             let found = remote(&root, &key, stores).await.map_err(|error| Error::read(&shown, error))?;
+            // What looks like a query may be the rest of a glob, without which too much would be loaded.
+            if has_query && found.iter().any(|input| input.name() != shown) {
+                return Err(misplaced_query(&shown));
+            }
             (shown, found)
         }
     };
@@ -49,6 +53,8 @@ pub(crate) enum Location {
     Remote {
         root: Url,
         key: String,
+        /// The query itself may hold a signature, and is not kept.
+        has_query: bool,
     },
 }
 
@@ -58,11 +64,12 @@ impl Location {
         let Some((scheme, rest)) = pattern.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) else {
             return Ok(Self::Local(pattern.into()));
         };
-        // A `?` is a wildcard, unless it starts a query, which may hold a signature.
-        let rest =
-            rest.split_once('?').filter(|(_, query)| query.contains('=')).map_or(rest, |(rest, _)| rest);
+        let (rest, has_query) = before_query(rest).map_or((rest, false), |rest| (rest, true));
         let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
         if scheme == "file" {
+            if has_query {
+                return Err(misplaced_query(&format!("file://{rest}")));
+            }
             let decoded = Url::parse(pattern).ok().and_then(|url| url.to_file_path().ok());
             return Ok(Self::Local(
                 decoded.filter(|_| !key.contains(['?', '#'])).unwrap_or_else(|| rest.into()),
@@ -74,8 +81,23 @@ impl Location {
             authority.rsplit_once('@').filter(|_| !keeps_user).map_or(authority, |(_, host)| host);
         let root = Url::parse(&format!("{scheme}://{authority}/"))
             .map_err(|error| Error::read(&format!("the {scheme}:// URL"), error))?;
-        Ok(Self::Remote { root, key: key.to_owned() })
+        Ok(Self::Remote { root, key: key.to_owned(), has_query })
     }
+}
+
+/// What precedes the query, if there is one. A `?` is a wildcard unless a `name=` follows it, at once or after an `&`.
+/// A name has no slash, so `?/day=1` is no query. Nothing is assumed of a value.
+fn before_query(url: &str) -> Option<&str> {
+    let is_parameter = |text: &str| text.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+    let mut marks = url.match_indices('?').map(|(at, _)| at);
+    marks.find(|&at| url[at + 1..].split('&').any(is_parameter)).map(|at| &url[..at])
+}
+
+fn misplaced_query(shown: &str) -> Error {
+    Error::Options(format!(
+        "{shown} is followed by a query, which only the URL of one object may have; \
+         remove it or, if its ? is a wildcard, write that as * or [...]"
+    ))
 }
 
 pub(crate) fn is_hidden(name: &str) -> bool {

@@ -26,7 +26,7 @@ impl Folder {
                 let path = std::path::absolute(path).map_err(|_| invalid("is empty"))?;
                 (path.to_str().ok_or_else(|| invalid("is not valid UTF-8"))?.to_owned(), Some(path))
             }
-            Location::Remote { root, key } => {
+            Location::Remote { root, key, .. } => {
                 let plain = format!("{root}{key}");
                 if !plain.trim_end_matches('/').eq_ignore_ascii_case(location.trim_end_matches('/')) {
                     return Err(invalid("has a user or a query; give credentials to the object store"));

@@ -10,9 +10,11 @@ use tempfile::TempDir;
 
 use crate::support::{Read, find};
 
-const FILES: [&str; 7] = ["b.json", "a.json", "c[1].csv", "sub/d.json", ".e.json", "_SUCCESS", "_tmp/f.txt"];
-const SEARCHES: [(&str, &[&str]); 5] = [
-    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json"]),
+const FILES: [&str; 8] =
+    ["b.json", "a.json", "c[1].csv", "sub/d.json", ".e.json", "_SUCCESS", "_tmp/f.txt", "x/day=1/g.csv"];
+const SEARCHES: [(&str, &[&str]); 6] = [
+    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json", "x/day=1/g.csv"]),
+    ("?/day=1/*.csv", &["x/day=1/g.csv"]),
     ("sub", &["sub/d.json"]),
     ("?.json", &["a.json", "b.json"]),
     ("**/*.json", &["a.json", "b.json", "sub/d.json"]),
@@ -66,6 +68,20 @@ async fn credentials_stay_out_of_names_and_messages() {
     assert_eq!(found[0].name(), "mem://bucket/a.json");
     let error = find_in(&store, "mem://me:secret@bucket/b.json?signature=secret").await.unwrap_err();
     assert_eq!(error.to_string(), "no file matches mem://bucket/b.json");
+}
+
+#[tokio::test]
+async fn a_query_is_never_shown_and_never_widens_a_search() {
+    let store = Arc::new(InMemory::new());
+    store.put(&"in/a.json".into(), "{}".into()).await.unwrap();
+    for query in ["sig=secret/*?/x=[", "a/b&sig=secret", "sig=secret@host/"] {
+        let found = find_in(&store, &format!("mem://bucket/in/a.json?{query}")).await.unwrap();
+        assert_eq!(names(&found, "mem://bucket/"), ["in/a.json"]);
+        for start in ["mem://bucket", "mem://bucket/in/", "mem://bucket/in/*.json", "file:///in/"] {
+            let error = find_in(&store, &format!("{start}?{query}")).await.unwrap_err().to_string();
+            assert!(error.contains("is followed by a query") && !error.contains("secret"), "{error}");
+        }
+    }
 }
 
 #[tokio::test]
