@@ -15,7 +15,9 @@ use std::collections::{BTreeMap, HashSet};
 use iceberg::spec::MAIN_BRANCH;
 
 pub(crate) use self::patience::Patience;
-pub(crate) use self::retry::{ChangeQueue, DELETE_OLD_METADATA, Proposal, Step, metadata_file};
+pub(crate) use self::retry::{
+    ChangeQueue, DELETE_OLD_METADATA, Proposal, Step, keeps_old_metadata, metadata_file,
+};
 pub(crate) use self::writers::Writers;
 use crate::ledger::{self, LastMove};
 use crate::publish::Publication;

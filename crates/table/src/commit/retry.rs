@@ -217,8 +217,7 @@ impl Change<'_> {
         TableMetadataBuildResult { metadata, expired_metadata_logs, .. }: TableMetadataBuildResult,
         files: &mut Vec<(String, Bytes)>,
     ) -> Result<Sent<Version>> {
-        let keeps_old =
-            metadata.properties().get(DELETE_OLD_METADATA).is_some_and(|enabled| enabled == "false");
+        let keeps_old = keeps_old_metadata(&metadata);
         let expired: Vec<String> =
             expired_metadata_logs.into_iter().filter(|_| !keeps_old).map(|log| log.metadata_file).collect();
         let from = Some(base.version.location.as_str());
@@ -272,6 +271,12 @@ async fn send_updates(
             .map_or_else(|error| Sent::Setback(Swap::Unanswered(error)), Sent::Landed),
         Sent::Setback(setback) => Sent::Setback(setback),
     })
+}
+
+/// Whether metadata files stay once they leave the log. A value that is not understood keeps them.
+pub(crate) fn keeps_old_metadata(metadata: &TableMetadata) -> bool {
+    let enabled = metadata.properties().get(DELETE_OLD_METADATA);
+    enabled.is_some_and(|enabled| !enabled.trim().eq_ignore_ascii_case("true"))
 }
 
 /// The location and content of the metadata file that follows the one at `previous`.

@@ -99,7 +99,7 @@ impl Table {
         }
     }
 
-    pub(super) fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+    fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
         let parse = |text: &String| {
             text.trim().to_ascii_lowercase().parse().map_err(|_| {
                 Error::Invalid(format!(

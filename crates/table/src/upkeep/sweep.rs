@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::needed::{Needed, name_of};
 use super::waiting::listed_on_ms;
 use super::{made_on_ms, ms_ago};
-use crate::commit::DELETE_OLD_METADATA;
+use crate::commit::keeps_old_metadata;
 use crate::storage::Listed;
 use crate::{Error, Result, Table, staging};
 
@@ -145,7 +145,7 @@ impl Table {
             let listed = self.storage().walk(&format!("{location}/{folder}")).await?;
             files.extend(listed.into_iter().filter(|file| name_of(&file.location).contains(&mark)));
         }
-        let keeps_metadata = self.setting(DELETE_OLD_METADATA)? == Some(false);
+        let keeps_metadata = keeps_old_metadata(self.metadata());
         let mut candidates: Vec<_> =
             files.into_iter().filter_map(|file| Candidate::in_table(file, keeps_metadata)).collect();
         if let Some(folder) = &self.ledger().folder {

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use datafusion_pipes_table::{Advance, Commit, Effort, Error, Pins, Remove, Table, Warehouse};
 
-use super::{compact, expire, tick, vacuum};
+use super::{compact, expire, set, tick, vacuum};
 use crate::faulty_store::Fault;
 use crate::fixture::*;
 use crate::other_engines::{edit_metadata, set_current};
@@ -36,6 +36,18 @@ async fn only_what_the_table_needs_is_left_and_then_nothing_more_is_written() {
         let files = fixture.files().await;
         assert_eq!(vacuum(&table).await.unwrap().files_deleted, 0);
         assert_eq!(fixture.files().await, files);
+    }
+}
+
+#[tokio::test]
+async fn commits_and_sweeps_agree_on_keeping_old_metadata() {
+    for (enabled, kept) in [("false", 1), (" False", 1), ("no", 1), ("TRUE", 0)] {
+        let fixture = Fixture::in_store();
+        let table = set(&fixture.create().await, "write.metadata.delete-after-commit.enabled", enabled).await;
+        let table = append(&set(&table, "write.metadata.previous-versions-max", "1").await, 0..1).await;
+        assert_eq!(fixture.files_with("/metadata/00000-").await.len(), kept, "{enabled}");
+        vacuum(&table).await.unwrap();
+        assert_eq!(fixture.files_with("/metadata/00000-").await.len(), kept, "{enabled}");
     }
 }
 
