@@ -189,18 +189,27 @@ async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Vec<Input>
             Err(error) => return Err(error.into()),
         }
     }
-    let (folder, glob) = match key.find(WILDCARDS) {
-        Some(at) => (key[..at].rsplit_once('/').map_or("", |(folder, _)| folder), Some(Pattern::new(key)?)),
-        None => (key, None),
-    };
-    let folder = Key::parse(folder)?;
+    let folder =
+        key.find(WILDCARDS).map_or(key, |at| key[..at].rsplit_once('/').map_or("", |(folder, _)| folder));
+    let (folder, literal) = (Key::parse(folder)?, Key::parse(key)?);
+    let listed: Vec<ObjectMeta> = store.list(Some(&folder)).try_collect().await?;
+    let is_glob =
+        key.contains(WILDCARDS) && !listed.iter().any(|meta| meta.location.prefix_matches(&literal));
+    let glob = is_glob.then(|| Pattern::new(key)).transpose()?;
     let is_wanted = |meta: &ObjectMeta| match &glob {
-        Some(glob) => glob.matches_with(meta.location.as_ref(), AS_A_SHELL),
+        Some(glob) => is_found_by(glob, meta.location.as_ref()),
         None => meta
             .location
-            .prefix_match(&folder)
+            .prefix_match(&literal)
             .is_some_and(|mut parts| parts.all(|part| !is_hidden(part.as_ref()))),
     };
-    let listed: Vec<ObjectMeta> = store.list(Some(&folder)).try_collect().await?;
     Ok(listed.into_iter().filter(is_wanted).map(input).collect())
+}
+
+/// Whether `glob` matches `key`, or a folder whose search would reach it.
+fn is_found_by(glob: &Pattern, key: &str) -> bool {
+    let is_match = |text: &str| glob.matches_with(text, AS_A_SHELL);
+    let slashes = key.rmatch_indices('/').map(|(at, _)| at);
+    let mut folder_ends = slashes.take_while(|&at| !is_hidden(&key[at + 1..]));
+    is_match(key) || folder_ends.any(|at| is_match(&key[..at]) || is_match(&key[..=at]))
 }

@@ -10,15 +10,28 @@ use tempfile::TempDir;
 
 use crate::support::{Read, find};
 
-const FILES: [&str; 8] =
-    ["b.json", "a.json", "c[1].csv", "sub/d.json", ".e.json", "_SUCCESS", "_tmp/f.txt", "x/day=1/g.csv"];
-const SEARCHES: [(&str, &[&str]); 6] = [
-    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json", "x/day=1/g.csv"]),
+const FILES: [&str; 10] = [
+    "b.json",
+    "a.json",
+    "c[1].csv",
+    "sub/d.json",
+    ".e.json",
+    "_SUCCESS",
+    "_tmp/f.txt",
+    "x/day=1/g.csv",
+    "x/_tmp/h.csv",
+    "y[1]/i.csv",
+];
+const SEARCHES: [(&str, &[&str]); 9] = [
+    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json", "x/day=1/g.csv", "y[1]/i.csv"]),
     ("?/day=1/*.csv", &["x/day=1/g.csv"]),
     ("sub", &["sub/d.json"]),
     ("?.json", &["a.json", "b.json"]),
     ("**/*.json", &["a.json", "b.json", "sub/d.json"]),
     ("c[1].csv", &["c[1].csv"]),
+    ("[ax]*", &["a.json", "x/day=1/g.csv"]),
+    ("[ax]*/", &["x/day=1/g.csv"]),
+    ("y[1]", &["y[1]/i.csv"]),
 ];
 
 fn names<'a>(inputs: &'a [Input], root: &str) -> Vec<&'a str> {
