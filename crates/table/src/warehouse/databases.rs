@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Warehouse, is_internal};
+use super::{DRAFT_PREFIX, Warehouse, is_internal};
 use crate::catalog::{HostsCatalog, Managed, Namespaces};
 use crate::{Error, RestOptions, Result, TableName};
 
@@ -125,7 +125,12 @@ impl Database<'_> {
         let tables = self.catalog.tables(namespace).await?;
         if self.name.is_none() && tables.iter().all(|name| is_internal(name)) {
             for name in tables {
-                self.warehouse.drop_table(&TableName::new(namespace, name)).await?;
+                let table = TableName::new(namespace, name);
+                // A draft's folder is named after the table that it was to become, where a drop would not look.
+                match table.name.strip_prefix(DRAFT_PREFIX).and_then(|id| Uuid::parse_str(id).ok()) {
+                    Some(draft) => self.warehouse.abandon_draft(&table, draft).await?,
+                    None => _ = self.warehouse.drop_table(&table).await?,
+                }
             }
         }
         if self.catalog.drop_namespace(namespace).await? {

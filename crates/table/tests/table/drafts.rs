@@ -1,6 +1,6 @@
 //! Tables that are created by their first commit.
 
-use datafusion_pipes_table::{Commit, IfExists, Outcome};
+use datafusion_pipes_table::{Commit, IfExists, Outcome, TableName};
 
 use crate::faulty_store::Fault;
 use crate::fixture::{Fixture, append, assert_fails, ids, ingest, insert, land, name, offset, range, spec};
@@ -64,6 +64,19 @@ async fn an_abandoned_draft_never_lands_and_leaves_nothing() {
         fixture.open().await.abandon_draft(&name(), draft.uuid()).await.unwrap();
         assert!(matches!(draft.commit(&commit).await.unwrap(), Outcome::Fenced(_)));
         assert!(warehouse.load_table(&name()).await.unwrap().is_none());
+        assert_eq!([fixture.files_with("tables/").await, fixture.files_with("out/").await].concat(), [""; 0]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dropped_namespace_leaves_nothing_of_its_drafts() {
+    for fixture in Fixture::both() {
+        let (warehouse, table) = (fixture.open().await, TableName::new("app", "t"));
+        warehouse.database(None).unwrap().create_namespace("app").await.unwrap();
+        for spec in [spec(), fixture.parquet_spec()] {
+            insert(&warehouse.draft_table(&table, spec, IfExists::Fail).await.unwrap(), 0..3);
+        }
+        assert!(warehouse.database(None).unwrap().drop_namespace("app").await.unwrap());
         assert_eq!([fixture.files_with("tables/").await, fixture.files_with("out/").await].concat(), [""; 0]);
     }
 }
