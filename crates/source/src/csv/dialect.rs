@@ -1,6 +1,6 @@
 //! Finds the separator and the header of a CSV file in its first rows.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use datafusion_pipes_json::frame::BYTE_ORDER_MARK;
 use serde::{Deserialize, Serialize};
@@ -70,9 +70,11 @@ impl Dialect {
                  add a first line that names the columns"
             )));
         }
-        let mut taken = HashSet::new();
+        let (mut taken, mut untried) = (HashSet::new(), HashMap::new());
         let names = texts.iter().map(|text| text.trim()).map(|name| {
-            let numbered = (2..=MAX_COLUMNS + 1).map(|number| format!("{name}_{number}"));
+            // A name goes on from its last number, or many equal ones would take quadratic time.
+            let numbers = untried.entry(name).or_insert(2..=MAX_COLUMNS + 1);
+            let numbered = numbers.map(|number| format!("{name}_{number}"));
             let mut choices = [name.to_owned()].into_iter().chain(numbered);
             if name.is_empty() { None } else { choices.find(|choice| taken.insert(choice.clone())) }
         });

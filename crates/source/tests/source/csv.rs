@@ -52,6 +52,16 @@ fn every_column_gets_a_key_of_its_own() {
 }
 
 #[test]
+fn equal_names_are_numbered_past_those_that_are_taken() {
+    assert_eq!(
+        records("a_3,a,a,a,a_2\n0,1,2,3,4\n"),
+        [r#"{"a_3":"0","a":"1","a_2":"2","a_4":"3","a_2_2":"4"}"#]
+    );
+    let wide = Sample::new("a.csv", format!("{}a\n{}2\n", "a,".repeat(19_999), "1,".repeat(19_999)));
+    assert!(wide.read().records()[0].ends_with(r#""a_19999":"1","a_20000":"2"}"#));
+}
+
+#[test]
 fn one_column_needs_the_name_to_say_csv() {
     let text = "city\nOslo\nRome\n";
     assert_eq!(Sample::new("a.CSV", text).read().records(), [r#"{"city":"Oslo"}"#, r#"{"city":"Rome"}"#]);
