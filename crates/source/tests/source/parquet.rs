@@ -3,10 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Date32Array, Decimal128Array, Float32Array, Int32Builder, Int64Array, ListArray, MapBuilder,
-    RecordBatch, StringArray, StringBuilder, StructArray, TimestampMicrosecondArray,
+    Array, ArrayRef, BinaryArray, BinaryViewArray, BooleanArray, Date32Array, Date64Array, Decimal128Array,
+    Decimal256Array, DictionaryArray, DurationMillisecondArray, FixedSizeBinaryArray, FixedSizeListArray,
+    Float32Array, Float64Array, Int8Array, Int32Builder, Int64Array, LargeBinaryArray, LargeListArray,
+    LargeStringArray, ListArray, MapBuilder, NullArray, RecordBatch, StringArray, StringBuilder,
+    StringViewArray, StructArray, Time32MillisecondArray, Time64MicrosecondArray, Time64NanosecondArray,
+    TimestampMicrosecondArray, TimestampMillisecondArray, TimestampNanosecondArray, TimestampSecondArray,
+    UInt64Array,
 };
-use arrow::datatypes::Int32Type;
+use arrow::datatypes::{Int32Type, i256};
 use parquet::arrow::ArrowWriter;
 use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 
@@ -21,6 +26,67 @@ fn parquet(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
 
 fn ids(count: i64) -> Vec<u8> {
     parquet(vec![("id", Arc::new(Int64Array::from_iter_values(0..count)))])
+}
+
+/// The values of a column as they are rendered, with a space between them.
+fn rendered(column: impl Array + 'static) -> String {
+    let rows = records(parquet(vec![("v", Arc::new(column))]));
+    let values = rows.iter().map(|row| row.strip_prefix(r#"{"v":"#).unwrap().strip_suffix('}').unwrap());
+    values.collect::<Vec<_>>().join(" ")
+}
+
+/// A bookmark hashes this text. If a later Arrow prints a type otherwise, give that type an encoder of our own that
+/// prints it as here, or files that were loaded will seem changed.
+#[test]
+fn every_common_type_keeps_its_rendering() {
+    let (text, bytes) = ("é\t\u{1}/\\", &[0x00_u8, 0xAB][..]);
+    let cents = Decimal128Array::from(vec![-5, 0, 150]).with_precision_and_scale(5, 2).unwrap();
+    let whole = Decimal128Array::from(vec![-12]).with_precision_and_scale(18, 0).unwrap();
+    let wide = Decimal256Array::from(vec![i256::from_i128(1230)]).with_precision_and_scale(50, 3).unwrap();
+    let words: DictionaryArray<Int32Type> = [Some("a"), None, Some("a")].into_iter().collect();
+    let pair = || [Some([Some(1), None])];
+    let cases = [
+        (rendered(NullArray::new(1)), "null"),
+        (rendered(BooleanArray::from(vec![true, false])), "true false"),
+        (rendered(Int8Array::from(vec![i8::MIN])), "-128"),
+        (rendered(Int64Array::from(vec![i64::MIN])), "-9223372036854775808"),
+        (rendered(UInt64Array::from(vec![u64::MAX])), "18446744073709551615"),
+        (rendered(Float32Array::from(vec![1.0, f32::MAX])), "1.0 3.4028235e38"),
+        (rendered(Float64Array::from(vec![0.0, -0.0, 0.1 + 0.2])), "0.0 -0.0 0.30000000000000004"),
+        (rendered(Float64Array::from(vec![1e9, 1e10, 1e-5, 1.5e-6])), "1000000000.0 1.0e10 0.00001 1.5e-6"),
+        (rendered(Float64Array::from(vec![f64::INFINITY, f64::NEG_INFINITY])), r#""inf" "-inf""#),
+        (rendered(cents), "-0.05 0.00 1.50"),
+        (rendered(whole), "-12"),
+        (rendered(wide), "1.230"),
+        (rendered(StringArray::from(vec![text])), r#""é\t\u0001/\\""#),
+        (rendered(LargeStringArray::from(vec![text])), r#""é\t\u0001/\\""#),
+        (rendered(StringViewArray::from(vec![text])), r#""é\t\u0001/\\""#),
+        (rendered(words), r#""a" null "a""#),
+        (rendered(BinaryArray::from_iter_values([bytes])), r#""00ab""#),
+        (rendered(LargeBinaryArray::from_iter_values([bytes])), r#""00ab""#),
+        (rendered(BinaryViewArray::from_iter_values([bytes])), r#""00ab""#),
+        (rendered(FixedSizeBinaryArray::try_from_iter([bytes].into_iter()).unwrap()), r#""00ab""#),
+        (rendered(Date64Array::from(vec![86_400_000])), r#""1970-01-02T00:00:00""#),
+        (rendered(Time32MillisecondArray::from(vec![0, 1500])), r#""00:00:00" "00:00:01.500""#),
+        (rendered(Time64MicrosecondArray::from(vec![10])), r#""00:00:00.000010""#),
+        (rendered(Time64NanosecondArray::from(vec![10])), r#""00:00:00.000000010""#),
+        (rendered(TimestampSecondArray::from(vec![-1])), r#""1969-12-31T23:59:59""#),
+        (rendered(TimestampMicrosecondArray::from(vec![500_000])), r#""1970-01-01T00:00:00.500""#),
+        (rendered(TimestampNanosecondArray::from(vec![10])), r#""1970-01-01T00:00:00.000000010""#),
+        (
+            rendered(TimestampMillisecondArray::from(vec![0]).with_timezone("+05:45")),
+            r#""1970-01-01T05:45:00+05:45""#,
+        ),
+        (
+            rendered(TimestampMillisecondArray::from(vec![500]).with_timezone("Europe/Oslo")),
+            r#""1970-01-01T01:00:00.500+01:00""#,
+        ),
+        (rendered(DurationMillisecondArray::from(vec![0, 90_500, -1000])), r#""P0D" "PT90.5S" "-PT1S""#),
+        (rendered(LargeListArray::from_iter_primitive::<Int32Type, _, _>(pair())), "[1,null]"),
+        (rendered(FixedSizeListArray::from_iter_primitive::<Int32Type, _, _>(pair(), 2)), "[1,null]"),
+    ];
+    let changed: Vec<_> = cases.iter().filter(|(found, pinned)| found.as_str() != *pinned).collect();
+    assert!(changed.is_empty(), "as (found, pinned): {changed:#?}");
 }
 
 #[test]
