@@ -32,7 +32,7 @@ use crate::{Error, ErrorKind, Result};
 /// The property of a table of states that holds [`LAYOUT`].
 pub(super) const LAYOUT_PROPERTY: &str = "pipes.view.layout";
 /// The version of everything that a view stores: its states, their encodings, and its positions.
-pub(super) const LAYOUT: &str = "1";
+const LAYOUT: u32 = 1;
 /// The one input of a table of states, and of a published table.
 const INPUT: &str = "view";
 
@@ -70,6 +70,8 @@ pub(super) struct Mark<State> {
 
 impl<State: DeserializeOwned> Mark<State> {
     pub(super) async fn of(table: &Table) -> Result<Option<Self>> {
+        // Upkeep reads this without the rest, and would expire snapshots by a position that it misunderstood.
+        known_layout(table, &format!("table {}", table.name()))?;
         let Some(position) = table.position(&InputId(INPUT.to_owned())).await? else { return Ok(None) };
         let state = State::deserialize(&position.state).map_err(|error| {
             Error::caused_by(ErrorKind::Other, error).context(format!("the position of {}", table.name()))
@@ -131,10 +133,9 @@ impl View {
         let definition = &self.definition;
         let missing = || definition.stale("its stored states are missing");
         let states = self.warehouse.load_table(&definition.states_name()).await?.ok_or_else(missing)?;
+        let layout = known_layout(&states, &format!("materialized view {}", definition.name()))?;
         let states = SqlTable::new(states)?;
-        if states.table().properties().get(LAYOUT_PROPERTY).is_none_or(|layout| layout != LAYOUT)
-            || states.columns() != self.plan.state_columns()
-        {
+        if layout != Some(LAYOUT) || states.columns() != self.plan.state_columns() {
             return Err(definition.stale("another release of datafusion-pipes laid out its states"));
         }
         let absorbed = Mark::<Absorbed>::of(states.table()).await?.ok_or_else(missing)?;
@@ -202,7 +203,7 @@ impl View {
             storage: Storage::Iceberg,
             partition_by: Vec::new(),
         })?;
-        spec.properties.insert(property.to_owned(), LAYOUT.to_owned());
+        spec.properties.insert(property.to_owned(), LAYOUT.to_string());
         Ok(spec)
     }
 }
@@ -221,6 +222,16 @@ impl ViewDefinition {
 
     pub(super) fn failed(&self, cause: impl Display) -> Error {
         self.stale(format!("its query failed on a row of {} ({cause})", self.base.name))
+    }
+}
+
+/// The layout of a table of states. A later one is refused, since rebuilding it would undo a later release's work.
+fn known_layout(table: &Table, what: &str) -> Result<Option<u32>> {
+    match table.properties().get(LAYOUT_PROPERTY).and_then(|layout| layout.parse::<u32>().ok()) {
+        Some(found) if found > LAYOUT => {
+            Err(TableError::NewerVersion { what: what.to_owned(), found, supported: LAYOUT }.into())
+        }
+        layout => Ok(layout),
     }
 }
 

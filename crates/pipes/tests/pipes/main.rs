@@ -10,6 +10,7 @@ mod fixture;
 mod foreign_columns;
 mod host;
 mod ingesting;
+mod later_releases;
 mod lookups;
 #[cfg(all(feature = "kafka", feature = "rest"))]
 mod manual;

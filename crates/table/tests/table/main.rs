@@ -10,6 +10,7 @@ mod encoding;
 mod faulty_store;
 mod fixture;
 mod inserted;
+mod later_releases;
 mod lifecycle;
 mod lost_replies;
 mod other_engines;
