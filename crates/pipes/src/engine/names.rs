@@ -14,6 +14,7 @@ use crate::{Error, Result};
 
 /// The full name of a table, a pipe or a function. Its parts are exact: folding to lower case is done.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct ObjectName {
     /// `None` is `lake`. Only a table and its default pipe can be elsewhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]

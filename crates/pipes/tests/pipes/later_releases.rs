@@ -62,3 +62,10 @@ async fn a_later_layout_of_a_view_asks_for_an_upgrade_and_an_earlier_one_for_a_r
         assert_says(&fixture.error("SELECT * FROM v").await, text);
     }
 }
+
+#[tokio::test]
+async fn an_unknown_part_of_a_name_in_the_definitions_is_refused() {
+    let fixture = Fixture::with("CREATE TABLE t (id INT); CREATE STREAM s ON TABLE t").await;
+    let fixture = edited(&fixture, r#""source": {"#, r#""source": {"branch": "b","#).await;
+    assert_says(&fixture.error("CREATE FUNCTION f() RETURNS INT AS '1'").await, "unknown field `branch`");
+}
