@@ -30,6 +30,12 @@ CREATE VIEW evens AS SELECT id FROM t WHERE parity = 'EVEN';
 CREATE STREAM new_evens ON VIEW evens APPEND_ONLY = TRUE;
 CREATE TABLE taken_evens (id INT);
 
+-- A pipe for files of other formats, into a partitioned Parquet table.
+CREATE TABLE by_kind (id INT, kind STRING) PARTITION BY (kind)
+  WITH (format = 'parquet', location = 'stored://bucket/by_kind');
+CREATE PIPE kinds AS COPY INTO by_kind (id, kind) FROM (
+  SELECT $1:id::INT, $1:kind::STRING FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')));
+
 -- A pipeline from each kind of source.
 CREATE SOURCE folder (id INT) WITH (connector = 'files', path = 'stored://bucket/watched');
 CREATE SINK plain WITH (connector = 'parquet', path = 'stored://bucket/plain', table = 'from_folder');

@@ -11,8 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion_pipes::Pipes;
+use datafusion_pipes::datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use datafusion_pipes::datafusion::prelude::SessionContext;
 use object_store::local::LocalFileSystem;
+use parquet::arrow::ArrowWriter;
 use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
@@ -64,6 +66,9 @@ impl Stored {
         pipes.load("p").file("stored://bucket/loaded/*.json").run().await.unwrap();
         self.fixture.run("INSERT INTO taken_evens SELECT id FROM new_evens").await;
 
+        self.write_kinds(days);
+        pipes.load("kinds").file("stored://bucket/kinds/").run().await.unwrap();
+
         self.write("watched/growing.json", &records(1..=days));
         self.send(days);
         for pipeline in ["watch", "consume", "follow"] {
@@ -75,6 +80,24 @@ impl Stored {
         let path = self.bucket.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
+    }
+
+    /// A growing file of each kind, which holds the ids up to `last_id` and the name of its kind.
+    fn write_kinds(&self, last_id: u32) {
+        let folder = self.bucket.path().join("kinds");
+        let rows: Vec<_> = (1..=last_id).map(|id| format!("{id};csv\n")).collect();
+        self.write("kinds/growing.csv", &format!("sep=;\nid;kind\n{}", rows.concat()));
+
+        self.write("kinds/growing.json", &records(1..=last_id).replace('}', r#", "kind": "gzip"}"#));
+        assert!(Command::new("gzip").arg("-f").arg(folder.join("growing.json")).status().unwrap().success());
+
+        let ids: ArrayRef = Arc::new(UInt32Array::from_iter_values(1..=last_id));
+        let kinds: ArrayRef = Arc::new(StringArray::from(vec!["parquet"; last_id as usize]));
+        let batch = RecordBatch::try_from_iter([("id", ids), ("kind", kinds)]).unwrap();
+        let file = fs::File::create(folder.join("growing.parquet")).unwrap();
+        let mut writer = ArrowWriter::try_new(file, batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        writer.close().unwrap();
     }
 
     fn send(&self, last_id: u32) {
@@ -105,6 +128,11 @@ impl Stored {
             ("from_topic", &daily),
         ] {
             assert_eq!(ids(table).await, lines(expected), "{table}");
+        }
+        for kind in ["csv", "gzip", "parquet"] {
+            assert_eq!(ids(&format!("by_kind WHERE kind = '{kind}'")).await, lines(&daily), "{kind}");
+            let partition = self.bucket.path().join(format!("by_kind/kind={kind}"));
+            assert!(!files_ending(&partition, ".parquet").is_empty(), "{kind}");
         }
         assert_eq!(
             rows("SELECT count(*) FROM t WHERE twice <> id * 2 OR parity NOT IN ('EVEN', 'ODD')").await,

@@ -20,5 +20,6 @@ mod positions;
 mod rejected;
 mod rewriting;
 mod schemas;
+mod stored_catalog;
 mod upkeep;
 mod writing;
