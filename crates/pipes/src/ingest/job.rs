@@ -13,7 +13,7 @@ use super::bound::BoundPipe;
 use super::committer::replaced;
 use super::lane::Mark;
 use super::progress::{Counts, Lookups};
-use super::rejected::{self, KEPT_EXAMPLES, RejectedRecord};
+use super::rejected::{self, KEPT_EXAMPLES, PortableRejection, Rejected};
 use super::running::RunningPipe;
 use super::staging::Stage;
 use super::workers::Admission;
@@ -38,8 +38,8 @@ pub(super) struct Landed {
     pub(super) counts: Counts,
     /// How many of the rejected records were written for the error table.
     pub(super) logged: u64,
-    pub(super) first_rejected: Vec<RejectedRecord>,
-    pub(super) last_rejected: Option<RejectedRecord>,
+    pub(super) first_rejected: Vec<PortableRejection>,
+    pub(super) last_rejected: Option<PortableRejection>,
     pub(super) dimension_snapshots: Vec<(String, i64)>,
 }
 
@@ -158,8 +158,8 @@ impl Job {
     ) -> Result<()> {
         let rejected = rejected::gather(&batch, &self.source, self.records_before, &rejections);
         landed.first_rejected =
-            rejected.iter().take(KEPT_EXAMPLES).map(rejected::Rejected::summary).collect();
-        landed.last_rejected = rejected.last().map(rejected::Rejected::summary);
+            rejected.iter().take(KEPT_EXAMPLES).map(Rejected::summary).map(PortableRejection).collect();
+        landed.last_rejected = rejected.last().map(Rejected::summary).map(PortableRejection);
         if !bound.keeps_rejected() {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::job::{Landed, Work};
 use super::meter::{Meter, Meters, Waiting};
 use super::progress::{Counts, InputKind, LastRejection, Progress};
-use super::rejected::{KEPT_EXAMPLES, RejectedRecord};
+use super::rejected::{KEPT_EXAMPLES, PortableRejection, RejectedRecord};
 use super::workers::stopped;
 use crate::error::{Error, ErrorKind, Result};
 use crate::streams::Consumption;
@@ -283,8 +283,8 @@ impl Committed {
             Mark::Token(None) | Mark::Part | Mark::Changes(_) => {}
         }
         let room = KEPT_EXAMPLES - self.first_rejected.len();
-        self.first_rejected.extend(landed.first_rejected.iter().take(room).cloned());
-        if let Some(last) = &landed.last_rejected {
+        self.first_rejected.extend(landed.first_rejected.iter().take(room).map(|record| record.0.clone()));
+        if let Some(PortableRejection(last)) = &landed.last_rejected {
             let (message, token) = (last.message(), self.progress.token.clone());
             self.progress.last_rejection = Some(LastRejection { message, at: super::now_micros(), token });
         }

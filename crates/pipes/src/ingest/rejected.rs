@@ -26,7 +26,7 @@ pub(crate) const KEPT_EXAMPLES: usize = 10;
 const MAX_REASON_CHARS: usize = 500;
 
 /// Where a rejected record was, and what was wrong with it. Its bytes are in `ERROR_TABLE(t)`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RejectedRecord {
     /// The file, the channel, or `topic/partition`.
@@ -51,6 +51,19 @@ impl Display for RejectedRecord {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         write!(f, "{}:{}: {}", self.source, self.line, self.message())
     }
+}
+
+/// A [`RejectedRecord`] that a backfill's task can send. Its form may change, so the public type has none.
+#[derive(Serialize, Deserialize)]
+pub(super) struct PortableRejection(#[serde(with = "Fields")] pub(super) RejectedRecord);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RejectedRecord")]
+struct Fields {
+    source: String,
+    line: u64,
+    column: Option<String>,
+    reason: String,
 }
 
 /// A rejected record, still in its chunk.
