@@ -119,12 +119,15 @@ impl From<ArrowError> for Error {
     }
 }
 
+// These two are for `?` in this crate. The errors of internal crates are no part of the public API.
+#[doc(hidden)]
 impl From<TableError> for Error {
     fn from(error: TableError) -> Self {
         Self::caused_by(kind_of_table_error(&error), error)
     }
 }
 
+#[doc(hidden)]
 impl From<SourceError> for Error {
     fn from(error: SourceError) -> Self {
         Self::caused_by(kind_of_source_error(&error), error)
