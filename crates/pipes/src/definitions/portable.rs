@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::document::{DecodeError, StoredFunction, StoredPipe};
-use super::{Function, Functions, PipeDefinition};
+use super::{Functions, PipeDefinition};
 use crate::engine::ObjectName;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -22,7 +22,7 @@ impl PortablePipe {
             pipe: pipe.into(),
             name: pipe.name.clone(),
             target: pipe.target.clone(),
-            functions: mentioned(&pipe.copy.text, functions).into_iter().map(Into::into).collect(),
+            functions: functions.mentioned_in(&pipe.copy.text).iter().map(StoredFunction::from).collect(),
         }
     }
 
@@ -35,19 +35,4 @@ impl PortablePipe {
         let pipe = self.pipe.try_into().map_err(unreadable)?;
         Ok((PipeDefinition { name: self.name, target: self.target, ..pipe }, functions))
     }
-}
-
-/// The functions whose names occur in `sql`, or in the text of those: all that it calls, and perhaps a few more.
-fn mentioned<'a>(sql: &str, functions: &'a Functions) -> Vec<&'a Function> {
-    let (mut found, mut others) = (Vec::new(), functions.iter().collect::<Vec<_>>());
-    let mut texts = vec![sql.to_lowercase()];
-    while let Some(text) = texts.pop() {
-        // SQL doubles a quote inside a name, so only the pieces between quotes are sure to occur.
-        let occurs = |name: &str| name.to_lowercase().split(['"', '\'']).all(|piece| text.contains(piece));
-        for function in others.extract_if(.., |function| occurs(&function.name.name)) {
-            texts.push(function.text.to_lowercase());
-            found.push(function);
-        }
-    }
-    found
 }

@@ -135,24 +135,6 @@ impl TryFrom<StoredView> for ViewDefinition {
     }
 }
 
-impl Functions {
-    /// Those whose name occurs in `sql`, or in another of the result. That includes all that `sql` can call.
-    pub(crate) fn mentioned_in(&self, sql: &str) -> Self {
-        let (mut mentioned, mut texts) = (Self::default(), vec![sql]);
-        let mut others: Vec<_> = self.iter().collect();
-        while let Some(text) = texts.pop() {
-            // A quote in a name is doubled in SQL, and doubled again in a body that is a string.
-            let plain = |text: &str| text.to_lowercase().replace(['"', '\''], "");
-            let text = plain(text);
-            for function in others.extract_if(.., |function| text.contains(&plain(&function.name.name))) {
-                texts.push(&function.text);
-                mentioned.put(function.clone());
-            }
-        }
-        mentioned
-    }
-}
-
 mod as_text {
     use datafusion_pipes_sql::types::SqlType;
     use serde::de::Error;
