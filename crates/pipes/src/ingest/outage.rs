@@ -5,18 +5,15 @@
 //! moves their positions, and so can land only once.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use chrono::{DateTime, Utc};
-use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_table::{Commit, Error as TableError, Outcome, Table};
 use futures::future::BoxFuture;
-use serde_json::{Value, json};
 
 use super::lane::Lane;
 use super::progress::InputKind;
-use crate::engine::{Engine, ObjectName};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -76,33 +73,4 @@ async fn version_with(table: &Table, commit: &Commit) -> Result<Option<Table>, T
         }
     }
     Ok(None)
-}
-
-/// A table as it is now or, in an outage, as it was last seen.
-pub(super) async fn latest_known(engine: &Engine, name: &ObjectName) -> Result<Option<SqlTable>> {
-    match (engine.table(name).await, engine.warehouse.last_seen(&name.table_name())) {
-        (Err(error), Some(known)) if is_cause_of(&error) => Ok(Some(SqlTable::new(known)?)),
-        (latest, _) => latest,
-    }
-}
-
-/// Whether a catalog or a store is at fault.
-pub(super) fn is_cause_of(error: &Error) -> bool {
-    let mut causes =
-        std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |&error| error.source());
-    causes.any(|cause| matches!(cause.downcast_ref::<TableError>(), Some(TableError::Storage(..))))
-}
-
-/// Adds to a pipe's status how the commits to its table are going.
-pub(super) fn describe(table: &Table, status: &mut Value) {
-    let instant = |at: SystemTime| json!(DateTime::<Utc>::from(at).to_rfc3339());
-    let health = table.health();
-    if let Some(at) = health.last_commit {
-        status["lastCommitTimestamp"] = instant(at);
-        status["secondsSinceLastCommit"] = json!(at.elapsed().unwrap_or_default().as_secs());
-    }
-    if let Some(failure) = health.failure {
-        status["commitError"] = json!(failure.message);
-        status["commitErrorSince"] = instant(failure.since);
-    }
 }

@@ -1,18 +1,21 @@
 //! The answer of `SYSTEM$PIPE_STATUS`.
 
-use chrono::DateTime;
+use std::time::SystemTime;
+
+use chrono::{DateTime, Utc};
+use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_table::{Error as TableError, Table};
 use serde_json::{Value, json};
 
-use super::outage;
 use super::progress::{Progress, Totals, stored_inputs};
-use crate::engine::Engine;
-use crate::error::Result;
+use crate::engine::{Engine, ObjectName};
+use crate::error::{Error, Result};
 
 /// The state of a pipe and the totals of its inputs, as JSON. The pipe is bound to find out whether it can run.
 pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
     let name = engine.pipe_name(pipe).await?;
     let definition = engine.find_pipe(&*engine.definitions().await?, &name).await?;
-    let target = outage::latest_known(engine, &definition.target).await?;
+    let target = latest_known(engine, &definition.target).await?;
     let bound = engine.ingest.pipe(&name).checked(engine).await;
 
     let mut totals = Totals::default();
@@ -27,7 +30,7 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
         "executionState": match (&bound, &target) {
             _ if definition.paused => "PAUSED",
             (Ok(_), _) => "RUNNING",
-            (Err(error), Some(_)) if outage::is_cause_of(error) => "STALLED_EXECUTION_ERROR",
+            (Err(error), Some(_)) if is_outage(error) => "STALLED_EXECUTION_ERROR",
             (Err(_), None) => "STOPPED_MISSING_TABLE",
             (Err(_), Some(_)) => "STALLED_COMPILATION_ERROR",
         },
@@ -37,7 +40,7 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
         "recordsRejected": counts.rejected,
     });
     if let Some(target) = &target {
-        outage::describe(target.table(), &mut status);
+        add_commit_health(target.table(), &mut status);
     }
     if let Some(rejection) = last_rejection {
         status["lastRejection"] = json!(rejection.message);
@@ -63,4 +66,33 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
         }
     }
     Ok(status.to_string())
+}
+
+/// A table as it is now or, in an outage, as it was last seen.
+async fn latest_known(engine: &Engine, name: &ObjectName) -> Result<Option<SqlTable>> {
+    match (engine.table(name).await, engine.warehouse.last_seen(&name.table_name())) {
+        (Err(error), Some(known)) if is_outage(&error) => Ok(Some(SqlTable::new(known)?)),
+        (latest, _) => latest,
+    }
+}
+
+/// Whether a catalog or a store is at fault.
+fn is_outage(error: &Error) -> bool {
+    let mut causes =
+        std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |&error| error.source());
+    causes.any(|cause| matches!(cause.downcast_ref::<TableError>(), Some(TableError::Storage(..))))
+}
+
+/// Adds to a pipe's status how the commits to its table are going.
+fn add_commit_health(table: &Table, status: &mut Value) {
+    let instant = |at: SystemTime| json!(DateTime::<Utc>::from(at).to_rfc3339());
+    let health = table.health();
+    if let Some(at) = health.last_commit {
+        status["lastCommitTimestamp"] = instant(at);
+        status["secondsSinceLastCommit"] = json!(at.elapsed().unwrap_or_default().as_secs());
+    }
+    if let Some(failure) = health.failure {
+        status["commitError"] = json!(failure.message);
+        status["commitErrorSince"] = instant(failure.since);
+    }
 }
