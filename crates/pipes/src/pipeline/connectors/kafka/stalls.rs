@@ -21,7 +21,8 @@ pub(super) struct Stalls {
 
 impl Stalls {
     pub(super) fn new(kafka: &Kafka, checkpoint_interval: Duration) -> Self {
-        let interval = kafka.topic.session_timeout() * 3 + checkpoint_interval * 2;
+        let interval =
+            checkpoint_interval.saturating_mul(2).saturating_add(kafka.topic.session_timeout() * 3);
         Self { interval, looked: Instant::now(), behind: BTreeMap::new(), found: None }
     }
 
