@@ -49,6 +49,7 @@ async fn run(warehouse: &str, log: &[&str]) -> Result<SessionContext> {
     for (position, entry) in log.iter().enumerate().skip(landed) {
         channel.append(entry, position + 1).await?;
     }
+    channel.flush().await?;
     pipes.shutdown().await?;
     Ok(ctx)
 }

@@ -74,6 +74,9 @@ impl Pipes {
     }
 
     /// Commits what the channels and pipelines have accepted, does the upkeep that is due, and ends every background task.
+    ///
+    /// It reports only the commits that it waits for. [`Channel::flush`](crate::Channel::flush) also tells of an
+    /// earlier one that failed.
     pub async fn shutdown(&self) -> Result<()> {
         self.engine.shutdown().await
     }

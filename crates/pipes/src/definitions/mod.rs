@@ -1,4 +1,4 @@
-//! The pipes, functions and materialized views of a warehouse.
+//! What a warehouse defines besides tables and schemas: pipes, pipelines, functions, views, streams and databases.
 //!
 //! They are one document, replaced whole by put-if-absent, so every process sees the same sequence of versions.
 //! A pipe or a function only names what it uses: it is bound to tables and functions each time it is planned.

@@ -29,7 +29,7 @@ const MAX_REASON_CHARS: usize = 500;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RejectedRecord {
-    /// The file, the channel, or `topic/partition`.
+    /// The file, the channel, the stream, or `topic/partition`.
     pub source: String,
     /// The line of the file on which it starts, or its number in the channel, from 1; or its offset.
     pub line: u64,
