@@ -11,6 +11,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion_pipes_exec::pipe::BinaryText;
 use datafusion_pipes_sql::render;
+use datafusion_pipes_sql::types::SqlType;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -268,11 +269,10 @@ fn to_lines(batch: &RecordBatch, binary: BinaryText) -> Result<Vec<u8>> {
 }
 
 fn bytes_as_base64(column: &ArrayRef) -> Result<ArrayRef> {
-    use DataType::{Binary, BinaryView, FixedSizeBinary, LargeBinary};
-    if !matches!(column.data_type(), Binary | LargeBinary | BinaryView | FixedSizeBinary(_)) {
+    if !matches!(SqlType::of(column.data_type()), Some(SqlType::Binary)) {
         return Ok(Arc::clone(column));
     }
-    let bytes = cast(column, &LargeBinary)?;
+    let bytes = cast(column, &DataType::LargeBinary)?;
     let encode = |bytes: &[u8]| base64::engine::general_purpose::STANDARD.encode(bytes);
     Ok(Arc::new(bytes.as_binary::<i64>().iter().map(|bytes| bytes.map(encode)).collect::<StringViewArray>()))
 }

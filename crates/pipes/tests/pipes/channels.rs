@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use datafusion_pipes::ErrorKind;
 use datafusion_pipes::datafusion::arrow::array::{
-    BinaryArray, Float64Array, Int32Array, RecordBatch, TimestampMillisecondArray,
+    BinaryArray, DictionaryArray, Float64Array, Int32Array, RecordBatch, RunArray, TimestampMillisecondArray,
 };
 use datafusion_pipes::datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
@@ -282,6 +282,20 @@ async fn arrow_batches_land_as_records() {
     1 | 0.30000000000000004 | 1970-01-01T00:00:01.500 | ABCD
     3 | inf | NULL | NULL
     ");
+}
+
+#[tokio::test]
+async fn encoded_binary_columns_keep_their_bytes() {
+    let fixture = Fixture::with("CREATE TABLE t (keyed BINARY, runs BINARY)").await;
+    let bytes = BinaryArray::from(vec![Some(&[0xAB_u8, 0xCD][..]), None]);
+    let runs = RunArray::try_new(&Int32Array::from(vec![2, 3]), &bytes).unwrap();
+    let keyed = DictionaryArray::new(Int32Array::from(vec![0, 0, 1]), Arc::new(bytes));
+    let batch =
+        RecordBatch::try_from_iter([("keyed", Arc::new(keyed) as _), ("runs", Arc::new(runs) as _)]).unwrap();
+    let mut channel = fixture.pipes.open_channel("t-STREAMING", "c").await.unwrap();
+    channel.append_batch(&batch, 1).await.unwrap();
+    channel.flush().await.unwrap();
+    assert_eq!(fixture.rows("SELECT * FROM t").await, "ABCD | ABCD\nABCD | ABCD\nNULL | NULL");
 }
 
 #[tokio::test]
