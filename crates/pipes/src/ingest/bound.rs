@@ -112,7 +112,7 @@ impl BoundPipe {
     pub(super) async fn is_current(&self, engine: &Engine, definitions_version: Option<u64>) -> Result<bool> {
         if self.definitions_version != definitions_version
             || self.limits != engine.limits()
-            || (self.definition.name.is_default_pipe() && self.definition.settings != engine.settings())
+            || (self.definition.is_default_pipe() && self.definition.settings != engine.settings())
         {
             return Ok(false);
         }

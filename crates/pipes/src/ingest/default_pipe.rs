@@ -33,8 +33,13 @@ impl ObjectName {
 }
 
 impl PipeDefinition {
+    /// A pipeline may have such a name too.
+    pub(super) fn is_default_pipe(&self) -> bool {
+        self.reads.is_none() && self.name.is_default_pipe()
+    }
+
     pub(super) fn binary_text(&self) -> BinaryText {
-        if self.name.is_default_pipe() { BinaryText::Base64 } else { BinaryText::Hex }
+        if self.is_default_pipe() { BinaryText::Base64 } else { BinaryText::Hex }
     }
 }
 
