@@ -5,8 +5,10 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::Statement;
 use datafusion::sql::resolve::resolve_table_references;
-use datafusion_pipes_sql::statement::{CreateEnd, End, OnExisting, Scope, SourceColumn, Statement};
+use datafusion_pipes_sql::statement::{CreateEnd, End, OnExisting, Scope, SourceColumn};
 use serde_json::json;
 
 use super::listing::{Listing, schemas_in};
@@ -126,12 +128,12 @@ fn list(streaming: &Streaming, end: End, definitions: &[&EndDefinition]) -> Resu
         .finish()
 }
 
-/// A better error for a query that failed, if it took a source or a sink for a table.
-pub(super) async fn misuse_in(engine: &Engine, text: &str) -> Option<Error> {
-    let Ok(Statement::DataFusion(statement)) = Statement::parse(text) else { return None };
-    let (tables, _) = resolve_table_references(&statement, true).ok()?;
+/// A better error for a statement that could not be planned in `state`, if it took a source or a sink for a table.
+pub(super) async fn misuse_in(engine: &Engine, state: &SessionState, statement: &Statement) -> Option<Error> {
+    let (tables, _) = resolve_table_references(statement, true).ok()?;
     let definitions = engine.definitions().await.ok()?;
-    for name in tables.iter().filter_map(|table| engine.resolve(table).ok()) {
+    for table in tables {
+        let Ok(name) = engine.resolve(&table) else { continue };
         let (end, remedy) = match (
             definitions.streaming.end(End::Source, &name),
             definitions.streaming.end(End::Sink, &name),
@@ -143,7 +145,9 @@ pub(super) async fn misuse_in(engine: &Engine, text: &str) -> Option<Error> {
             (_, Some(sink)) => (End::Sink, format!("use its table, {}", Sink::of(sink).ok()?.table)),
             (None, None) => continue,
         };
-        if engine.table_or_view(&name).await.ok()?.is_none() {
+        let is_function = state.table_functions().contains_key(table.table());
+        let schema = state.schema_for_ref(table).ok()?;
+        if !is_function && schema.table(&name.name).await.ok()?.is_none() {
             let noun = end.noun();
             return Some(Error::invalid_input(format!(
                 "{name} is a {noun}, which only a pipeline can use; {remedy}"

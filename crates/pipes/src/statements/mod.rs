@@ -32,13 +32,7 @@ use crate::{Error, Result, upkeep, writing};
 
 /// Runs the one statement in `text`. The future is boxed, since it is as large as that of the largest statement.
 pub(crate) fn run<'a>(engine: &'a Arc<Engine>, text: &'a str) -> BoxFuture<'a, Result<DataFrame>> {
-    let running = async move {
-        match Box::pin(execute(engine, Statement::parse(text)?)).await {
-            Err(error) => Err(ends::misuse_in(engine, text).await.unwrap_or(error)),
-            done => done,
-        }
-    };
-    running.boxed()
+    async move { Box::pin(execute(engine, Statement::parse(text)?)).await }.boxed()
 }
 
 async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame> {

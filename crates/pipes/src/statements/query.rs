@@ -15,7 +15,7 @@ use datafusion_pipes_sql::dialect::walk::Tree;
 use datafusion_pipes_sql::planner::Planner;
 use url::Url;
 
-use super::system_calls;
+use super::{ends, system_calls};
 use crate::engine::Engine;
 use crate::relations::kind_of;
 use crate::streams::Consumption;
@@ -32,7 +32,13 @@ pub(super) async fn run(engine: &Arc<Engine>, mut statement: Statement) -> Resul
 
 async fn attempt(engine: &Engine, statement: &Statement) -> Result<Attempt<DataFrame>> {
     let planner = engine.planner().await?;
-    let plan = planner.plan_statement(statement.clone()).await?;
+    let plan = match planner.plan_statement(statement.clone()).await {
+        Ok(plan) => plan,
+        Err(error) => {
+            let misuse = ends::misuse_in(engine, planner.state(), statement).await;
+            return Err(misuse.unwrap_or_else(|| error.into()));
+        }
+    };
     Ok(match writing::insert(engine, &planner, &plan).await? {
         Some(Attempt::Done(count)) => Attempt::Done(engine.host.read_batch(count)?),
         Some(Attempt::Again) => Attempt::Again,

@@ -139,6 +139,27 @@ async fn our_sql_sees_what_the_host_registers_later() {
 }
 
 #[tokio::test]
+async fn a_source_does_not_hide_the_errors_of_what_shares_its_name() {
+    let fixture = Fixture::with(
+        "CREATE TABLE t (a INT NOT NULL); CREATE VIEW v AS SELECT a FROM t; CREATE STREAM s ON TABLE t",
+    )
+    .await;
+    fixture.host_rows("CREATE TABLE own AS VALUES (1)").await;
+    let cases = [
+        ("v", "SELECT nothing FROM v"),
+        ("s", "SELECT nothing FROM s"),
+        ("range", "SELECT nothing FROM range(1)"),
+        ("own", "INSERT INTO t SELECT NULLIF(column1, 1) FROM own"),
+    ];
+    for (name, sql) in cases {
+        let alone = fixture.error(sql).await.to_string();
+        let source = format!("CREATE SOURCE {name} (a INT) WITH (connector = 'files', path = '{{dir}}/in')");
+        fixture.run(&source).await;
+        assert_eq!(fixture.error(sql).await.to_string(), alone);
+    }
+}
+
+#[tokio::test]
 async fn an_insert_stays_within_the_hosts_memory_limit() {
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(256 << 10, 1.0).build_arc().unwrap();
     let ctx = SessionContext::new_with_config_rt(
