@@ -11,7 +11,7 @@ use datafusion_pipes_sql::udf::{FunctionDefinition, UserFunctions};
 use crate::engine::ObjectName;
 
 /// One overload of a function.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Function {
     pub(crate) name: ObjectName,
     /// Always bears the full name.
@@ -40,7 +40,7 @@ impl Function {
 }
 
 /// In order of name, then of signature.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Functions(Vec<Function>);
 
 impl Functions {

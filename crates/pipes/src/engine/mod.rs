@@ -114,6 +114,10 @@ impl Engine {
         self.session.read().limits
     }
 
+    pub(crate) fn temporary_functions(&self) -> Functions {
+        self.session.read().temporary_functions.clone()
+    }
+
     /// The schema in which unqualified names are looked up.
     pub(crate) fn current_schema(&self) -> String {
         self.session.read().schema.clone()

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
 use super::Batch;
-use crate::definitions::PipeDefinition;
+use crate::definitions::{Functions, PipeDefinition};
 use crate::engine::{Engine, Limits};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -28,6 +28,8 @@ pub(crate) struct BoundPipe {
     pub(crate) plan: PipePlan,
     pub(super) indexes: Vec<LoadedIndex>,
     definitions_version: Option<u64>,
+    /// The version of the definitions does not cover these.
+    temporary_functions: Functions,
     limits: Limits,
     error_table: OnceCell<Table>,
 }
@@ -71,7 +73,7 @@ impl BoundPipe {
     ) -> Result<Self> {
         let name = definition.title();
         let binding = async {
-            let limits = engine.limits();
+            let (limits, temporary_functions) = (engine.limits(), engine.temporary_functions());
             let target = definition.target_in(engine).await?;
             let plan = plan(engine, &definition, Target::of(&target), limits).await?;
             if definition.settings.strict && plan.flattens() && target.error_logging() == Some(true) {
@@ -92,6 +94,7 @@ impl BoundPipe {
                 plan,
                 indexes,
                 definitions_version,
+                temporary_functions,
                 limits,
                 error_table: OnceCell::new(),
             })
@@ -111,6 +114,7 @@ impl BoundPipe {
     /// Whether binding again would give the same.
     pub(super) async fn is_current(&self, engine: &Engine, definitions_version: Option<u64>) -> Result<bool> {
         if self.definitions_version != definitions_version
+            || self.temporary_functions != engine.temporary_functions()
             || self.limits != engine.limits()
             || (self.definition.is_default_pipe() && self.definition.settings != engine.settings())
         {

@@ -202,6 +202,26 @@ async fn replacing_a_pipe_keeps_positions_and_dropping_it_ends_them() {
 }
 
 #[tokio::test]
+async fn a_pipe_follows_a_temporary_function_that_is_replaced_or_dropped() {
+    let fixture = Fixture::with(&format!(
+        "CREATE TABLE t (id INT); CREATE FUNCTION f(x INT) RETURNS INT AS 'x';
+         CREATE PIPE p AS COPY INTO t (id) FROM (SELECT f($1:id::INT) FROM {SOURCE})"
+    ))
+    .await;
+    let mut channel = fixture.open("c").await;
+    for change in [
+        "CREATE TEMPORARY FUNCTION f(x INT) RETURNS INT AS 'x + 1'",
+        "CREATE OR REPLACE TEMPORARY FUNCTION f(x INT) RETURNS INT AS 'x + 2'",
+        "DROP FUNCTION f(INT)",
+    ] {
+        fixture.run(change).await;
+        channel.append(records(1..=1), change).await.unwrap();
+    }
+    channel.flush().await.unwrap();
+    fixture.assert_ids(&[1..=3]).await;
+}
+
+#[tokio::test]
 async fn replacing_the_table_starts_afresh() {
     for kind in TABLE_KINDS {
         let fixture = Fixture::of_ids(kind, NEVER).await;
