@@ -15,7 +15,8 @@ use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
 
 use crate::fixture::text;
 use crate::views::sorted;
@@ -29,8 +30,11 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) async fn start(memory: &Arc<InMemory>) -> Self {
-        let store =
-            Arc::new(MortalStore { memory: Arc::clone(memory), writes_left: watch::Sender::new(usize::MAX) });
+        let store = Arc::new(MortalStore {
+            memory: Arc::clone(memory),
+            writes_left: watch::Sender::new(usize::MAX),
+            hold: Mutex::default(),
+        });
         let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
         ctx.register_object_store(&LOCATION.parse().unwrap(), Arc::clone(&store) as _);
         let builder = Pipes::builder(LOCATION).commit_interval(Duration::from_millis(20));
@@ -42,6 +46,29 @@ impl Engine {
         sorted(
             &text(self.pipes.sql(sql).await.unwrap_or_else(|error| panic!("{sql}\nfailed: {error}"))).await,
         )
+    }
+
+    /// Runs `sql`, and holds its first write of the definitions back until `meanwhile`, which is shown it, has ended.
+    pub(crate) async fn define_after(
+        &self,
+        sql: &str,
+        meanwhile: impl AsyncFnOnce(Path, PutPayload),
+    ) -> datafusion_pipes::Result<()> {
+        let (hold, arrival) = oneshot::channel::<HeldWrite>();
+        *self.store.hold.lock() = Some(hold);
+        let defining = Box::pin(async {
+            let outcome = self.pipes.sql(sql).await.map(drop);
+            *self.store.hold.lock() = None;
+            outcome
+        });
+        let interrupting = Box::pin(async move {
+            if let Ok((path, payload, release)) = arrival.await {
+                meanwhile(path, payload).await;
+                release.send(()).unwrap();
+            }
+        });
+        let (outcome, ()) = futures::future::join(defining, interrupting).await;
+        Ok(outcome?)
     }
 
     /// Dies after so many `writes`, or else after `work`, and starts again. Returns whether it ran out of writes.
@@ -62,11 +89,16 @@ impl Engine {
     }
 }
 
+/// A write that waits, and the way to let it go on.
+type HeldWrite = (Path, PutPayload, oneshot::Sender<()>);
+
 /// One engine's way to the shared store. After its last write nothing changes any more, as if the process had died.
 #[derive(Debug)]
 struct MortalStore {
     memory: Arc<InMemory>,
     writes_left: watch::Sender<usize>,
+    /// Who is to be given the next write of the definitions.
+    hold: Mutex<Option<oneshot::Sender<HeldWrite>>>,
 }
 
 impl MortalStore {
@@ -93,6 +125,12 @@ impl fmt::Display for MortalStore {
 impl ObjectStore for MortalStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         spend(&self.writes_left)?;
+        let hold = self.hold.lock().take_if(|_| path.as_ref().contains("/definitions/"));
+        if let Some(hold) = hold {
+            let (release, released) = oneshot::channel();
+            hold.send((path.clone(), payload.clone(), release)).unwrap();
+            released.await.unwrap();
+        }
         self.memory.put_opts(path, payload, options).await
     }
 
