@@ -57,6 +57,22 @@ impl Document {
         Ok(DocumentWrite::Written)
     }
 
+    /// As [`write`](Self::write), for `content` that no other writer can produce.
+    ///
+    /// A store's client sends a request again if the reply is lost, and the write then conflicts with itself. Here
+    /// that counts as written.
+    pub async fn write_unique(&self, after: Option<u64>, content: Bytes) -> Result<DocumentWrite> {
+        let location = self.location(after.unwrap_or(0).saturating_add(1));
+        while self.write(after, content.clone()).await? == DocumentWrite::Conflict {
+            // S3 also refuses a write while another is under way, and that one may yet fail.
+            if self.storage.exists(&location).await? {
+                let is_ours = self.storage.read(&location).await? == content;
+                return Ok(if is_ours { DocumentWrite::Written } else { DocumentWrite::Conflict });
+            }
+        }
+        Ok(DocumentWrite::Written)
+    }
+
     /// Gallops forward and then bisects, which unlike a listing stays cheap as versions accumulate.
     async fn latest_version(&self, mut present: u64) -> Result<u64> {
         let mut step = 1;

@@ -63,13 +63,14 @@ impl DefinitionStore {
 
     /// Each conflict means that another writer succeeded, so trying again needs no limit.
     pub(crate) async fn update<T>(&self, mut change: impl FnMut(&mut Definitions) -> Result<T>) -> Result<T> {
+        let write_id = Uuid::new_v4();
         loop {
             let current = self.read().await?;
             let mut next = Definitions::clone(&current);
             let outcome = change(&mut next)?;
-            let bytes = encode(&next)?;
-            if bytes == encode(&current)?
-                || self.document.write(current.version, bytes).await? == DocumentWrite::Written
+            let bytes = encode(&next, write_id)?;
+            if bytes == encode(&current, write_id)?
+                || self.document.write_unique(current.version, bytes).await? == DocumentWrite::Written
             {
                 return Ok(outcome);
             }
@@ -86,6 +87,9 @@ struct Header {
 #[serde(deny_unknown_fields)]
 struct Stored {
     format: u32,
+    /// Tells apart two writers that make the same change, of which only one may succeed.
+    #[serde(default)]
+    write_id: Uuid,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     databases: BTreeMap<String, DatabaseDefinition>,
     functions: Vec<StoredFunction>,
@@ -125,9 +129,10 @@ pub(super) struct StoredPipe {
     created_on_ms: i64,
 }
 
-fn encode(definitions: &Definitions) -> Result<Bytes> {
+fn encode(definitions: &Definitions, write_id: Uuid) -> Result<Bytes> {
     let stored = Stored {
         format: FORMAT,
+        write_id,
         databases: definitions.databases.clone(),
         functions: definitions.functions.iter().map(StoredFunction::from).collect(),
         pipes: definitions.pipes().map(StoredPipe::from).collect(),

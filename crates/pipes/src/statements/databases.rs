@@ -27,8 +27,6 @@ pub(super) async fn create(engine: &Engine, create: CreateDatabase) -> Result<()
     let titled = |error: Error| error.context(format!("{OBJECT} {name}"));
     let options = database.rest_options().map_err(titled)?;
     let may_store = |definitions: &Definitions| match (definitions.databases.get(&name), on_existing) {
-        // Our own write, whose reply was lost.
-        (Some(existing), _) if existing.id == database.id => Ok(false),
         (Some(_), OnExisting::Fail) => Err(Error::already_exists(OBJECT, &name)),
         (Some(_), OnExisting::Keep) => Ok(false),
         _ => Ok(true),

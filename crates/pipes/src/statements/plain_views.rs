@@ -20,8 +20,6 @@ pub(super) async fn create(engine: &Engine, create: CreateView) -> Result<()> {
     let name = &view.written.name;
     check_kind(engine, name, Kind::View).await?;
     let may_store = |definitions: &Definitions| match (definitions.plain_view(name), on_existing) {
-        // Our own write, whose reply was lost.
-        (Some(existing), _) if existing.id == view.id => Ok(false),
         (Some(_), OnExisting::Fail) => Err(Error::already_exists(OBJECT, name)),
         (Some(_), OnExisting::Keep) => Ok(false),
         _ => Ok(true),

@@ -52,10 +52,7 @@ pub(crate) async fn create(engine: &Engine, create: &CreateStream) -> Result<()>
         return Err(cannot(error));
     }
     let stored = engine.update_definitions(|definitions| {
-        // The first is our own write, whose reply was lost.
-        Ok(if definitions.stream(&name).is_some_and(|stored| stored.id == stream.id) {
-            None
-        } else if may_store(definitions)? {
+        Ok(if may_store(definitions)? {
             definitions.check_follower_is_in_time(stream.id)?;
             definitions.put_stream(stream.clone())
         } else {

@@ -66,10 +66,6 @@ pub(crate) async fn store(
     }
 
     let stored = engine.update_definitions(|definitions| {
-        // Our own write, whose reply was lost.
-        if definitions.has_follower(definition.id) {
-            return Ok(Some(None));
-        }
         definitions.check_follower_is_in_time(definition.id)?;
         Ok(may_store(definitions.view(&name))?.then(|| definitions.put_view(definition.clone())))
     });

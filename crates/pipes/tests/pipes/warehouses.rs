@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion_pipes::Pipes;
 use datafusion_pipes::datafusion::prelude::SessionContext;
+use datafusion_pipes::{ErrorKind, Pipes};
 use futures::TryStreamExt;
 use futures::future::join_all;
-use object_store::ObjectStore;
 use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 
 use crate::fixture::{Fixture, TABLE_KINDS, text};
+use crate::ingesting::SOURCE;
+use crate::mortal::Engine;
 
 /// Each type, with values at its edges.
 const TYPES: &[(&str, &[&str])] = &[
@@ -127,6 +130,29 @@ async fn racing_engines_lose_nothing() {
     assert_eq!(winners, 1);
     assert_eq!(engines[0].query("SHOW FUNCTIONS").await.unwrap().len(), 13);
     assert_eq!(engines[1].rows("SELECT count(*), sum(a) FROM t").await, "12 | 66");
+}
+
+#[tokio::test]
+async fn a_definition_that_is_sent_twice_is_told_from_a_rivals() {
+    let memory = Arc::new(InMemory::new());
+    let engine = Engine::start(&memory).await;
+    let rival = Engine::start(&memory).await;
+    engine.sql("CREATE TABLE t (id INT)").await;
+    let create = format!("CREATE PIPE p AS COPY INTO t (id) FROM (SELECT $1:id::INT FROM {SOURCE})");
+    for sql in [create.as_str(), "DROP PIPE p"] {
+        let first_try = async |path: Path, payload: PutPayload| {
+            memory.put(&path, payload).await.unwrap();
+            rival.sql("CREATE OR REPLACE FUNCTION later() RETURNS INT AS '1'").await;
+        };
+        engine.define_after(sql, first_try).await.unwrap();
+    }
+
+    engine.sql(&create).await;
+    let same_change = async |_: Path, _: PutPayload| {
+        rival.sql("DROP PIPE p").await;
+    };
+    let lost = engine.define_after("DROP PIPE p", same_change).await.unwrap_err();
+    assert_eq!(lost.kind(), ErrorKind::NotFound);
 }
 
 #[tokio::test]
