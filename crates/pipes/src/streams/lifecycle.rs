@@ -40,9 +40,7 @@ pub(crate) async fn create(engine: &Engine, create: &CreateStream) -> Result<()>
         at.map(|at| definitions.stream(&at).ok_or_else(|| Error::not_found("stream", at))).transpose()?;
 
     // Taking over the very record leaves no moment in which a consumer could move it unnoticed.
-    if let Some(own) =
-        at.filter(|at| at.name == name && at.tables == stream.tables && !create.show_initial_rows)
-    {
+    if let Some(own) = at.filter(|at| at.name == name && !create.show_initial_rows) {
         offset_of(engine, &stream, own, false).await.map_err(cannot)?;
         stream.id = own.id;
         return take_over(engine, &stream).await;
@@ -162,30 +160,42 @@ async fn offset_of(
 }
 
 /// Replaces the stream that has the same id, and so the same offset.
+///
+/// The offset keeps its points in tables that are no longer followed. Nothing reads those, as an id never gains a table.
 async fn take_over(engine: &Engine, stream: &StreamDefinition) -> Result<()> {
     let replace = |definitions: &mut Definitions| match definitions.stream_mut(&stream.name) {
-        Some(stored) if stored.id == stream.id => {
-            stored.clone_from(stream);
-            Ok(())
+        Some(stored)
+            if stored.id == stream.id && stream.tables.iter().all(|table| stored.tables.contains(table)) =>
+        {
+            Ok(std::mem::replace(stored, stream.clone()))
         }
         _ => Err(Error::new(
             ErrorKind::Retry,
             format!("stream {} was dropped or replaced meanwhile; try again", stream.name),
         )),
     };
-    engine.update_definitions(replace).await
+    let mut replaced = engine.update_definitions(replace).await?;
+    replaced.tables.retain(|table| !stream.tables.contains(table));
+    if let Err(error) = unregister(engine, &replaced).await {
+        tracing::warn!(%error, stream = %stream.name, "the registration of a stream was left behind");
+    }
+    Ok(())
 }
 
 /// Removes the offset and the registrations of a stream that is not defined. Failing to only wastes space.
 async fn discard(engine: &Engine, stream: &StreamDefinition) {
     let discarded = async {
         engine.warehouse.drop_table(&stream.offset_table()).await?;
-        let remove_properties = vec![registration(stream)];
-        alter_tables(engine, stream, Alteration { remove_properties, ..Alteration::default() }).await
+        unregister(engine, stream).await
     };
     if let Err(error) = discarded.await {
         tracing::warn!(%error, stream = %stream.name, "the offset of a stream was left behind");
     }
+}
+
+async fn unregister(engine: &Engine, stream: &StreamDefinition) -> Result<()> {
+    let remove_properties = vec![registration(stream)];
+    alter_tables(engine, stream, Alteration { remove_properties, ..Alteration::default() }).await.map(drop)
 }
 
 /// Alters those of a stream's tables that still exist, and returns them.

@@ -18,6 +18,10 @@ pub(crate) async fn pin(
     table: &Table,
     keeps: usize,
 ) -> Result<Pin> {
+    // A crash can leave a registration in a table that the stream no longer follows.
+    if stream.tables.iter().all(|followed| followed.id != table.uuid()) {
+        return Ok(Pin::Nothing);
+    }
     if let Some(record) = Record::load(&engine.warehouse, stream).await?
         && record.state.claim.is_none()
         && let Some(&point) = record.state.offset.tables.get(&table.uuid())

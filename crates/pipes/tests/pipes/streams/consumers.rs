@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use datafusion_pipes::Pipes;
 use futures::future::join_all;
+use object_store::PutPayload;
 use object_store::memory::InMemory;
+use object_store::path::Path;
 
 use crate::fixture::Fixture;
 use crate::mortal::Engine;
@@ -53,6 +55,26 @@ async fn a_create_table_as_consumes_once_wherever_it_dies() {
 async fn replacing_the_target_of_a_dead_consumer_brings_no_change_back() {
     kill_after_every_write(&format!("INSERT INTO first {BOTH}"), "CREATE OR REPLACE TABLE first (k INT)")
         .await;
+}
+
+#[tokio::test]
+async fn a_stream_replaced_at_itself_on_fewer_tables_gives_no_change_twice() {
+    const SETUP: &str = "CREATE TABLE t (k INT); CREATE TABLE u (k INT); CREATE TABLE sink (k INT);
+        CREATE VIEW v AS SELECT k FROM t UNION ALL SELECT k FROM u; CREATE STREAM s ON VIEW v;
+        INSERT INTO t VALUES (1); INSERT INTO u VALUES (2)";
+    const CONSUME: &str = "INSERT INTO sink SELECT k FROM s";
+    let memory = Arc::new(InMemory::new());
+    let engine = Engine::start(&memory).await;
+    let consumer = Engine::start(&memory).await;
+    engine.sql(SETUP).await;
+    let consume = async |_: Path, _: PutPayload| {
+        consumer.sql(CONSUME).await;
+    };
+    engine.define_after("CREATE OR REPLACE STREAM s ON TABLE t AT (STREAM => 's')", consume).await.unwrap();
+
+    engine.sql("INSERT INTO t VALUES (3); INSERT INTO u VALUES (4)").await;
+    consumer.sql(CONSUME).await;
+    assert_eq!(consumer.sql("SELECT k FROM sink").await, ["1", "2", "3"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -234,10 +234,13 @@ async fn the_host_reads_a_stream_as_it_is_now_and_cannot_write_from_it() {
 #[tokio::test]
 async fn a_dropped_replaced_or_refused_stream_leaves_nothing() {
     let fixture = Fixture::with(
-        "CREATE TABLE t (k INT); CREATE STREAM s ON TABLE t; CREATE OR REPLACE STREAM s ON TABLE t;
+        "CREATE TABLE t (k INT); CREATE STREAM s ON TABLE t; CREATE TABLE u (k INT);
+         CREATE VIEW v AS SELECT k FROM t UNION ALL SELECT k FROM u; CREATE OR REPLACE STREAM s ON VIEW v;
          CREATE OR REPLACE STREAM s ON TABLE t AT (STREAM => 's')",
     )
     .await;
+    assert_eq!(fixture.stored_table("u").await.followers().count(), 0);
+    fixture.run("DROP VIEW v; DROP TABLE u").await;
     let followers = async || {
         let table = fixture.stored_table("t").await;
         table.properties().keys().filter(|key| key.starts_with("pipes.follower.stream.")).count()
