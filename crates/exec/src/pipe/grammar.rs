@@ -7,11 +7,11 @@
 
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::registry::FunctionRegistry;
-use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select,
     SelectItem, SetExpr, TableAlias, TableFactor,
 };
+use datafusion_pipes_sql::dialect::normalize;
 use datafusion_pipes_sql::dialect::walk::{Tree, for_each_expr};
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::{CopyInto, CopySource, MatchCase};
@@ -37,7 +37,7 @@ pub(super) fn check<'a>(spec: &'a PipeSpec, planner: &Planner) -> Result<Mapping
                 let column = spec.target.columns.iter().find(|column| column.stored_name() == name);
                 column.map_or(name, |column| column.name.clone())
             };
-            Ok(Mapping::Query { query, columns: columns.iter().map(fold).map(known).collect() })
+            Ok(Mapping::Query { query, columns: columns.iter().map(normalize).map(known).collect() })
         }
         (CopySource::Stream, Some(case), None) => Ok(Mapping::ByName(*case)),
         (CopySource::Query(_), None, None) => {
@@ -225,7 +225,7 @@ fn check_derived_table(
     }
     for_each_expr(Tree::Select(&mut outside), &mut |expr| match &*expr {
         Expr::CompoundIdentifier(parts)
-            if parts.first().is_some_and(|inner| hidden.contains(&fold(inner))) =>
+            if parts.first().is_some_and(|inner| hidden.contains(&normalize(inner))) =>
         {
             plan_err!(
                 "{expr} is used outside the derived table {alias}, where the alias {} is not visible; \
@@ -279,7 +279,9 @@ fn check_joins(joins: &[Join], limits: &PipeLimits, planner: &Planner) -> Result
 fn check_equalities(condition: &Expr, table: &ObjectName, alias: &str) -> Result<()> {
     let is_column = |side: &Expr| match unnested(side) {
         Expr::Identifier(_) => true,
-        Expr::CompoundIdentifier(parts) => parts.iter().rev().nth(1).is_some_and(|part| fold(part) == alias),
+        Expr::CompoundIdentifier(parts) => {
+            parts.iter().rev().nth(1).is_some_and(|part| normalize(part) == alias)
+        }
         _ => false,
     };
     match unnested(condition) {
@@ -336,7 +338,7 @@ fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
 /// The name that qualifies a relation's columns.
 fn name_of(factor: &TableFactor) -> Option<String> {
     match (alias_of(factor), factor) {
-        (Some(alias), _) => Some(fold(&alias.name)),
+        (Some(alias), _) => Some(normalize(&alias.name)),
         (None, TableFactor::Table { name, .. }) => last_part(name),
         (None, _) => None,
     }
@@ -350,9 +352,5 @@ fn unnested(mut expr: &Expr) -> &Expr {
 }
 
 fn last_part(name: &ObjectName) -> Option<String> {
-    name.0.last()?.as_ident().map(fold)
-}
-
-fn fold(ident: &Ident) -> String {
-    IdentNormalizer::new(true).normalize(ident.clone())
+    name.0.last()?.as_ident().map(normalize)
 }
