@@ -30,7 +30,7 @@ pub struct Rejection {
 
 impl Rejection {
     /// Whether none of the record's rows landed.
-    pub fn is_whole(&self) -> bool {
+    pub(super) fn is_whole(&self) -> bool {
         self.failed_rows.is_empty()
     }
 }

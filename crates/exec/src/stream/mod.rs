@@ -19,7 +19,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit
 use datafusion_pipes_table::{Difference, Point};
 use uuid::Uuid;
 
-pub use self::scan::{StreamScanExec, check_reads_no_stream};
+pub use self::scan::StreamScanExec;
+pub(crate) use self::scan::check_reads_no_stream;
 use self::shape::Shape;
 use self::tracked::{Side, Tracker};
 use crate::table::SqlTable;

@@ -102,7 +102,7 @@ fn batch_of(columns: &Columns, picked: &[usize], schema: &SchemaRef) -> Result<R
 }
 
 /// Refuses to write the rows of `plan` by a path that would leave a stream in it unconsumed.
-pub fn check_reads_no_stream(plan: &Arc<dyn ExecutionPlan>) -> Result<()> {
+pub(crate) fn check_reads_no_stream(plan: &Arc<dyn ExecutionPlan>) -> Result<()> {
     plan.apply(|node| match node.downcast_ref::<StreamScanExec>() {
         Some(scan) => {
             plan_err!("this INSERT would not consume stream {}; run it through Pipes::sql", scan.stream)

@@ -77,7 +77,7 @@ impl SqlTable {
     }
 
     /// The `RELY` key as DataFusion describes one.
-    pub fn declared_constraints(&self) -> &Constraints {
+    pub(crate) fn declared_constraints(&self) -> &Constraints {
         &self.declaration.constraints
     }
 
