@@ -35,6 +35,13 @@ pub struct DeclaredSource {
     pub metadata: &'static [(&'static str, SqlType)],
 }
 
+impl DeclaredSource {
+    /// Whether any column comes from a key of the record.
+    pub(super) fn declares_keys(&self) -> bool {
+        self.columns.iter().any(|column| column.metadata.is_none())
+    }
+}
+
 /// A column that the query can read from the source.
 pub(super) enum Offered<'a> {
     Declared(&'a DeclaredColumn),
@@ -52,6 +59,11 @@ pub struct PipelineQuery<'a> {
 }
 
 impl<'a> PipelineQuery<'a> {
+    /// Why a query may read only one source, and only once.
+    pub const TWO_STREAMS: &'static str = "a join or union of two streams is not allowed, since a pipeline sees \
+        one record at a time; land each in a table, then join the tables in a query, or aggregate one in a \
+        materialized view";
+
     /// Plans the query of `copy`, or says which rule it breaks.
     pub async fn plan(copy: &CopyInto, source: &'a DeclaredSource, planner: &Planner) -> Result<Self> {
         let CopySource::Query(query) = &copy.source else { return internal_err!("a pipeline has no query") };
@@ -147,13 +159,6 @@ fn offered<'a>(source: &'a DeclaredSource, query: &Query) -> Result<Vec<Offered<
     Ok(record.into_iter().map(standard).chain(declared).chain(metadata.map(standard)).collect())
 }
 
-impl DeclaredSource {
-    /// Whether any column comes from a key of the record.
-    pub(super) fn declares_keys(&self) -> bool {
-        self.columns.iter().any(|column| column.metadata.is_none())
-    }
-}
-
 fn output_names(copy: &CopyInto, query: &Query, plan: &LogicalPlan) -> Result<Vec<String>> {
     let selected = plan.schema().fields();
     let names: Vec<String> = if let Some(listed) = &copy.columns {
@@ -228,13 +233,6 @@ fn check_join(join: &Join) -> Result<()> {
             plan_err!("a pipeline looks a table up with JOIN or LEFT JOIN, and has no other kind of join")
         }
     }
-}
-
-impl PipelineQuery<'_> {
-    /// Why a query may read only one source, and only once.
-    pub const TWO_STREAMS: &'static str = "a join or union of two streams is not allowed, since a pipeline sees \
-        one record at a time; land each in a table, then join the tables in a query, or aggregate one in a \
-        materialized view";
 }
 
 fn reads_source(plan: &LogicalPlan) -> Result<bool> {

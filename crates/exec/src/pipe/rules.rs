@@ -101,6 +101,8 @@ impl AnalyzerRule for JoinsToLookups {
 }
 
 /// A LEFT OUTER JOIN whose ON clause covers the dimension's primary key, and so matches at most one row.
+///
+/// A pipeline's inner join is one of these under a filter.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct LookupJoinNode {
     pub(super) input: LogicalPlan,

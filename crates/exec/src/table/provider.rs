@@ -131,7 +131,9 @@ impl TableProvider for SqlTable {
         let scan = Scan { condition: version.condition(filters), ..Scan::of(&projection) };
         let (splits, pruning) = version.table.select(&scan).await.map_err(external)?;
         let schema = Arc::new(version.schema().project(&projection)?);
-        Ok(Arc::new(TableScanExec::new(&version, &projection, splits, schema, state.config()).after(pruning)))
+        Ok(Arc::new(
+            TableScanExec::new(&version, &projection, splits, schema, state.config()).with_pruning(pruning),
+        ))
     }
 
     async fn insert_into(

@@ -64,7 +64,7 @@ impl TableScanExec {
     }
 
     /// The same scan, which shows in `EXPLAIN` what was left out of it.
-    pub(super) fn after(self, pruning: Pruning) -> Self {
+    pub(super) fn with_pruning(self, pruning: Pruning) -> Self {
         Self { pruning, ..self }
     }
 }

@@ -24,7 +24,7 @@ impl Outline {
         let mut builder = OutlineBuilder::new(planner);
         let columns = query.offered.iter().map(|column| match column {
             Offered::Declared(column) => builder.declared(column, query.source),
-            Offered::Standard(name, column) => Ok(builder.scanned(name, column.clone()).1),
+            Offered::Standard(name, column) => Ok(builder.source_slot(name, column.clone()).1),
         });
         builder.scanned = columns.collect::<Result<_>>()?;
         builder.select(&query.plan, &query.names, target).await
@@ -46,7 +46,7 @@ fn paths(column: &DeclaredColumn) -> Vec<Path> {
 }
 
 impl OutlineBuilder<'_> {
-    fn scanned(&mut self, name: &str, column: SourceColumn) -> (SlotId, Expr) {
+    fn source_slot(&mut self, name: &str, column: SourceColumn) -> (SlotId, Expr) {
         let slot = self.outline.slots.add(name, column.data_type(), 0, Producer::Source(column));
         (slot, self.outline.slots.expr(slot))
     }
@@ -66,7 +66,7 @@ impl OutlineBuilder<'_> {
     fn member(&mut self, column: &DeclaredColumn) -> Result<Expr> {
         let mut found = Vec::new();
         for path in paths(column) {
-            found.push(self.scanned(&format!("$1:{path}"), SourceColumn::Value(path)));
+            found.push(self.source_slot(&format!("$1:{path}"), SourceColumn::Value(path)));
         }
         let member = match found.as_slice() {
             [(_, only)] => only.clone(),
@@ -91,7 +91,7 @@ impl OutlineBuilder<'_> {
         let (index, (_, given)) =
             found.ok_or_else(|| plan_datafusion_err!("the source has no metadata '{key}'"))?;
         let (_, value) =
-            self.scanned(&format!("metadata:{key}"), SourceColumn::Metadata(index, given.clone()));
+            self.source_slot(&format!("metadata:{key}"), SourceColumn::Metadata(index, given.clone()));
         if *given != SqlType::Binary || *wanted == SqlType::Binary {
             return Ok(value);
         }

@@ -11,7 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_json::{FlattenMode, FlattenOptions};
 
 use super::schedule::{Schedule, Stage};
-use super::slots::{Level, ORIGINS, Producer, SlotId, SlotSet};
+use super::slots::{Level, ORIGINS, Producer, Slot, SlotId, SlotSet};
 use crate::pipe::operators::{
     Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, MatchByName, Operator,
     OperatorExec, SourceColumn, StreamingSourceExec,
@@ -285,14 +285,10 @@ fn split_in_scan(schedule: &Schedule, stages: &[(&Stage, SlotSet)]) -> Option<(S
 
 fn flatten_columns(schedule: &Schedule, level: Level, live: &SlotSet) -> (Vec<SlotId>, Vec<FlattenColumn>) {
     let column = |&id: &SlotId| match &schedule.slots[id] {
-        slot if slot.level != level => None,
-        slot => {
-            if let Producer::Flatten(column) = &slot.producer {
-                Some((id, column.clone()))
-            } else {
-                None
-            }
+        Slot { level: at, producer: Producer::Flatten(column), .. } if *at == level => {
+            Some((id, column.clone()))
         }
+        _ => None,
     };
     live.iter().filter_map(column).unzip()
 }
