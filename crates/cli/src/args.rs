@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::generate::GenerateArgs;
+use crate::load::LoadArgs;
 use crate::output::Format;
 use crate::serve::ServeArgs;
 
@@ -20,8 +21,7 @@ pub(crate) const STANDARD_INPUT: &str = "-";
 #[command(
     name = "dfpipe",
     version,
-    after_help = "Exit status: 0 success, 1 failure, 2 wrong usage, \
-                                                  3 loaded but some records were rejected."
+    after_help = "Exit status: 0 success, 1 failure, 2 wrong usage, 3 loaded but some records were rejected."
 )]
 pub(crate) struct Args {
     /// Where tables and pipes are kept; created if need be
@@ -73,36 +73,6 @@ pub(crate) enum Command {
     },
     /// Take records over HTTP, as Snowpipe Streaming does, and run the started pipelines
     Serve(Box<ServeArgs>),
-}
-
-#[derive(clap::Args)]
-pub(crate) struct LoadArgs {
-    /// The pipe, or TABLE-streaming to match keys to a table's columns by name
-    pub(crate) pipe: String,
-
-    /// Files, folders, globs or object-store URLs; `-` is standard input
-    #[arg(required = true, value_name = "FILE")]
-    pub(crate) files: Vec<String>,
-
-    /// Load a file again from its start if the part already loaded has changed
-    #[arg(long)]
-    pub(crate) force: bool,
-
-    /// What to do about a record that is rejected
-    #[arg(long, value_enum, default_value_t = OnError::Continue)]
-    pub(crate) on_error: OnError,
-
-    /// Print the first rows and rejections, and write nothing
-    #[arg(long, conflicts_with_all = ["force", "on_error"])]
-    pub(crate) dry_run: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum OnError {
-    /// Set it aside and load the others
-    Continue,
-    /// Stop at it, and commit nothing past it
-    Abort,
 }
 
 #[derive(Clone, PartialEq, Eq)]

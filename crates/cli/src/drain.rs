@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use datafusion_pipes::Pipes;
 
-use crate::summary::{count, list, tell_of_rowless, warn_of};
+use crate::summary::{count, list_rejected, tell_of_rowless, warn_of_unfinished};
 use crate::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 
 pub(crate) async fn run(pipes: &Pipes, pipeline: &str) -> Result<Exit> {
@@ -12,8 +12,8 @@ pub(crate) async fn run(pipes: &Pipes, pipeline: &str) -> Result<Exit> {
     let Some(report) = unless_interrupted(Box::pin(pipes.drain(pipeline))).await.transpose()? else {
         return commit_and_stop(pipes, "drain again").await;
     };
-    list(&report.first_rejected, report.records_rejected);
-    report.unfinished.iter().for_each(warn_of);
+    list_rejected(&report.first_rejected, report.records_rejected);
+    report.unfinished.iter().for_each(warn_of_unfinished);
     tell(format_args!(
         "Caught up: {} from {} ({:.2} s).",
         count(report.rows_inserted, "row"),

@@ -6,12 +6,42 @@ use std::time::{Duration, Instant};
 use datafusion_pipes::{Load, LoadReport, Pipes};
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::args::{LoadArgs, OnError, STANDARD_INPUT};
+use crate::args::STANDARD_INPUT;
 use crate::output::{self, Format};
-use crate::summary::{count, list, tell_of_rowless, warn_of};
+use crate::summary::{count, list_rejected, tell_of_rowless, warn_of_unfinished};
 use crate::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 
 const DRY_RUN_ROWS: usize = 20;
+
+#[derive(clap::Args)]
+pub(crate) struct LoadArgs {
+    /// The pipe, or TABLE-streaming to match keys to a table's columns by name
+    pipe: String,
+
+    /// Files, folders, globs or object-store URLs; `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub(crate) files: Vec<String>,
+
+    /// Load a file again from its start if the part already loaded has changed
+    #[arg(long)]
+    force: bool,
+
+    /// What to do about a record that is rejected
+    #[arg(long, value_enum, default_value_t = OnError::Continue)]
+    on_error: OnError,
+
+    /// Print the first rows and rejections, and write nothing
+    #[arg(long, conflicts_with_all = ["force", "on_error"])]
+    dry_run: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum OnError {
+    /// Set it aside and load the others
+    Continue,
+    /// Stop at it, and commit nothing past it
+    Abort,
+}
 
 pub(crate) async fn run(pipes: &Pipes, args: &LoadArgs, format: Format) -> Result<Exit> {
     let on_error = match args.on_error {
@@ -55,7 +85,7 @@ async fn preview(load: Load, format: Format) -> Result<Exit> {
     let preview = load.preview(DRY_RUN_ROWS).await?;
     let rows = count(preview.rows.num_rows() as u64, "row");
     output::print(format, &preview.rows.schema(), futures::stream::iter([Ok(preview.rows)])).await?;
-    list(&preview.first_rejected, preview.records_rejected);
+    list_rejected(&preview.first_rejected, preview.records_rejected);
     tell(format_args!(
         "Dry run: the first {rows} from {}, of which {} would be rejected. Nothing was written.",
         count(preview.records, "record"),
@@ -65,8 +95,8 @@ async fn preview(load: Load, format: Format) -> Result<Exit> {
 }
 
 fn summarize(report: &LoadReport, elapsed: Duration) {
-    list(&report.first_rejected, report.records_rejected);
-    report.unfinished.iter().for_each(warn_of);
+    list_rejected(&report.first_rejected, report.records_rejected);
+    report.unfinished.iter().for_each(warn_of_unfinished);
     let skipped = count(report.files_skipped as u64, "file");
     if report.files_loaded == 0 {
         return tell(format_args!("Nothing new in {skipped}: empty, or loaded before."));

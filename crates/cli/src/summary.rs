@@ -21,7 +21,7 @@ pub(crate) fn tell_of_rowless(filtered: u64, rejected: u64, error_table: Option<
     }
 }
 
-pub(crate) fn list(first: &[RejectedRecord], total: u64) {
+pub(crate) fn list_rejected(first: &[RejectedRecord], total: u64) {
     for record in first {
         tell(format_args!("rejected: {record}"));
     }
@@ -31,7 +31,7 @@ pub(crate) fn list(first: &[RejectedRecord], total: u64) {
     }
 }
 
-pub(crate) fn warn_of(UnfinishedFile { file, line, bytes, .. }: &UnfinishedFile) {
+pub(crate) fn warn_of_unfinished(UnfinishedFile { file, line, bytes, .. }: &UnfinishedFile) {
     if *bytes == 0 {
         tell(format_args!(
             "warning: {file}:{line}: the file is cut off before the `]` that closes its array"
