@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::Target;
 use super::report::{Cause, Failure};
+use crate::stream::METADATA;
 use crate::table::Column;
 
 // A record that uses data as its keys would otherwise swamp the table with columns.
@@ -121,6 +122,14 @@ fn check_keys(target: &Target, unmatched: &[(Cow<'_, str>, &str)]) -> Result<(),
         {
             return Err(format!(
                 "the key {:?} cannot name a column; use 1 to {MAX_NAME_CHARS} printable characters",
+                shown()
+            ));
+        }
+        // Streams and row changes put columns of their own beside the table's. The hidden ones all begin with `#`.
+        if name.starts_with('#') || METADATA.iter().any(|(added, _)| *added == &**name) {
+            return Err(format!(
+                "the key {:?} cannot name a column, as a stream's METADATA$ names and those that begin with # \
+                 are reserved; rename it",
                 shown()
             ));
         }

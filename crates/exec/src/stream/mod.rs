@@ -26,7 +26,7 @@ use self::tracked::{Side, Tracker};
 use crate::table::SqlTable;
 
 /// The columns that follow the source's own.
-const METADATA: [(&str, DataType); 3] = [
+pub(crate) const METADATA: [(&str, DataType); 3] = [
     ("metadata$action", DataType::Utf8View),
     ("metadata$isupdate", DataType::Boolean),
     ("metadata$row_id", DataType::Utf8View),
