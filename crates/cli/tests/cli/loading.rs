@@ -118,3 +118,22 @@ fn what_cannot_be_loaded_is_named() {
     folder.run(&["load", "p", "gone.json"]).exits(1).says("gone.json");
     folder.run(&["load", "nope", "a.zip"]).exits(1).says("nope");
 }
+
+#[test]
+fn a_key_that_respells_another_engines_column_costs_only_its_record() {
+    let folder = Folder::new();
+    folder.query(
+        "CREATE TABLE t (\"Name\" INT) ENABLE_SCHEMA_EVOLUTION = TRUE;
+         CREATE PIPE p AS COPY INTO t FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE",
+    );
+    // A column without a declared type is another engine's.
+    for (path, bytes) in contents(&folder.path("warehouse")) {
+        if path.to_string_lossy().ends_with(".metadata.json") {
+            fs::write(path, String::from_utf8(bytes).unwrap().replace("pipes.sql.type.Name", "unused"))
+                .unwrap();
+        }
+    }
+    folder.write("a.ndjson", "{\"name\":1}\n{\"NAME\":2}\n{\"Name\":3,\"extra\":4}\n");
+    folder.run(&["load", "p", "a.ndjson"]).exits(3).says("differs only in case");
+    assert_eq!(folder.query("SELECT name, extra FROM t"), ["3,4"]);
+}

@@ -133,10 +133,20 @@ fn check_keys(target: &Target, unmatched: &[(Cow<'_, str>, &str)]) -> Result<(),
                 shown()
             ));
         }
+        // Another engine's column goes by its name in lower case, but only while it has no namesake in any case.
+        let mut spellings = target.columns.iter().filter_map(|column| column.spelling.as_deref());
+        if let Some(spelling) = spellings.find(|spelling| spelling.eq_ignore_ascii_case(name)) {
+            return Err(format!(
+                "the key {:?} cannot name a column, as it differs only in case from the column {spelling:?}; \
+                 spell it so, or use MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
+                shown()
+            ));
+        }
         // Iceberg names a nested field by its path, and all its names must differ.
         let mut nested = target.columns.iter().zip(&target.stored).filter(|(_, stored)| stored.is_nested());
-        if let Some((parent, _)) = nested
-            .find(|(column, _)| name.strip_prefix(&column.name).is_some_and(|rest| rest.starts_with('.')))
+        let is_under = |parent: &str| name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('.'));
+        if let Some((parent, _)) =
+            nested.find(|(column, _)| is_under(&column.name) || is_under(column.stored_name()))
         {
             return Err(format!(
                 "the key {:?} cannot name a column, as it reads as a part of the column {}; rename it",
