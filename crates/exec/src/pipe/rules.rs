@@ -140,7 +140,8 @@ impl LookupJoinNode {
             let Some(key) = LookupKey::of(coerce(equality, &join.schema)?, join.right.schema()) else {
                 return plan_err!(
                     "in the join to {table}, each equality must have one column of {alias} on one side and none on \
-                     the other; move other conditions to WHERE"
+                     the other, and no function may be applied to that column; compute on the other side, and \
+                     move other conditions to WHERE"
                 );
             };
             if !primary_key.contains(&key.column) || keys.iter().any(|earlier| earlier.column == key.column) {
@@ -204,9 +205,24 @@ impl LookupKey {
             (true, false) => (*right, *left),
             _ => return None,
         };
-        let columns = stored.column_refs();
-        let column = columns.iter().next().filter(|_| columns.len() == 1)?.name.clone();
+        let column = converted_column(&stored)?.to_owned();
         Some(Self { column, streamed, stored })
+    }
+}
+
+/// The name of the column that `expr` is, but for the conversions that a comparison may add.
+///
+/// These all keep NULL, which is how an inner join tells a miss.
+fn converted_column(expr: &Expr) -> Option<&str> {
+    const KERNELS: [&str; 5] = ["cast", "convert", "float_key", "instant", "sort_key"];
+    match expr {
+        Expr::Column(column) => Some(column.name.as_str()),
+        Expr::Cast(cast) => converted_column(&cast.expr),
+        Expr::ScalarFunction(call) => match (call.name().split('[').next(), call.args.as_slice()) {
+            (Some(kernel), [value]) if KERNELS.contains(&kernel) => converted_column(value),
+            _ => None,
+        },
+        _ => None,
     }
 }
 
