@@ -1,7 +1,7 @@
 //! The names in a request's path.
 //!
-//! As in SQL, a name is folded to lower case unless it is in double quotes. The library gets each part as a quoted
-//! identifier, so no name can mean anything but itself.
+//! As in SQL, a name's ASCII letters are folded to lower case unless it is in double quotes. The library gets each part
+//! as a quoted identifier, so no name can mean anything but itself.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -72,7 +72,7 @@ impl Display for ChannelName {
 fn fold(name: &str) -> String {
     match name.strip_prefix('"').and_then(|name| name.strip_suffix('"')) {
         Some(exact) => exact.replace("\"\"", "\""),
-        None => name.to_lowercase(),
+        None => name.to_ascii_lowercase(),
     }
 }
 

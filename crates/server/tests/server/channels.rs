@@ -208,6 +208,14 @@ async fn a_lazy_opening_that_loses_to_a_rival_lands_nothing() {
 }
 
 #[tokio::test]
+async fn only_ascii_letters_fold() {
+    let server = Fixture::new(SOON).await;
+    server.pipes.sql("CREATE TABLE \"Ärzte\" (id INT)").await.unwrap();
+    let path = "/v2/streaming/databases/lake/schemas/public/pipes/%C3%84RZTE-STREAMING/channels/c";
+    send(server.request(Method::PUT, path)).await.ok();
+}
+
+#[tokio::test]
 async fn names_ignore_case_unless_quoted_and_stay_names() {
     let server = Fixture::new(SOON).await;
     let odd = r#"A/"b"; DROP TABLE t --\"#;
