@@ -1,5 +1,10 @@
 //! SQL and metrics.
 
+use std::sync::Arc;
+
+use datafusion_pipes::datafusion::arrow::datatypes::DataType;
+use datafusion_pipes::datafusion::error::DataFusionError;
+use datafusion_pipes::datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion_pipes_server::Credentials;
 use reqwest::Method;
 use serde_json::json;
@@ -31,6 +36,25 @@ async fn sql_gives_rows_or_a_clear_error() {
     send(server.anonymous(Method::POST, "/sql").body("SELECT 1"))
         .await
         .refused(401, "credentials are missing");
+}
+
+#[tokio::test]
+async fn only_a_single_statement_is_told_to_try_again() {
+    let credentials = Credentials::default().admin_token("admin").unwrap();
+    let setup = Setup { credentials, token: Some("admin".to_owned()), ..Setup::new(SOON) };
+    let server = setup.start().await;
+    let busy = Arc::new(|_: &[ColumnarValue]| Err(DataFusionError::ResourcesExhausted("no room".to_owned())));
+    server.context.register_udf(create_udf(
+        "busy",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Volatile,
+        busy,
+    ));
+    let sql = |sql: &str| send(server.post("/sql").body(sql.to_owned()));
+    sql("SELECT busy(1);").await.refused(503, "no room");
+    sql("INSERT INTO t VALUES (0); SELECT busy(1)").await.refused(500, "have taken effect");
+    server.assert_landed(0..1).await;
 }
 
 #[tokio::test]
