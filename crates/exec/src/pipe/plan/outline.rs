@@ -260,8 +260,15 @@ impl<'a> OutlineBuilder<'a> {
 
     /// Rewrites `expr`, whose columns are those of `schema`, in terms of slots.
     fn bind(&mut self, expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
+        // `today()` is DataFusion's `current_date`, which only its optimizer can evaluate. Ours is built on `now()`.
+        let dated = expr.clone().transform_up(|expr| match &expr {
+            Expr::ScalarFunction(call) if call.name() == "current_date" && call.args.is_empty() => {
+                self.call("current_date", Vec::new()).map(Transformed::yes)
+            }
+            _ => Ok(Transformed::no(expr)),
+        });
         let (slots, stripped) = (&mut self.outline.slots, &self.stripped);
-        let bound = expr.clone().transform_up(|expr| {
+        let bound = dated.data()?.transform_up(|expr| {
             let replacement = match &expr {
                 Expr::Column(column) => Some(columns[schema.index_of_column(column)?].clone()),
                 Expr::Alias(alias) => Some(alias.expr.as_ref().clone()),
