@@ -85,6 +85,21 @@ fn count(places: &[Place]) -> usize {
     places.iter().filter(|&&place| place != Place::Group).count()
 }
 
+/// The magnitude of `number` without an exponent. That of a FLOAT may have more digits than a NUMBER holds.
+fn all_digits(number: Numeral) -> String {
+    if number.is_zero() {
+        return "0".to_owned();
+    }
+    let (digits, point) = number.significant();
+    let leading_zeros = iter::repeat_n(0_u8, (1 - point).max(0) as usize);
+    let digits: String = leading_zeros.chain(digits).map(|digit| char::from(b'0' + digit)).collect();
+    let width = point.max(1) as usize;
+    match digits.split_at_checked(width) {
+        Some((whole, fraction)) if !fraction.is_empty() => format!("{whole}.{fraction}"),
+        _ => format!("{digits:0<width$}"),
+    }
+}
+
 impl NumberFormat {
     /// Adds the element that starts `model`, and returns the rest.
     fn take_element<'a>(&mut self, model: &'a str) -> Option<&'a str> {
@@ -136,9 +151,9 @@ impl NumberFormat {
             (false, false) if self.compact => "",
             (false, false) => " ",
         };
-        let body = match digits {
-            Some(digits) if self.digits == Digits::Minimal => digits,
-            digits => self.lay_out(digits.as_deref()),
+        let body = match self.digits {
+            Digits::Minimal => digits.unwrap_or_else(|| "#".to_owned()),
+            _ => self.lay_out(digits.as_deref()),
         };
         let shown = body.trim_start();
         let (padding, shown) =
@@ -152,9 +167,7 @@ impl NumberFormat {
     fn digits_of(&self, number: Numeral) -> Option<String> {
         let number = Numeral { negative: false, ..number };
         if self.digits == Digits::Minimal {
-            let (digits, point) = number.significant();
-            let scale = (digits.count() as i64 - point).clamp(0, MAX_PRECISION.into()) as i8;
-            return Some(Decimal { unscaled: number.unscaled(scale)?, scale }.trimmed().to_string());
+            return Some(all_digits(number));
         }
         // Zeros at the end are put back by `lay_out`, so that a wide number with a long model still fits.
         let room = i64::from(MAX_PRECISION) - number.significant().1.max(0);
