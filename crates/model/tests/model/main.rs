@@ -147,3 +147,20 @@ fn an_object_comes_after_those_that_it_reads() {
         loaders.lines().filter_map(|line| line.strip_prefix("-- Stage lake.public.STG_ST_")).collect();
     assert_eq!(order, ["A", "B", "C"]);
 }
+
+#[test]
+fn a_cycle_comes_before_what_reads_it() {
+    let reading =
+        |name, tables: &str| object(name, "Stage", "", &[&format!("source = 'SELECT * FROM {tables}'")]);
+    let model = [
+        reading("e", "stg_st_d"),
+        reading("c", "stg_st_d, stg_st_b"),
+        reading("d", "stg_st_c"),
+        reading("a", "stg_st_b"),
+        reading("b", "stg_st_a"),
+    ];
+    let loaders = model.concat().parse::<Model>().unwrap().loaders();
+    let order: Vec<_> =
+        loaders.lines().filter_map(|line| line.strip_prefix("-- Stage lake.public.STG_ST_")).collect();
+    assert_eq!(order, ["A", "B", "C", "D", "E"]);
+}
