@@ -121,11 +121,7 @@ impl Args {
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0)];
-    let seconds =
-        units.iter().find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
-    seconds
-        .filter(|seconds| (0.001..=86_400.0).contains(seconds))
-        .map(Duration::from_secs_f64)
-        .ok_or("give a time between a millisecond and a day, with its unit: 200ms, 5s or 1m")
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
+    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or("give a time between a millisecond and a day, with its unit: 200ms, 5s or 1m")
 }

@@ -62,6 +62,14 @@ fn wrong_usage_exits_with_2() {
 }
 
 #[test]
+fn a_time_has_a_unit_and_is_at_most_a_day() {
+    let folder = Folder::new();
+    for (time, code) in [("1.5s", 0), ("1m30s", 0), ("24h", 0), ("25h", 2), ("5", 2)] {
+        folder.run(&["--commit-interval", time, "-c", "SELECT 1"]).exits(code);
+    }
+}
+
+#[test]
 fn an_unknown_kind_of_url_is_refused_by_name() {
     Folder::with_pipe("").run(&["load", "p", "nowhere://bucket/a.json"]).exits(1).says("nowhere://");
 }
