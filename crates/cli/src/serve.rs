@@ -1,8 +1,10 @@
 //! `dfpipe serve`: takes records over HTTP and runs the started pipelines, until it is told to stop.
 
+use std::fmt::{self, Display, Formatter};
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use datafusion_pipes::Pipes;
 use datafusion_pipes_server::{Credentials, Error, Limits, Server, Tls};
@@ -44,20 +46,20 @@ pub(crate) struct ServeArgs {
     database_aliases: Vec<String>,
 
     /// The most in the body of one append, as sent
-    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().body_bytes))]
-    max_body: u16,
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().body_bytes))]
+    max_body: Size,
 
     /// The most in one append once it is decompressed
-    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().decompressed_bytes))]
-    max_decompressed: u16,
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().decompressed_bytes))]
+    max_decompressed: Size,
 
     /// The most that all requests hold in memory together; past it they get 429
-    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().memory_bytes))]
-    max_memory: u16,
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().memory_bytes))]
+    max_memory: Size,
 
     /// The most that uploads hold in the temporary folder together; past it they get 429
-    #[arg(long, value_name = "MiB", default_value_t = mebibytes(Limits::default().staged_bytes))]
-    max_staged: u16,
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().staged_bytes))]
+    max_staged: Size,
 
     /// How many channels may be open at once
     #[arg(long, value_name = "N", default_value_t = Limits::default().channels)]
@@ -126,12 +128,11 @@ impl ServeArgs {
     }
 
     fn limits(&self) -> Limits {
-        let bytes = |mebibytes: u16| usize::from(mebibytes) << 20;
         let mut limits = Limits::default();
-        limits.body_bytes = bytes(self.max_body);
-        limits.decompressed_bytes = bytes(self.max_decompressed);
-        limits.memory_bytes = bytes(self.max_memory);
-        limits.staged_bytes = bytes(self.max_staged);
+        limits.body_bytes = self.max_body.0;
+        limits.decompressed_bytes = self.max_decompressed.0;
+        limits.memory_bytes = self.max_memory.0;
+        limits.staged_bytes = self.max_staged.0;
         limits.channels = self.max_channels;
         limits.connections = self.max_connections;
         limits
@@ -167,8 +168,30 @@ fn parse_user(text: &str) -> std::result::Result<(String, PathBuf), &'static str
     Ok((name.to_owned(), key.into()))
 }
 
-fn mebibytes(bytes: usize) -> u16 {
-    (bytes >> 20) as u16
+/// A number of bytes, written as for `dfpipe-cluster --task-size`. Units count in powers of 1024, as in the settings.
+#[derive(Clone, Copy)]
+struct Size(usize);
+
+const UNITS: [(&str, usize); 4] = [("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10), ("", 1)];
+
+impl FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let text = text.to_ascii_uppercase();
+        let bytes = UNITS
+            .iter()
+            .find_map(|&(unit, scale)| text.strip_suffix(unit)?.parse::<usize>().ok()?.checked_mul(scale));
+        bytes.filter(|&bytes| bytes > 0).map(Self).ok_or("give a size such as 64MB or 1GB")
+    }
+}
+
+impl Display for Size {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (unit, scale) =
+            UNITS.into_iter().find(|&(_, scale)| self.0.is_multiple_of(scale)).unwrap_or(("", 1));
+        write!(f, "{}{unit}", self.0 / scale)
+    }
 }
 
 /// The ways of being told to stop. They are caught before the first request, so that none ends the program unheard.

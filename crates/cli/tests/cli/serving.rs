@@ -96,7 +96,7 @@ fn the_flags_set_credentials_and_limits_and_no_secret_is_logged() {
     let folder = Folder::with_pipe("");
     folder.write("tokens", "# producers\n\nsecret-one\r\nsecret-two\n");
     folder.write("admins", "secret-admin\n");
-    let flags = "--token-file tokens --admin-token-file admins --database-alias prod --max-channels 1 --max-body 0 --max-staged 0";
+    let flags = "--token-file tokens --admin-token-file admins --database-alias prod --max-channels 1 --max-body 1 --max-staged 1";
     let server = Serving::start(&folder, &flags.split(' ').collect::<Vec<_>>());
     let open = |channel: &str, token: &str| {
         server
@@ -122,7 +122,7 @@ fn the_flags_set_credentials_and_limits_and_no_secret_is_logged() {
     let stage = &serde_json::from_str::<Value>(&info).unwrap()["rowset_stage_location"];
     let [folder, token] =
         [&stage["location"], &stage["creds"]["AWS_TOKEN"]].map(|text| text.as_str().unwrap());
-    assert_eq!(server.ask(&format!("PUT /{folder}0"), token, "x").0, 413);
+    assert_eq!(server.ask(&format!("PUT /{folder}0"), token, "xx").0, 413);
     assert_eq!(server.ask("POST /sql", "secret-one", "SELECT 1").0, 401);
     assert_eq!(server.ask("POST /sql", "secret-admin", "SELECT 1").0, 200);
     assert_eq!(server.ask("POST /sql", "secret-admin", "SELECT 'secret-in-sql'::INT").0, 400);
@@ -148,7 +148,12 @@ fn unsafe_or_broken_settings_stop_it_before_it_listens() {
     serve(&["--user", "alice=empty"]).exits(1).says("not an RSA public key");
     serve(&["--tls-cert", "empty", "--tls-key", "missing"]).exits(1).says("cannot read missing");
     serve(&["--token-file", "empty"]).exits(1).says("holds no token");
-    serve(&["--max-memory", "1"]).exits(1).says("must hold one body");
+    serve(&["--max-memory", "1MB", "--max-body", "2kb", "--max-decompressed", "1GB"])
+        .exits(1)
+        .says("(1048576 bytes) must hold one body (2048) and its decompressed text (1073741824)");
+    for size in ["0", "1.5GB", "MB", "99999999999GB"] {
+        serve(&["--max-staged", size]).exits(2).says("give a size");
+    }
     assert!(
         !serve(&["--token-file", "words"]).exits(1).says("words:2: a token is").messages.contains("secret")
     );
