@@ -24,8 +24,9 @@ impl Pipes {
             let (pipe, table) = self.pipe_and_target(pipe).await?;
             let mut statuses = Vec::with_capacity(channels.len());
             for channel in channels {
-                let stored = table.position(&InputKind::Channel.id(pipe, channel)).await?;
-                statuses.push(stored.as_ref().map(Progress::of).transpose()?.map(ChannelStatus::of));
+                let input = InputKind::Channel.id(pipe, channel);
+                let progress = table.position(&input).await?.map(|stored| Progress::of(&input, &stored));
+                statuses.push(progress.transpose()?.map(ChannelStatus::of));
             }
             Ok(statuses)
         })

@@ -62,7 +62,7 @@ impl Engine {
         let Some(table) = table_part(&name.name) else { return Ok(name) };
         let mut table = ObjectName { name: table.to_owned(), ..name };
         if self.table(&table).await?.is_none() {
-            table.name = table.name.to_lowercase();
+            table.name.make_ascii_lowercase();
         }
         Ok(table.default_pipe())
     }

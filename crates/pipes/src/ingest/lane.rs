@@ -80,7 +80,7 @@ impl Lane {
         name: &str,
         stored: Option<&Position>,
     ) -> Result<Self> {
-        let progress = stored.map_or_else(|| Ok(Progress::new()), Progress::of)?;
+        let progress = stored.map_or_else(|| Ok(Progress::new()), |stored| Progress::of(&input, stored))?;
         let epoch =
             stored.filter(|_| kind != InputKind::Channel).map_or_else(Uuid::new_v4, |stored| stored.epoch);
         Ok(Self::new(input, kind, name, stored, epoch, progress))

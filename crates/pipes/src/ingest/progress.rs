@@ -129,10 +129,10 @@ impl Progress {
         }
     }
 
-    pub(crate) fn of(position: &Position) -> Result<Self> {
+    pub(crate) fn of(input: &InputId, position: &Position) -> Result<Self> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!(
-                "a stored position cannot be read ({cause}); use the release that wrote it, or a later one"
+                "the stored position of {input} cannot be read ({cause}); use the release that wrote it, or a later one"
             );
             Error::new(ErrorKind::Other, message)
         };

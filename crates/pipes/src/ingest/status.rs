@@ -20,8 +20,8 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
 
     let mut totals = Totals::default();
     if let Some(target) = &target {
-        for (_, position) in stored_inputs(target.table(), definition.id, None).await? {
-            totals.add(&Progress::of(&position)?);
+        for (input, position) in stored_inputs(target.table(), definition.id, None).await? {
+            totals.add(&Progress::of(&input, &position)?);
         }
     }
     let Totals { counts, last_rejection } = totals;

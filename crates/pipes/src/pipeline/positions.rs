@@ -22,7 +22,7 @@ impl Positions {
         let prefix = kind.id(pipeline, "").0;
         let mut stored = BTreeMap::new();
         for (input, position) in stored_inputs(&table, pipeline, Some(kind)).await? {
-            let progress = Progress::of(&position)?;
+            let progress = Progress::of(&input, &position)?;
             stored.insert(input.0.strip_prefix(&prefix).unwrap_or(&input.0).to_owned(), (position, progress));
         }
         Ok(Self { table, pipeline, kind, stored })

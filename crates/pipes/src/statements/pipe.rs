@@ -59,7 +59,12 @@ pub(super) async fn show_channels(engine: &Arc<Engine>, scope: &Scope) -> Result
         stored.sort_by(|(a, _), (b, _)| a.0.cmp(&b.0));
         for (input, position) in stored {
             let name = input.0.strip_prefix(&prefix).unwrap_or(&input.0).to_owned();
-            channels.push((name, pipe.name.clone(), pipe.target.name.clone(), Progress::of(&position)?));
+            channels.push((
+                name,
+                pipe.name.clone(),
+                pipe.target.name.clone(),
+                Progress::of(&input, &position)?,
+            ));
         }
     }
     Listing::of(&channels)

@@ -89,14 +89,6 @@ impl Decimal {
         }
         fast_float2::parse(self.to_string()).unwrap_or(f64::NAN)
     }
-
-    /// The same number without zeros at the end of its fraction.
-    pub fn trimmed(mut self) -> Self {
-        while self.scale > 0 && self.unscaled % 10 == 0 {
-            self = Self { unscaled: self.unscaled / 10, scale: self.scale - 1 };
-        }
-        self
-    }
 }
 
 impl From<i64> for Decimal {
