@@ -8,7 +8,7 @@ use arrow::array::{Array, StringViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
 
 use crate::escape::unescape_into;
-use crate::view::{self, ABSENT, MAX_INLINE, Origin};
+use crate::view::{self, ABSENT, LENGTH_BYTES, MAX_INLINE, Origin};
 use crate::word;
 
 const NULL_VIEW: u128 = (u32::from_le_bytes(*b"null") as u128) << 32 | 4;
@@ -30,7 +30,7 @@ pub fn unquote(json: &StringViewArray) -> StringViewArray {
         let text = json.value(row);
         match text[1..].strip_suffix('"') {
             Some(content) if has_backslash(text.as_bytes()) => unescaped.push(content),
-            Some(_) => Origin::of(view).view(text.as_bytes(), 1, text.len() - 2),
+            Some(_) => Origin::of(view).view_inside(text.as_bytes()),
             None => view,
         }
     });
@@ -46,13 +46,16 @@ pub fn unquote(json: &StringViewArray) -> StringViewArray {
 #[inline]
 fn plain_inline_content(view: u128) -> Option<u128> {
     let len = view as u32 as usize;
-    if !(2..=MAX_INLINE).contains(&len) || view.to_le_bytes()[3 + len] != b'"' {
+    if !(2..=MAX_INLINE).contains(&len) {
         return None;
     }
-    let [low_mask, high_mask] = word::mask(len - 2);
-    let (low, high) = ((view >> 40) as u64 & low_mask, (view >> 104) as u64 & high_mask);
-    let is_plain = word::equal(low, b'\\') | word::equal(high, b'\\') == 0;
-    is_plain.then_some(u128::from(high) << 96 | u128::from(low) << 32 | (len - 2) as u128)
+    let [low, high] = [(view >> 8) as u64, (view >> 72) as u64];
+    let content = view::cut([low, high], len - 2);
+    // The padding is zeros, so of the text the cut took only the last byte.
+    let last = (low ^ content[0]) & !u64::from(u32::MAX) | high ^ content[1];
+    let is_closed = last == u64::from(b'"') << (8 * ((LENGTH_BYTES + len - 2) % 8));
+    let is_plain = word::equal(content[0], b'\\') | word::equal(content[1], b'\\') == 0;
+    (is_closed && is_plain).then_some(view::joined(content))
 }
 
 /// Most strings are too short to repay a call to `memchr`.
@@ -64,7 +67,7 @@ fn has_backslash(text: &[u8]) -> bool {
 }
 
 fn json_nulls(views: &[u128]) -> Option<NullBuffer> {
-    views.contains(&NULL_VIEW).then(|| views.iter().map(|&view| view != NULL_VIEW).collect())
+    view::has_short_view(views, NULL_VIEW).then(|| views.iter().map(|&view| view != NULL_VIEW).collect())
 }
 
 /// The result's buffers: the input's, then those that hold unescaped copies.

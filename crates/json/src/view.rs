@@ -15,6 +15,9 @@ use crate::word;
 /// The longest text that a view holds itself.
 pub(crate) const MAX_INLINE: usize = 12;
 
+/// How much of a view comes before its text.
+pub(crate) const LENGTH_BYTES: usize = 4;
+
 /// Stands for a missing value among views of JSON texts, none of which is empty.
 pub(crate) const ABSENT: u128 = 0;
 
@@ -32,12 +35,28 @@ impl Origin {
     }
 
     /// A view of the `len` bytes of `text` from `start`, where `text` starts at this origin.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn view(self, text: &[u8], start: usize, len: usize) -> u128 {
-        let [low, high] = word::head(text, start, len);
-        let place = u64::from(self.offset.wrapping_add(start as u32)) << 32 | u64::from(self.buffer);
-        let rest = select_unpredictable(len <= MAX_INLINE, high << 32 | low >> 32, place);
-        u128::from(rest) << 64 | u128::from(low << 32 | len as u64)
+        // Read from a little earlier, the text is where a view has it, and needs no shifting.
+        let words = match word::window(text, start.wrapping_sub(LENGTH_BYTES)) {
+            Some(bytes) => word::pair(bytes),
+            None => shifted_words(text, start),
+        };
+        let [low, high] = cut(words, len);
+        joined([low, select_unpredictable(len <= MAX_INLINE, high, self.place(start))])
+    }
+
+    /// A view of `text` less its first and last byte.
+    #[inline]
+    pub(crate) fn view_inside(self, text: &[u8]) -> u128 {
+        let len = text.len() - 2;
+        let [low, high] = cut(shifted_words(text, 1), len);
+        joined([low, select_unpredictable(len <= MAX_INLINE, high, self.place(1))])
+    }
+
+    #[inline(always)]
+    fn place(self, start: usize) -> u64 {
+        u64::from(self.offset.wrapping_add(start as u32)) << 32 | u64::from(self.buffer)
     }
 
     /// A view of `part`, which is a slice of `text`.
@@ -48,14 +67,36 @@ impl Origin {
     }
 }
 
+/// The twelve bytes from `start`, where a view has them.
+#[inline]
+fn shifted_words(text: &[u8], start: usize) -> [u64; 2] {
+    [word::load(text, start) << 32, word::load(text, start + LENGTH_BYTES)]
+}
+
+/// The halves of a view whose text is in place, with `len` put before it and zeros behind it.
+#[inline(always)]
+pub(crate) fn cut([low, high]: [u64; 2], len: usize) -> [u64; 2] {
+    let [low_mask, high_mask] = word::mask(LENGTH_BYTES + len);
+    [low & low_mask & !u64::from(u32::MAX) | len as u64, high & high_mask]
+}
+
+#[inline(always)]
+pub(crate) fn joined([low, high]: [u64; 2]) -> u128 {
+    u128::from(high) << 64 | u128::from(low)
+}
+
+/// Whether any view is `short`, whose text has at most four bytes. Without a branch, the search is vectorised.
+pub(crate) fn has_short_view(views: &[u128], short: u128) -> bool {
+    views.iter().fold(false, |found, &view| found | (view as u64 == short as u64))
+}
+
 /// An array of JSON texts, NULL where a view is [`ABSENT`].
 ///
 /// # Safety
 /// As for [`text_array`].
 #[expect(unsafe_code)]
 pub(crate) unsafe fn json_array(views: Vec<u128>, buffers: Arc<[Buffer]>) -> StringViewArray {
-    let nulls = views
-        .contains(&ABSENT)
+    let nulls = has_short_view(&views, ABSENT)
         .then(|| BooleanBuffer::collect_bool(views.len(), |row| views[row] != ABSENT).into());
     // SAFETY: the caller's promise is the same.
     unsafe { text_array(views, buffers, nulls) }

@@ -42,6 +42,17 @@ pub struct Framed {
     pub unfinished: Option<Unfinished>,
 }
 
+impl Framed {
+    fn with_capacity(records: usize) -> Self {
+        Self {
+            spans: Vec::with_capacity(records),
+            lines: Vec::with_capacity(records),
+            stops: Vec::with_capacity(records),
+            ..Self::default()
+        }
+    }
+}
+
 /// The end of a record, from which framing can resume.
 #[derive(Clone, Copy, Debug)]
 pub struct Stop {
@@ -105,6 +116,8 @@ pub struct Framer {
     indent: Option<usize>,
     after_return: bool,
     pending: Option<Pending>,
+    /// In the next piece, going by the last.
+    expected_records: usize,
     instructions: InstructionSet,
 }
 
@@ -127,6 +140,7 @@ impl Framer {
             indent,
             after_return: false,
             pending: None,
+            expected_records: 0,
             instructions: InstructionSet::fastest(),
         }
     }
@@ -138,7 +152,13 @@ impl Framer {
 
     /// Finds the whole records of `text`, which starts with what the last call did not consume.
     pub fn split(&mut self, text: &[u8], rest: Rest) -> Framed {
-        let mut framed = Framed::default();
+        let mut framed = Framed::with_capacity(self.expected_records);
+        self.split_into(text, rest, &mut framed);
+        self.expected_records = framed.stops.len() + framed.stops.len() / 8;
+        framed
+    }
+
+    fn split_into(&mut self, text: &[u8], rest: Rest, framed: &mut Framed) {
         let mut lines = Lines::new(text, self.instructions);
         loop {
             if self.pending.is_none() && !self.seek_record(text, rest, &mut framed.consumed) {
@@ -149,15 +169,14 @@ impl Framer {
                 && self.layout != Layout::InArray
                 && let Some(end) = lines.object_at(start)
             {
-                self.accept(text, Extent { bytes: end - start, line_breaks: 0 }, None, &mut framed);
-            } else if !self.follow_record(text, rest, &mut framed) {
-                return framed;
+                self.accept(text, Extent { bytes: end - start, line_breaks: 0 }, None, framed);
+            } else if !self.follow_record(text, rest, framed) {
+                return;
             }
         }
         if rest != Rest::More && self.layout == Layout::InArray {
             framed.unfinished = Some(Unfinished { line: self.line, bytes: 0 });
         }
-        framed
     }
 
     /// Moves `at` to the start of the next record. False if `text` does not show where that is.

@@ -4,18 +4,16 @@ use super::tree::{Node, NodeId, Tree};
 use crate::view::Origin;
 
 /// Where a value lies in the input. No value is empty, so a length of 0 means that there is none.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Span {
-    pub start: u32,
-    pub len: u32,
-}
+///
+/// It is one integer, because reading whole what has just been written in halves stalls the processor.
+#[derive(Clone, Copy)]
+pub(super) struct Span(u64);
 
 pub(super) struct Found {
     /// By node.
     pub spans: Vec<Span>,
-    element_nodes: Vec<NodeId>,
-    /// For each element, the span of each of those nodes.
-    element_spans: Vec<Span>,
+    /// Each node that is read within an element, and its value in every element.
+    element_columns: Vec<(NodeId, Vec<u128>)>,
     element_count: usize,
     /// How many of the elements came from earlier texts.
     kept_elements: usize,
@@ -24,9 +22,8 @@ pub(super) struct Found {
 impl Found {
     pub(super) fn new(tree: &Tree) -> Self {
         Self {
-            spans: vec![Span::default(); tree.nodes.len()],
-            element_nodes: tree.element_columns.clone(),
-            element_spans: Vec::new(),
+            spans: vec![Span::NONE; tree.nodes.len()],
+            element_columns: tree.element_columns.iter().map(|&node| (node, Vec::new())).collect(),
             element_count: 0,
             kept_elements: 0,
         }
@@ -35,10 +32,8 @@ impl Found {
     /// Starts a value of node `id`, and forgets all that an earlier one held.
     #[inline(always)]
     pub(super) fn begin(&mut self, id: NodeId, node: &Node, start: usize) {
-        self.spans[id].start = start as u32;
-        for span in &mut self.spans[node.descendants.clone()] {
-            span.len = 0;
-        }
+        self.spans[id] = Span::between(start, start);
+        self.spans[node.descendants.clone()].fill(Span::NONE);
         if node.holds_elements && self.element_count > self.kept_elements {
             self.forget_elements();
         }
@@ -47,21 +42,21 @@ impl Found {
     #[inline(always)]
     pub(super) fn end(&mut self, id: NodeId, end: usize) {
         let span = &mut self.spans[id];
-        span.len = end as u32 - span.start;
+        *span = Span::between(span.start(), end);
     }
 
     /// A view of a node's value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn view(&self, id: NodeId, input: &[u8], origin: Origin) -> u128 {
         self.spans[id].view(input, origin)
     }
 
     /// Adds the element that has just ended.
     #[inline(always)]
-    pub(super) fn push_element(&mut self) {
+    pub(super) fn push_element(&mut self, input: &[u8]) {
         self.element_count += 1;
-        for &node in &self.element_nodes {
-            self.element_spans.push(self.spans[node]);
+        for (node, views) in &mut self.element_columns {
+            views.push(self.spans[*node].view(input, Origin::default()));
         }
     }
 
@@ -74,28 +69,36 @@ impl Found {
     #[cold]
     pub(super) fn forget_elements(&mut self) {
         self.element_count = self.kept_elements;
-        self.element_spans.truncate(self.kept_elements * self.element_nodes.len());
+        for (_, views) in &mut self.element_columns {
+            views.truncate(self.kept_elements);
+        }
     }
 
     pub(super) fn element_count(&self) -> usize {
         self.element_count
     }
 
-    pub(super) fn element_columns(&self, input: &[u8]) -> impl Iterator<Item = Vec<u128>> {
-        columns_of(&self.element_spans, self.element_nodes.len(), input)
+    pub(super) fn into_element_columns(self) -> impl Iterator<Item = Vec<u128>> {
+        self.element_columns.into_iter().map(|(_, views)| views)
     }
 }
 
-/// The views of each column of `spans`, which holds one row of `width` after another.
-pub(super) fn columns_of(spans: &[Span], width: usize, input: &[u8]) -> impl Iterator<Item = Vec<u128>> {
-    (0..width).map(move |column| {
-        spans.chunks_exact(width).map(|row| row[column].view(input, Origin::default())).collect()
-    })
-}
-
 impl Span {
-    #[inline]
+    /// It does not start at 0, since clearing a few spans would then be a call to `memset`.
+    const NONE: Self = Self::between(4, 4);
+
+    #[inline(always)]
+    pub(super) const fn between(start: usize, end: usize) -> Self {
+        Self(((end - start) as u64) << 32 | start as u64)
+    }
+
+    #[inline(always)]
+    fn start(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    #[inline(always)]
     fn view(self, input: &[u8], origin: Origin) -> u128 {
-        origin.view(input, self.start as usize, self.len as usize)
+        origin.view(input, self.start(), (self.0 >> 32) as usize)
     }
 }

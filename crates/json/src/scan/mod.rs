@@ -21,7 +21,6 @@ use arrow::array::{Array, StringViewArray};
 use arrow::buffer::OffsetBuffer;
 
 use self::cursor::{Cursor, Scratch};
-use self::found::columns_of;
 use self::tree::Tree;
 use self::walk::Walker;
 use crate::simd::{InstructionSet, Task, Vector};
@@ -96,7 +95,8 @@ impl Scanner {
     pub fn scan(&self, records: &Records) -> Scanned {
         let input = records.buffer().as_slice();
         let mut walker = Walker::new(&self.tree, self.max_depth, self.instructions);
-        let mut spans = Vec::with_capacity(records.len() * self.tree.columns.len());
+        let mut columns: Vec<_> =
+            self.tree.columns.iter().map(|_| Vec::with_capacity(records.len())).collect();
         let mut rows = Vec::with_capacity(records.len());
         let mut offsets = vec![0];
         let mut malformed = Vec::new();
@@ -110,7 +110,10 @@ impl Scanner {
                 match encoding.and_then(|()| walker.walk(input, &span)) {
                     Ok(found) => {
                         rows.push(record as u32);
-                        spans.extend(self.tree.columns.iter().map(|(node, _)| found.spans[*node]));
+                        // Now, while the record is in the nearest cache.
+                        for (column, (node, _)) in columns.iter_mut().zip(&self.tree.columns) {
+                            column.push(found.view(*node, input, Origin::default()));
+                        }
                         if self.tree.element.is_some() {
                             offsets.push(found.element_count() as i32);
                         }
@@ -125,15 +128,12 @@ impl Scanner {
         // value starts and ends with an ASCII character.
         let json_array = |views| unsafe { view::json_array(views, Arc::clone(&buffers)) };
         let columns =
-            columns_of(&spans, self.tree.columns.len(), input)
-                .map(json_array)
-                .zip(&self.tree.columns)
-                .flat_map(|(column, (_, rest))| {
-                    if rest.0.is_empty() { vec![column] } else { extract(&column, slice::from_ref(rest)) }
-                });
+            columns.into_iter().map(json_array).zip(&self.tree.columns).flat_map(|(column, (_, rest))| {
+                if rest.0.is_empty() { vec![column] } else { extract(&column, slice::from_ref(rest)) }
+            });
         let elements = self.tree.element.map(|_| Elements {
             offsets: OffsetBuffer::new(offsets.into()),
-            columns: walker.found().element_columns(input).map(json_array).collect(),
+            columns: walker.into_found().into_element_columns().map(json_array).collect(),
         });
         Scanned { records: rows, columns: columns.collect(), elements, malformed }
     }

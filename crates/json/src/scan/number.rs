@@ -5,16 +5,17 @@ use std::hint::select_unpredictable;
 use crate::simd::Vector;
 use crate::word;
 
-/// The end of the number at `at`, if it is valid, has no exponent, and has under 16 bytes after its sign.
+/// The end of the number at `at`, if it is valid, has no exponent, and has under 16 bytes.
 #[inline(always)]
 pub(super) fn short_end(vector: impl Vector, text: &[u8], at: usize, first: u8) -> Option<usize> {
-    let start = at + usize::from(first == b'-');
-    let bytes: &[u8; 16] = word::window(text, start)?;
-    let others = vector.non_digits(bytes);
+    let bytes: &[u8; 16] = word::window(text, at)?;
+    // The sign is left out afterwards, so that the search need not wait to hear of it.
+    let sign = usize::from(first == b'-');
+    let others = vector.non_digits(bytes) & !(sign as u32);
     // Without a byte that ends the number, a length wraps around to 0 and is refused.
     let whole = others.trailing_zeros() as usize % 16;
     // There must be a digit, and only one if it is a zero.
-    if whole.wrapping_sub(1) >= select_unpredictable(bytes[0] == b'0', 1, 16) {
+    if whole.wrapping_sub(1 + sign) >= select_unpredictable(bytes[sign] == b'0', 1, 16) {
         return None;
     }
     let mut len = whole;
@@ -24,7 +25,7 @@ pub(super) fn short_end(vector: impl Vector, text: &[u8], at: usize, first: u8) 
             return None;
         }
     }
-    (bytes[len] | 0x20 != b'e').then_some(start + len)
+    (bytes[len] | 0x20 != b'e').then_some(at + len)
 }
 
 /// The end of the number at `at`, or the position of its fault.

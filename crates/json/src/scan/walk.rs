@@ -65,8 +65,8 @@ impl<'a> Walker<'a> {
         outcome.map(|()| &self.search.found)
     }
 
-    pub(super) fn found(&self) -> &Found {
-        &self.search.found
+    pub(super) fn into_found(self) -> Found {
+        self.search.found
     }
 
     #[inline]
@@ -122,7 +122,7 @@ impl Search<'_> {
                         return Ok(());
                     }
                     if Some(ended) == self.element {
-                        self.found.push_element();
+                        self.found.push_element(cursor.text());
                     }
                 }
                 let child = if self.containers[open].is_object {
@@ -187,7 +187,7 @@ impl Search<'_> {
                 return Ok(None);
             }
             self.found.end(id, end);
-            self.found.push_element();
+            self.found.push_element(cursor.text());
             self.found.begin(id, object, cursor.position());
             cursor.enter();
             count = 0;
@@ -207,5 +207,5 @@ impl Search<'_> {
 #[inline(always)]
 fn leaf(cursor: &mut Cursor<impl Vector>, room: usize) -> Checked<Span> {
     let start = cursor.next_value(room)?;
-    Ok(Span { start: start as u32, len: (cursor.position() - start) as u32 })
+    Ok(Span::between(start, cursor.position()))
 }

@@ -85,9 +85,14 @@ impl Vector for Avx2 {
     fn find_mark(self, text: &[u8], mut at: usize) -> usize {
         while let Some(window) = word::window(text, at) {
             let bytes = self.load(window);
-            let marks = bytes.equal(b'"').or(bytes.equal(b'\\')).or(bytes.at_most(0x1f)).bits();
-            if marks != 0 {
-                return at + marks.trailing_zeros() as usize;
+            let quotes = bytes.equal(b'"').bits();
+            let others = bytes.equal(b'\\').or(bytes.at_most(0x1f)).bits();
+            // Tested apart, so that the next token waits only for the search for a quote.
+            if quotes != 0 && others & (quotes ^ (quotes - 1)) == 0 {
+                return at + quotes.trailing_zeros() as usize;
+            }
+            if others != 0 {
+                return at + others.trailing_zeros() as usize;
             }
             at += WINDOW;
         }

@@ -30,6 +30,23 @@ fn unquote_opens_strings_drops_null_and_leaves_the_rest() {
 }
 
 #[test]
+fn unquote_opens_a_string_of_any_length_and_leaves_one_that_is_not_closed() {
+    let mut cases = Vec::new();
+    for len in 0..20 {
+        for (written, meant) in [("", ""), ("é", "é"), (r#"\""#, "\""), (r"\\", "\\"), ("\0", "\0")] {
+            for at in 0..=len {
+                let around = |middle| format!("{}{middle}{}", "a".repeat(at), "b".repeat(len - at));
+                cases.push((format!("\"{}\"", around(written)), around(meant)));
+                let unclosed = format!("\"{}c", around(written));
+                cases.push((unclosed.clone(), unclosed));
+            }
+        }
+    }
+    let (json, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    assert_eq!(unquote(&StringViewArray::from(json)), StringViewArray::from(expected));
+}
+
+#[test]
 fn unquote_spreads_large_copies_over_buffers() {
     let content = "x".repeat(9 << 20);
     let unquoted =
