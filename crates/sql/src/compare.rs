@@ -4,7 +4,9 @@
 //! two zeros and many NaNs of a float. Each such value has a [`key`] that Arrow compares correctly.
 //! Comparisons stay DataFusion's own operators over those keys, so they can still drive a hash join.
 
-use datafusion::arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue, utils::take_function_args};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 
@@ -76,5 +78,6 @@ fn float_key(value: Typed) -> Expr {
         expr if value.data_type == DataType::Float64 => expr,
         expr => cast(expr, DataType::Float64),
     };
-    Kernel::new("float_key", SqlType::Float, [expr]).map(|float: f64| Ok(ordered(float)))
+    Kernel::new("float_key", SqlType::Float, [expr])
+        .batch(|batch| Ok(Arc::new(batch.column::<f64>(0)?.unary::<_, Float64Type>(ordered))))
 }

@@ -98,28 +98,32 @@ fn to_decimal(cast: Cast, value: Expr, width: Width) -> Option<Expr> {
 }
 
 #[inline]
-fn tiny(viewed: Viewed) -> Option<Tiny> {
-    viewed.word().and_then(|(word, len)| Tiny::parse(word, len))
-}
-
-#[inline]
 fn short_integer(viewed: Viewed) -> Option<i64> {
-    match tiny(viewed) {
-        Some(Tiny { unscaled, scale: 0 }) => Some(unscaled),
-        _ => parse_short_integer(viewed.text().as_bytes()),
+    match viewed.word() {
+        Some((word, len)) => Tiny::parse_integer(word, len),
+        None => parse_short_integer(viewed.text().as_bytes()),
     }
 }
 
 #[inline]
 fn short_decimal(viewed: Viewed) -> Option<Decimal> {
-    tiny(viewed).map(Decimal::from).or_else(|| parse_short_decimal(viewed.text().as_bytes()))
+    match viewed.word() {
+        Some((word, len)) => Tiny::parse(word, len).map(Decimal::from),
+        None => parse_short_decimal(viewed.text().as_bytes()),
+    }
 }
 
 #[inline]
 fn finite_float(viewed: Viewed) -> Option<f64> {
-    let any =
-        || fast_float2::parse(viewed.text()).ok().filter(|number: &f64| number.is_finite()).map(ordered);
-    tiny(viewed).map(Tiny::to_f64).or_else(any)
+    match viewed.word() {
+        Some((word, len)) => Tiny::parse(word, len).map(Tiny::to_f64),
+        None => long_float(viewed.text()),
+    }
+}
+
+#[inline(never)]
+fn long_float(text: &str) -> Option<f64> {
+    fast_float2::parse(text).ok().filter(|number: &f64| number.is_finite()).map(ordered)
 }
 
 fn numeral<'a>(value: &'a Value) -> Result<Numeral<'a>, Reason> {

@@ -5,7 +5,7 @@ use datafusion_pipes_json::Value;
 
 use super::scalar::{Reason, parsed, wrong_kind};
 use super::{Cast, failure};
-use crate::format::auto::{parse_epoch, parse_fixed_iso, parse_time, parse_timestamp};
+use crate::format::auto::{FixedIso, parse_epoch, parse_time, parse_timestamp};
 use crate::format::datetime::DateFormat;
 use crate::format::numeral::Numeral;
 use crate::kernel::{Cached, Viewed, quoted};
@@ -27,9 +27,11 @@ pub(super) fn to_temporal(cast: Cast, value: Expr) -> Option<Expr> {
         let mut source = Clock::new(source, settings.time_zone);
         return Some(kernel.map(move |value: Zoned| clock.store(source.read(value)?)));
     }
-    let quote: &[u8] = if *source == SqlType::Variant { b"\"" } else { b"" };
-    let iso = move |viewed: Viewed| {
-        parse_fixed_iso(viewed.text().as_bytes().strip_prefix(quote)?.strip_suffix(quote)?)
+    let (is_json, mut fixed) = (*source == SqlType::Variant, FixedIso::default());
+    let mut iso = move |viewed: Viewed| match viewed.text().as_bytes() {
+        [b'"', text @ .., b'"'] if is_json => fixed.parse(text),
+        _ if is_json => None,
+        text => fixed.parse(text),
     };
     let mut fast_clock = clock.clone();
     let mut parse = move |value: Value| parse(&mut clock, value);

@@ -14,7 +14,9 @@ use std::fmt::Display;
 
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Value, ValueWithSpan, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, ObjectName, UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
+};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -102,11 +104,11 @@ pub fn parse_expr(sql: &str) -> Result<Expr> {
     Ok(expr)
 }
 
-/// Prints a syntax tree as SQL that parses back to the same tree.
+/// Prints a syntax tree as SQL that parses back to the same tree, but for parentheses around a second minus.
 pub fn to_sql<Node: VisitMut + Clone + Display>(node: &Node) -> String {
-    struct EscapeStrings;
+    struct Unambiguous;
 
-    impl VisitorMut for EscapeStrings {
+    impl VisitorMut for Unambiguous {
         type Break = datafusion::common::DataFusionError;
 
         fn pre_visit_expr(&mut self, expr: &mut Expr) -> walk::Flow {
@@ -114,6 +116,12 @@ pub fn to_sql<Node: VisitMut + Clone + Display>(node: &Node) -> String {
                 for field in fields.iter_mut().filter(|field| field.key.quote_style == Some('\'')) {
                     field.key = Ident::new(quote_string(&field.key.value));
                 }
+            }
+            // Two minus signs in a row would start a comment.
+            if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
+                && matches!(**operand, Expr::UnaryOp { op: UnaryOperator::Minus, .. })
+            {
+                **operand = Expr::Nested(operand.clone());
             }
             walk::Flow::Continue(())
         }
@@ -129,7 +137,7 @@ pub fn to_sql<Node: VisitMut + Clone + Display>(node: &Node) -> String {
 
     let mut node = node.clone();
     // This visitor never fails.
-    let _ = walk::walk(&mut node, &mut EscapeStrings);
+    let _ = walk::walk(&mut node, &mut Unambiguous);
     node.to_string()
 }
 

@@ -9,21 +9,44 @@ use crate::time::{Moment, midnight};
 ///
 /// Nearly every timestamp in a record has this layout. Whatever this accepts, [`parse_timestamp`] reads
 /// the same way.
-#[inline]
-pub fn parse_fixed_iso(text: &[u8]) -> Option<Moment> {
-    let (head, tail) = text.split_first_chunk::<19>()?;
-    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|index| head[at + index]));
-    let (date, time) = (digits(word(0), *b"0000-00-")?, digits(word(11), *b"00:00:00")?);
-    let day = [head[8], head[9]].map(|digit| u32::from(digit.wrapping_sub(b'0')));
-    if day[0] > 9 || day[1] > 9 || !matches!(head[10], b'T' | b' ') {
-        return None;
+#[derive(Debug, Clone, Copy)]
+pub struct FixedIso {
+    /// The last date that was read, which the next record nearly always has too.
+    date: [u8; 10],
+    start_of_date: i64,
+}
+
+impl Default for FixedIso {
+    fn default() -> Self {
+        Self { date: *b"1970-01-01", start_of_date: 0 }
     }
-    let pair = |digits: [u8; 8], at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
-    let year = pair(date, 0) * 100 + pair(date, 2);
-    let mut wall = start_of_day(year, pair(date, 5), day[0] * 10 + day[1])?
-        + time_of_day(pair(time, 0), pair(time, 3), pair(time, 6))?;
-    let mut cursor = Cursor(tail);
-    if let [b'.', fraction @ ..] = tail {
+}
+
+impl FixedIso {
+    /// Declines any other layout.
+    #[inline]
+    pub fn parse(&mut self, text: &[u8]) -> Option<Moment> {
+        let (date, [b'T' | b' ', rest @ ..]) = text.split_first_chunk()? else { return None };
+        let (time, rest) = rest.split_first_chunk()?;
+        if *date != self.date {
+            *self = Self { date: *date, start_of_date: start_of_date(date)? };
+        }
+        let time = digits(*time, *b"00:00:00")?;
+        let wall = self.start_of_date + time_of_day(pair(time, 0), pair(time, 3), pair(time, 6))?;
+        if rest.is_empty() { Some(Moment::naive(wall)) } else { with_fraction_and_offset(wall, rest) }
+    }
+}
+
+/// Reads `YYYY-MM-DD`.
+fn start_of_date(date: &[u8; 10]) -> Option<i64> {
+    let (head, tail) =
+        (digits(*date.first_chunk()?, *b"0000-00-")?, digits(*date.last_chunk()?, *b"00-00-00")?);
+    start_of_day(pair(head, 0) * 100 + pair(head, 2), pair(head, 5), pair(tail, 6))
+}
+
+fn with_fraction_and_offset(mut wall: i64, text: &[u8]) -> Option<Moment> {
+    let mut cursor = Cursor(text);
+    if let [b'.', fraction @ ..] = text {
         cursor = Cursor(fraction);
         wall += cursor.fraction()?;
     }
@@ -35,10 +58,15 @@ pub fn parse_fixed_iso(text: &[u8]) -> Option<Moment> {
     Some(Moment { wall, offset })
 }
 
+#[inline]
+fn pair(digits: [u8; 8], at: usize) -> u32 {
+    u32::from(digits[at]) * 10 + u32::from(digits[at + 1])
+}
+
 /// The digits of eight bytes, if they have a digit wherever `layout` has `0` and its other bytes elsewhere.
 #[inline]
-fn digits(word: u64, layout: [u8; 8]) -> Option<[u8; 8]> {
-    let values = word ^ u64::from_le_bytes(layout);
+fn digits(bytes: [u8; 8], layout: [u8; 8]) -> Option<[u8; 8]> {
+    let values = u64::from_le_bytes(bytes) ^ u64::from_le_bytes(layout);
     // Adding these sets the high bit of a digit above nine, and of a separator that differs.
     let headroom = u64::from_le_bytes(layout.map(|byte| if byte == b'0' { 0x76 } else { 0x7f }));
     ((values | values.wrapping_add(headroom)) & 0x8080_8080_8080_8080 == 0).then(|| values.to_le_bytes())

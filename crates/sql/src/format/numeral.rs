@@ -108,17 +108,17 @@ pub struct Tiny {
     pub scale: u32,
 }
 
+#[expect(clippy::inline_always, reason = "a call for each row costs a third as much again")]
 impl Tiny {
     /// Reads the first `len` bytes of `word`, first byte lowest.
-    #[inline]
+    #[inline(always)]
     pub fn parse(word: u64, len: u32) -> Option<Self> {
-        let splat = |byte: u8| u64::from_le_bytes([byte; 8]);
         let first = |bytes: u32| !u64::MAX.unbounded_shl(8 * bytes);
         let sign = u32::from(word as u8 == b'-');
         let len = len.checked_sub(sign).filter(|&len| len <= 8)?;
         let values = ((word >> (8 * sign)) ^ splat(b'0')) & first(len);
-        // The top bit of each byte that is no digit. Only the point may be one, and not first.
-        let others = (values | values.wrapping_add(splat(0x76))) & splat(0x80);
+        // Only the point may be no digit, and it may not come first.
+        let others = above_nine(values);
         let whole = (others.trailing_zeros() / 8).min(len);
         let points = u32::from(others != 0);
         let is_point = u32::from(values.unbounded_shr(8 * whole) as u8 == b'.' ^ b'0');
@@ -127,10 +127,16 @@ impl Tiny {
         }
         let count = len - points;
         let digits = (values & first(whole) | values >> 8 & !first(whole)) << (8 * (8 - count));
-        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-        let magnitude = (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64;
-        Some(Self { unscaled: magnitude * (1 - 2 * i64::from(sign)), scale: count - whole })
+        Some(Self { unscaled: eight_digits(digits) * (1 - 2 * i64::from(sign)), scale: count - whole })
+    }
+
+    /// The same for `[-]digits` alone, in half the steps.
+    #[inline(always)]
+    pub fn parse_integer(word: u64, len: u32) -> Option<i64> {
+        let sign = u32::from(word as u8 == b'-');
+        let count = len.checked_sub(sign).filter(|count| (1..=8).contains(count))?;
+        let digits = ((word >> (8 * sign)) ^ splat(b'0')) << (8 * (8 - count));
+        (above_nine(digits) == 0).then_some(eight_digits(digits) * (1 - 2 * i64::from(sign)))
     }
 
     /// Both operands are exact, so the one division rounds correctly.
@@ -139,6 +145,24 @@ impl Tiny {
         const UNITS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
         self.unscaled as f64 / UNITS[self.scale as usize % UNITS.len()]
     }
+}
+
+const fn splat(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// The top bit of each byte that is no digit's value.
+#[inline]
+fn above_nine(values: u64) -> u64 {
+    (values | values.wrapping_add(splat(0x76))) & splat(0x80)
+}
+
+/// The number whose digits are the bytes of `digits`, the most significant lowest.
+#[inline]
+fn eight_digits(digits: u64) -> i64 {
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
 }
 
 impl From<Tiny> for Decimal {

@@ -4,6 +4,7 @@
 //! then a kernel makes it, which is faster and computes each argument once.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, BinaryArray, UInt8Array, make_comparator, new_null_array};
@@ -205,8 +206,11 @@ fn look_up_codes(batch: &Batch) -> Result<ArrayRef> {
     let (codes, results) = batch.args[1..].split_at(batch.args.len() / 2 - 1);
     let (subject, codes) = (text_array(&batch.args[0])?, text_array(&joined(codes)?)?);
     let found = subject.views().iter().enumerate().map(|(row, view)| {
-        let found = codes.views().iter().position(|code| code == view);
-        found.filter(|_| subject.is_valid(row)).unwrap_or(codes.len()) as u8
+        // From the last, so that the first match wins without a branch on where it is.
+        let places = codes.views().iter().enumerate().rev();
+        let found =
+            places.fold(codes.len(), |found, (at, code)| select_unpredictable(code == view, at, found));
+        (if subject.is_valid(row) { found } else { codes.len() }) as u8
     });
     Ok(take(&joined(results)?, &UInt8Array::from_iter_values(found), None)?)
 }

@@ -1,6 +1,7 @@
 //! The loop over the rows of a batch, for bodies of each number of parameters.
 
-use datafusion::arrow::array::{ArrayRef, NullBufferBuilder, StringViewBuilder};
+use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, StringViewBuilder};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
@@ -27,21 +28,21 @@ impl Batch<'_> {
     /// Builds the result from the value of each row.
     #[inline]
     pub fn collect<O: Output>(&self, mut body: impl FnMut(usize) -> RowResult<O>) -> Result<ArrayRef> {
-        let mut values = Vec::with_capacity(self.rows);
-        let mut nulls = NullBufferBuilder::new(self.rows);
-        let mut failures = Vec::new();
-        for row in 0..self.rows {
-            let value = match body(row) {
-                Ok(value) => value.value(),
+        let mut values: Vec<_> = std::iter::repeat_with(O::Value::default).take(self.rows).collect();
+        let (mut valid, mut failures) = (BooleanBufferBuilder::new(self.rows), Vec::new());
+        valid.append_n(self.rows, true);
+        for (row, slot) in values.iter_mut().enumerate() {
+            match body(row).map(O::value) {
+                Ok(Some(value)) => *slot = value,
+                Ok(None) => valid.set_bit(row, false),
                 Err(message) => {
+                    valid.set_bit(row, false);
                     failures.push((row, message));
-                    None
                 }
-            };
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+            }
         }
-        RowErrors::check(O::array(values, nulls.finish(), self.returns)?, failures)
+        let nulls = Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0);
+        RowErrors::check(O::array(values, nulls, self.returns)?, failures)
     }
 
     /// Builds the result from the text or JSON that `body` writes for each row.

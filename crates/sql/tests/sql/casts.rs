@@ -248,3 +248,21 @@ fn deep_nesting_needs_no_stack() {
     };
     small_stack.spawn(check).unwrap().join().unwrap();
 }
+
+#[test]
+fn a_number_casts_alike_with_and_without_the_shortcuts() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut text =
+        |_| (0..rng.usize(1..12)).map(|_| rng.choice(*b"00123456789-+.e").unwrap() as char).collect();
+    let texts: Vec<String> = (0..5000).map(&mut text).collect();
+    // No shortcut takes a blank.
+    let padded = texts.iter().map(|text| format!(" {text}"));
+    let columns = [StringViewArray::from_iter_values(&texts), StringViewArray::from_iter_values(padded)];
+    for target in ["INT", "FLOAT", "NUMBER(9,2)"] {
+        let text = Typed::new(col("x"), DataType::Utf8View);
+        let expr = cast(text, &target.parse().unwrap(), Mode::Try, &Settings::default()).unwrap();
+        let [fast, plain] = columns.clone().map(|column| evaluate(&expr, Arc::new(column)).unwrap());
+        assert!(fast.null_count() < 4000, "too few were numbers");
+        assert_eq!(&fast, &plain, "{target}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::TZ_VARIANTS;
-use datafusion_pipes_sql::format::auto::{parse_fixed_iso, parse_timestamp};
+use datafusion_pipes_sql::format::auto::{FixedIso, parse_timestamp};
 use datafusion_pipes_sql::format::numeral::{Numeral, Tiny, parse_short_decimal, parse_short_integer};
 use datafusion_pipes_sql::time::{DAY, SECOND, Zone};
 use datafusion_pipes_sql::types::{Decimal, Rounding};
@@ -28,7 +28,7 @@ fn digits(rng: &mut Rng, most: usize) -> String {
 
 #[test]
 fn fixed_layout_timestamps_read_as_the_general_parser_reads_them() {
-    let mut rng = Rng::with_seed(1);
+    let (mut rng, mut fixed) = (Rng::with_seed(1), FixedIso::default());
     let mut accepted = 0;
     for _ in 0..50_000 {
         let date = format!("{:04}-{:02}-{:02}", rng.u32(..10_000), rng.u32(..14), rng.u32(..33));
@@ -36,11 +36,11 @@ fn fixed_layout_timestamps_read_as_the_general_parser_reads_them() {
         let fraction = if rng.bool() { format!(".{}", digits(&mut rng, 10)) } else { String::new() };
         let offset = rng.choice(["", "Z", "+05:30", "-0800", "+01", "-23:59", "+24:00"]).unwrap();
         let intact = format!("{date}{}{time}{fraction}{offset}", rng.choice(['T', ' ']).unwrap());
-        assert_eq!(parse_fixed_iso(intact.as_bytes()), parse_timestamp(&intact), "{intact}");
+        assert_eq!(fixed.parse(intact.as_bytes()), parse_timestamp(&intact), "{intact}");
 
         let text = damaged(&mut rng, &intact);
         let general = parse_timestamp(&text);
-        if let Some(fast) = parse_fixed_iso(text.as_bytes()) {
+        if let Some(fast) = fixed.parse(text.as_bytes()) {
             assert_eq!(Some(fast), general, "{text}");
             accepted += 1;
         }
@@ -90,6 +90,8 @@ fn tiny_numbers_read_as_short_ones_do() {
             parse_short_decimal(text.as_bytes()).map(parts),
             "{text}"
         );
+        let integer = Tiny::parse_integer(u64::from_le_bytes(word), text.len() as u32);
+        assert_eq!(integer, parse_short_integer(text.as_bytes()), "{text}");
         if let Some(tiny) = tiny {
             assert_eq!(tiny.to_f64().to_bits(), (text.parse::<f64>().unwrap() + 0.0).to_bits(), "{text}");
             accepted += 1;

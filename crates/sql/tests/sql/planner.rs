@@ -64,3 +64,8 @@ fn printed_sql_parses_back() {
         assert_eq!(dialect::parse_expr(&dialect::to_sql(&expr)).unwrap(), expr, "{sql}");
     }
 }
+
+#[test]
+fn two_minus_signs_do_not_print_as_a_comment() {
+    assert_eq!(dialect::to_sql(&dialect::parse_expr("- - -1").unwrap()), "-(-(-1))");
+}
