@@ -36,7 +36,7 @@ pub(super) struct Marked {
 }
 
 impl RowExpr {
-    /// `expr` has been through type coercion. It sees the plain values of `input`'s dictionary columns.
+    /// `expr` has been through type coercion. Functions see the plain values of `input`'s dictionary columns.
     pub(super) fn try_new(expr: &Expr, input: &Schema, props: &ExecutionProps) -> Result<Self> {
         let mut columns = expr
             .column_refs()
@@ -44,8 +44,13 @@ impl RowExpr {
             .map(|column| input.index_of(&column.name))
             .collect::<Result<Vec<_>, _>>()?;
         columns.sort_unstable();
+        // `WHERE d.key IS NOT NULL` follows most lookups, and needs none of the values.
+        let tests_null = match expr {
+            Expr::IsNull(value) | Expr::IsNotNull(value) => matches!(**value, Expr::Column(_)),
+            _ => false,
+        };
         let fields = columns.iter().map(|&column| match input.field(column).data_type() {
-            DataType::Dictionary(_, values) => {
+            DataType::Dictionary(_, values) if !tests_null => {
                 input.field(column).clone().with_data_type(values.as_ref().clone())
             }
             _ => input.field(column).clone(),
@@ -56,8 +61,11 @@ impl RowExpr {
     }
 
     pub(super) fn evaluate(&self, batch: &RecordBatch) -> Result<Marked> {
-        let columns =
-            self.columns.iter().map(|&column| unpack(batch.column(column))).collect::<Result<_>>()?;
+        let columns = self.columns.iter().zip(self.schema.fields()).map(|(&column, field)| {
+            let column = batch.column(column);
+            if column.data_type() == field.data_type() { Ok(Arc::clone(column)) } else { unpack(column) }
+        });
+        let columns = columns.collect::<Result<_>>()?;
         self.root.evaluate(&batch_of(&self.schema, columns, batch.num_rows())?)
     }
 }

@@ -149,3 +149,25 @@ async fn lookups_find_what_a_join_finds() {
         assert_eq!(landed, fixture.rows(joined).await, "{key} in {rows} rows");
     }
 }
+
+#[tokio::test]
+async fn a_null_test_sees_both_a_miss_and_a_null_that_was_found() {
+    let fixture = Fixture::new().await;
+    let cases =
+        [(0, "IS NULL", "0 1 2 3"), (0, "IS NOT NULL", ""), (3, "IS NULL", "1 3"), (3, "IS NOT NULL", "0 2")];
+    for (rows, test, expected) in cases {
+        let script = format!(
+            "CREATE OR REPLACE TABLE d (k INT PRIMARY KEY RELY, name STRING);
+             INSERT INTO d SELECT value, IFF(value = 1, NULL, 'x') FROM range({rows});
+             CREATE OR REPLACE TABLE t (k INT);
+             CREATE OR REPLACE PIPE p AS COPY INTO t (k) FROM (
+               SELECT s.$1:k::INT FROM {SOURCE} s LEFT OUTER JOIN d ON s.$1:k::INT = d.k WHERE d.name {test})"
+        );
+        fixture.run(&script).await;
+        let mut channel = fixture.open("c").await;
+        channel.append(r#"{"k":0} {"k":1} {"k":2} {"k":3}"#, 1).await.unwrap();
+        channel.flush().await.unwrap();
+        let landed = fixture.rows("SELECT k FROM t ORDER BY k").await;
+        assert_eq!(landed.lines().collect::<Vec<_>>().join(" "), expected, "{test} in {rows} rows");
+    }
+}

@@ -18,12 +18,19 @@ pub(super) fn are_equal(
     right: &BinaryViewArray,
     right_row: usize,
 ) -> bool {
-    let view = left.views()[left_row];
-    if is_short(view) {
-        view == right.views()[right_row]
-    } else {
-        left.value(left_row) == right.value(right_row)
-    }
+    is_value(left, left_row, right.views()[right_row], || right.value(right_row))
+}
+
+/// Whether a row has the value that has `view` and `bytes`.
+#[inline]
+pub(super) fn is_value<'a>(
+    values: &BinaryViewArray,
+    row: usize,
+    view: u128,
+    bytes: impl FnOnce() -> &'a [u8],
+) -> bool {
+    let own = values.views()[row];
+    if is_short(own) { own == view } else { values.value(row) == bytes() }
 }
 
 #[inline]

@@ -9,7 +9,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use foldhash::fast::RandomState;
 
-use super::bytes::{are_equal, hash};
+use super::bytes::{are_equal, hash, is_value};
 
 pub(super) const NO_ROW: u32 = u32::MAX;
 
@@ -108,17 +108,19 @@ impl HashedKeys {
     fn find(&self, sought: &BinaryViewArray) -> Vec<u32> {
         let mut found = vec![NO_ROW; sought.len()];
         let Some(last_row) = self.keys.len().checked_sub(1) else { return found };
+        let (slots, views) = (self.slots.as_slice(), &self.keys.views()[..]);
         let mut searches: Vec<_> = (0..sought.len()).map(|row| (row, self.first_slot(sought, row))).collect();
         while !searches.is_empty() {
-            for &(row, slot) in &searches {
-                found[row] = self.slots[slot];
-            }
+            let candidates: Vec<_> = searches.iter().map(|&(_, slot)| slots[slot]).collect();
+            let keys: Vec<_> = candidates.iter().map(|&row| views[last_row.min(row as usize)]).collect();
             let mut going_on = 0;
-            for search in 0..searches.len() {
+            for (search, (&candidate, &key)) in candidates.iter().zip(&keys).enumerate() {
                 let (row, slot) = searches[search];
-                let is_equal = are_equal(sought, row, &self.keys, last_row.min(found[row] as usize));
+                let is_equal =
+                    is_value(sought, row, key, || self.keys.value(last_row.min(candidate as usize)));
+                found[row] = candidate;
                 searches[going_on] = (row, self.slot_after(slot));
-                going_on += usize::from(!is_equal) & usize::from(found[row] != NO_ROW);
+                going_on += usize::from(!is_equal) & usize::from(candidate != NO_ROW);
             }
             searches.truncate(going_on);
         }

@@ -58,6 +58,7 @@ pub(in crate::pipe) struct Flatten {
 /// The rows that a batch expands to.
 struct Expansion {
     parents: UInt32Array,
+    /// It may be empty unless INDEX is read.
     index: Int64Array,
     values: Vec<StringViewArray>,
     key: Option<StringViewArray>,
@@ -95,7 +96,9 @@ impl Operator for Flatten {
         let input = variant::json_text(batch.column(self.input))?;
         let holds_object = || input.iter().flatten().any(|json| json.starts_with('{'));
         let expansion = match self.split {
-            Some(split) if !holds_object() => expand_split(batch.column(split).as_list()),
+            Some(split) if !holds_object() => {
+                expand_split(batch.column(split).as_list(), self.columns.contains(&FlattenColumn::Index))
+            }
             _ => self.expand(&input),
         };
 
@@ -208,15 +211,24 @@ impl FlattenColumn {
     }
 }
 
-fn expand_split(lists: &ListArray) -> Expansion {
+fn expand_split(lists: &ListArray, wants_index: bool) -> Expansion {
     let offsets = lists.offsets();
     let first = offsets[0] as usize;
     let count = offsets[lists.len()] as usize - first;
-    let (mut parents, mut index) = (Vec::with_capacity(count), Vec::with_capacity(count));
-    for (row, length) in offsets.lengths().enumerate() {
-        parents.extend(std::iter::repeat_n(row as u32, length));
-        index.extend(0..length as i64);
+    // A running sum of the rows that end at each element, since a loop over each row is hard to predict.
+    let mut parents = vec![0; count + 1];
+    for &end in &offsets[1..] {
+        parents[end as usize - first] += 1;
     }
+    parents.pop();
+    let mut row = 0;
+    for parent in &mut parents {
+        row += *parent;
+        *parent = row;
+    }
+    let index_of = |(element, &row): (i64, &u32)| element - i64::from(offsets[row as usize]);
+    let index: Vec<_> =
+        if wants_index { (first as i64..).zip(&parents).map(index_of).collect() } else { Vec::new() };
     let values = lists.values().as_struct().columns().iter();
     Expansion {
         parents: parents.into(),

@@ -14,7 +14,7 @@ use super::{Operator, columns_at, listed};
 use crate::pipe::Target;
 use crate::pipe::report::{Cause, FailedRow, Failure};
 use crate::pipe::row_expr::unpack;
-use crate::pipe::run::{ChunkRun, Ledger, origins};
+use crate::pipe::run::{ChunkRun, Ledger, Origin, origins};
 
 #[derive(Debug)]
 pub(in crate::pipe) struct Land {
@@ -42,7 +42,7 @@ impl Operator for Land {
         let missing = self.missing_values(&columns);
         let mut ledger = run.ledger();
         if ledger.is_faultless() && missing.is_empty() && ledger.needs.is_empty() {
-            ledger.clean_records += origins(batch).chunk_by(u32::eq).count() as u64;
+            ledger.clean_records += count_runs(origins(batch));
             return Ok(columns);
         }
 
@@ -120,6 +120,12 @@ impl Land {
         ledger.reject_row(record, FailedRow { element: Path(steps).to_string(), failure });
         Ok(())
     }
+}
+
+/// Without a branch, since where a run ends is hard to predict.
+fn count_runs(origins: &[Origin]) -> u64 {
+    let changes = origins.iter().zip(origins.iter().skip(1)).map(|(origin, next)| u32::from(origin != next));
+    u64::from(!origins.is_empty()) + u64::from(changes.sum::<u32>())
 }
 
 impl Display for Land {
