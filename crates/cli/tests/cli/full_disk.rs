@@ -18,16 +18,36 @@ const SCRIPT: &str = r#"
         "$0" load t-streaming in.json
     done"#;
 
-#[test]
-#[ignore = "mounts a file system, for which it needs `unshare --map-root-user --mount`"]
-fn a_full_disk_is_a_clear_error_that_loses_nothing() {
+/// Eight megabytes of noise for a disk of six.
+const LARGE_FILE: &str = r#"
+    set -e
+    mount -t tmpfs -o size=6m tmpfs warehouse
+    "$0" -c 'CREATE TABLE t (n INT)'
+    "$0" -c 'INSERT INTO t SELECT RANDOM() FROM range(1000000)' || echo failed
+    "$0" --format csv -c 'SELECT COUNT(*) FROM t' | tail -n 1
+    find warehouse -name '*.parquet'"#;
+
+fn with_own_mounts(script: &str) -> Run {
     let folder = Folder::new();
     std::fs::create_dir(folder.path("warehouse")).unwrap();
     let mut shell = Command::new("unshare");
-    shell.args(["--map-root-user", "--mount", "sh", "-c", SCRIPT, env!("CARGO_BIN_EXE_dfpipe")]);
+    shell.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_dfpipe")]);
     shell.current_dir(folder.path("")).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let run = Run::of(shell.spawn().unwrap()).exits(0);
+    Run::of(shell.spawn().unwrap()).exits(0)
+}
 
+#[test]
+#[ignore = "mounts a file system, for which it needs `unshare --map-root-user --mount`"]
+fn a_file_that_fills_the_disk_is_removed() {
+    let run = with_own_mounts(LARGE_FILE);
+    assert_eq!(run.output, "failed\n0\n", "{run:?}");
+    assert!(run.messages.contains("the disk is full"), "{run:?}");
+}
+
+#[test]
+#[ignore = "mounts a file system, for which it needs `unshare --map-root-user --mount`"]
+fn a_full_disk_is_a_clear_error_that_loses_nothing() {
+    let run = with_own_mounts(SCRIPT);
     let (mut lines, mut failures) = (run.output.lines().peekable(), 0);
     for loaded in 1..=13 {
         let has_failed = lines.next_if_eq(&"failed").is_some();

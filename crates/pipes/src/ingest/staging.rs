@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -39,6 +40,8 @@ struct Writer {
     table: Table,
     files: FileWriter,
     memory: MemoryReservation,
+    /// Whose core is likely to have its dictionaries and open pages in cache.
+    last_user: ThreadId,
 }
 
 impl Staging {
@@ -50,11 +53,14 @@ impl Staging {
         batch: &RecordBatch,
         workers: &Workers,
     ) -> Result<()> {
-        let mut writer = self.borrow(table).unwrap_or_else(|| Writer {
+        let user = thread::current().id();
+        let mut writer = self.borrow(table, user).unwrap_or_else(|| Writer {
             table: table.clone(),
             files: table.writer(),
             memory: workers.reservation("PipeWriter"),
+            last_user: user,
         });
+        writer.last_user = user;
         writer.files.write_from(entry, batch)?;
         if writer.memory.try_resize(writer.files.memory_size()).is_err() {
             writer.files.flush()?;
@@ -64,9 +70,10 @@ impl Staging {
         Ok(())
     }
 
-    fn borrow(&self, table: &Table) -> Option<Writer> {
+    fn borrow(&self, table: &Table, user: ThreadId) -> Option<Writer> {
         let mut idle = self.idle.lock();
-        let position = idle.iter().rposition(|writer| writer.files.writes_like(table))?;
+        let fitting = idle.iter().enumerate().filter(|(_, writer)| writer.files.writes_like(table));
+        let (position, _) = fitting.max_by_key(|(_, writer)| writer.last_user == user)?;
         Some(idle.swap_remove(position))
     }
 
@@ -81,7 +88,7 @@ impl Staging {
                 }
             }
         }
-        let closing = writers.into_iter().map(|Writer { table, files, memory }| {
+        let closing = writers.into_iter().map(|Writer { table, files, memory, .. }| {
             blocking(move || {
                 let _memory = memory;
                 let staged = |file: WrittenFile| StagedFile {

@@ -10,6 +10,7 @@ mod bulk;
 pub(crate) mod cloud;
 mod grants;
 mod local;
+mod local_file;
 mod remote;
 mod sink;
 mod tree;

@@ -1,30 +1,32 @@
 //! A new file, written piece by piece from a blocking thread. One that is dropped unfinished leaves nothing behind.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use futures::executor::block_on;
 use tokio::runtime::Handle;
 
+use super::local_file::LocalFile;
 use super::upload::Upload;
-use super::{Place, Storage, local};
+use super::{Place, Storage};
 use crate::{Error, Result};
 
-/// Empty once the file is finished.
+/// Empty once the file is finished, or a write to it has failed.
 pub(crate) struct Sink(Option<Target>);
 
 enum Target {
-    Local(File, PathBuf),
+    Local(LocalFile, PathBuf),
     Remote(Box<Upload>, Handle),
 }
 
 impl Storage {
     pub(crate) fn sink(&self, location: &str) -> Result<Sink> {
         Ok(Sink(Some(match self.place(location)? {
-            Place::Local(path) => {
-                Target::Local(local::create(&path).map_err(|error| Error::storage(location, error))?, path)
-            }
+            Place::Local(path) => Target::Local(
+                LocalFile::create(&path).map_err(|error| Error::storage(location, error))?,
+                path,
+            ),
             Place::Remote(store, path) => {
                 let upload = Upload::new(self.clone(), location, store, path);
                 Target::Remote(
@@ -40,11 +42,11 @@ impl Sink {
     /// Makes the file durable.
     pub(crate) fn finish(&mut self) -> io::Result<()> {
         match self.0.take() {
-            Some(Target::Local(file, path)) => local::sync(&file, &path).inspect_err(|_| {
+            Some(Target::Local(file, path)) => file.finish(&path).inspect_err(|_| {
                 fs::remove_file(&path).ok();
             }),
             Some(Target::Remote(upload, runtime)) => wait(&runtime, upload.finish()),
-            None => Ok(()),
+            None => Err(closed()),
         }
     }
 }
@@ -52,13 +54,14 @@ impl Sink {
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.0 {
-            Some(Target::Local(file, _)) => file.write(bytes),
+            // A failed sync is reported once, so the file must not be finished after it.
+            Some(Target::Local(file, _)) => file.write(bytes).inspect_err(|_| *self = Self(None)),
             Some(Target::Remote(upload, runtime)) => {
                 let written = wait(runtime, upload.write(bytes));
                 // An upload that has failed must not be polled again, as a buffer above would on being dropped.
                 written.inspect_err(|_| *self = Self(None))
             }
-            None => Err(io::Error::other("the file is closed")),
+            None => Err(closed()),
         }
     }
 
@@ -78,6 +81,10 @@ impl Drop for Sink {
             None => {}
         }
     }
+}
+
+fn closed() -> io::Error {
+    io::Error::other("the file is closed")
 }
 
 fn wait<T>(runtime: &Handle, request: impl Future<Output = Result<T>>) -> io::Result<T> {

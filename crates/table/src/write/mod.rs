@@ -134,7 +134,8 @@ impl FileWriter {
         if let State::Open(files) = &self.state { files.memory_size() } else { 0 }
     }
 
-    /// Frees its memory, but for a few megabytes of rows of small partitions. The current row groups end.
+    /// Frees its memory, but for a few megabytes: the open files' buffers, and rows of small partitions.
+    /// The current row groups end.
     pub fn flush(&mut self) -> Result<()> {
         if self.rows == 0 { Ok(()) } else { self.with_files(Fanout::flush) }
     }
@@ -231,5 +232,5 @@ fn slices(batch: &RecordBatch, start: usize, keep: &[Range<usize>]) -> Vec<Recor
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::storage("a rebuilt file", error))?
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::storage("a new data file", error))?
 }

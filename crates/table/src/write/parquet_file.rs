@@ -18,6 +18,11 @@ use crate::storage::Sink;
 /// A row group ends once it has this many rows, or holds this much memory.
 const ROW_GROUP_ROWS: usize = 1 << 20;
 const ROW_GROUP_MEMORY: usize = 64 << 20;
+/// It also ends once a flat column has this many compressed bytes. That is enough for one request to a store, and the
+/// writer then reuses its memory instead of asking the system for more.
+const COLUMN_CHUNK_BYTES: usize = 4 << 20;
+/// Or this part of the file so far, if that is more, so that a large file has few row groups.
+const COLUMN_CHUNK_DIVISOR: usize = 8;
 /// How many rows are encoded between two looks at those limits.
 const STRIDE: usize = 8 * 1024;
 
@@ -82,11 +87,22 @@ impl ParquetFile {
                 self.ids.extend(&ids.slice(start, length));
             }
             self.buffered_rows += length;
-            if self.buffered_rows >= ROW_GROUP_ROWS || self.memory_size() >= ROW_GROUP_MEMORY {
+            if self.is_row_group_full() {
                 self.flush()?;
             }
         }
         Ok(())
+    }
+
+    fn is_row_group_full(&self) -> bool {
+        let limit = COLUMN_CHUNK_BYTES.max(self.writer.bytes_written() / COLUMN_CHUNK_DIVISOR);
+        let is_large = |column: &Column| match column {
+            Column::Flat(encoder) => encoder.compressed_bytes() >= limit,
+            Column::Other(_) => false,
+        };
+        self.buffered_rows >= ROW_GROUP_ROWS
+            || self.memory_size() >= ROW_GROUP_MEMORY
+            || self.columns.iter().any(is_large)
     }
 
     pub(super) fn memory_size(&self) -> usize {

@@ -180,12 +180,16 @@ async fn abandoned_failed_and_discarded_files_leave_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_large_file_is_uploaded_in_parts_from_a_plain_thread() {
+async fn a_large_file_is_stored_piece_by_piece_from_a_plain_thread() {
     let mut random = fastrand::Rng::with_seed(1);
     let noise = Int64Array::from_iter_values((0..1_600_000).map(|_| random.i64(..)));
     let rows = RecordBatch::try_from_iter([("id", Arc::new(noise) as ArrayRef)]).unwrap();
-    let table = Fixture::in_store().create().await;
-    let file = std::thread::scope(|scope| scope.spawn(|| write(&table, &rows)).join().unwrap());
-    assert!(file.size() > 12_000_000);
-    assert!(contents(&land(&table, Commit { files: vec![file], ..Commit::default() }).await).await == rows);
+    for fixture in Fixture::both() {
+        let table = fixture.create().await;
+        let file = std::thread::scope(|scope| scope.spawn(|| write(&table, &rows)).join().unwrap());
+        assert!(file.size() > 12_000_000);
+        let table = land(&table, Commit { files: vec![file], ..Commit::default() }).await;
+        assert_eq!(table.scan(&[0]).await.unwrap().len(), 4, "a row group ends at 4 MiB of one column");
+        assert!(contents(&table).await == rows);
+    }
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use arrow::array::NullBufferBuilder;
 use arrow::buffer::NullBuffer;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
@@ -14,12 +14,19 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
+use zstd::zstd_safe::CParameter;
 
 use super::bits;
 
 /// A page ends once it has this many rows.
 pub(crate) const PAGE_ROWS: usize = 64 * 1024;
 const ZSTD_LEVEL: i32 = 1;
+/// With a window under 512 KiB, zstd tests its candidates without a branch.
+const ZSTD_WINDOW_LOG: u32 = 18;
+/// A small table finds only near matches. Plain numbers have no other that is worth its offset.
+const NUMBERS_HASH_LOG: u32 = 10;
+/// Leaves the choice to zstd.
+const DEFAULT_HASH_LOG: u32 = 0;
 
 /// A zstd context and its buffers, shared by all the columns of a file.
 pub(crate) struct Compressor {
@@ -30,7 +37,9 @@ pub(crate) struct Compressor {
 
 impl Compressor {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self { context: zstd::bulk::Compressor::new(ZSTD_LEVEL)?, input: Vec::new(), output: Vec::new() })
+        let mut context = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        context.set_parameter(CParameter::WindowLog(ZSTD_WINDOW_LOG))?;
+        Ok(Self { context, input: Vec::new(), output: Vec::new() })
     }
 
     pub(crate) fn codec() -> Result<Compression> {
@@ -38,7 +47,8 @@ impl Compressor {
     }
 
     /// Compresses what `encode` appends. Returns the result, and the length before.
-    pub(super) fn compress(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<(&[u8], usize)> {
+    fn compress(&mut self, hash_log: u32, encode: impl FnOnce(&mut Vec<u8>)) -> Result<(&[u8], usize)> {
+        self.context.set_parameter(CParameter::HashLog(hash_log))?;
         self.input.clear();
         encode(&mut self.input);
         let bound = zstd::zstd_safe::compress_bound(self.input.len());
@@ -96,6 +106,10 @@ impl Chunk {
         self.nulls as u64
     }
 
+    pub(super) fn compressed_bytes(&self) -> usize {
+        self.compressed_bytes
+    }
+
     pub(super) fn memory_size(&self) -> usize {
         self.compressed_bytes + self.open_page.allocated_size()
     }
@@ -111,7 +125,9 @@ impl Chunk {
         if rows == 0 {
             return Ok(());
         }
-        let (compressed, length) = compressor.compress(|out| {
+        let are_numbers = encoding == Encoding::PLAIN && self.column.physical_type() != Type::BYTE_ARRAY;
+        let hash_log = if are_numbers { NUMBERS_HASH_LOG } else { DEFAULT_HASH_LOG };
+        let (compressed, length) = compressor.compress(hash_log, |out| {
             if self.column.max_def_level() > 0 {
                 bits::levels(out, rows, self.open_page.as_slice());
             }
@@ -137,7 +153,7 @@ impl Chunk {
         compressor: &mut Compressor,
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
-        let (compressed, length) = compressor.compress(encode)?;
+        let (compressed, length) = compressor.compress(DEFAULT_HASH_LOG, encode)?;
         let buf = Bytes::copy_from_slice(compressed);
         let page = Page::DictionaryPage {
             buf,

@@ -29,6 +29,9 @@ pub(super) trait Encoder: Send {
     /// Appends an array of the column's type, or for text a `Dictionary(UInt32, Utf8View)`.
     fn write(&mut self, array: &ArrayRef, compressor: &mut Compressor) -> Result<()>;
 
+    /// Of the pages that have ended.
+    fn compressed_bytes(&self) -> usize;
+
     fn memory_size(&self) -> usize;
 
     fn finish(self: Box<Self>, compressor: &mut Compressor) -> Result<EncodedChunk>;

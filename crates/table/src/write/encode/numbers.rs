@@ -112,6 +112,10 @@ impl Encoder for NumberEncoder {
         if self.chunk.open_rows() >= PAGE_ROWS { self.end_page(compressor) } else { Ok(()) }
     }
 
+    fn compressed_bytes(&self) -> usize {
+        self.chunk.compressed_bytes()
+    }
+
     fn memory_size(&self) -> usize {
         let dictionary = self.dictionary.as_ref().map_or(0, |dictionary| {
             dictionary.size().bytes + dictionary.ids.capacity() * size_of::<(i64, Id)>()

@@ -151,6 +151,10 @@ impl Encoder for TextEncoder {
         Ok(())
     }
 
+    fn compressed_bytes(&self) -> usize {
+        self.chunk.compressed_bytes()
+    }
+
     fn memory_size(&self) -> usize {
         self.chunk.memory_size()
             + self.dictionary.as_ref().map_or(0, TextDictionary::memory_size)

@@ -119,7 +119,8 @@ impl TextDictionary {
         is_worthwhile
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "for a short string, a call costs as much as the search")]
     fn intern(&mut self, view: u128, buffers: &[Buffer]) -> Option<Id> {
         if let Some(bytes) = long_bytes(view, buffers) {
             return self.intern_long(view, bytes, buffers);
@@ -142,6 +143,7 @@ impl TextDictionary {
         Some(id)
     }
 
+    #[inline(never)]
     fn intern_long(&mut self, view: u128, bytes: &[u8], buffers: &[Buffer]) -> Option<Id> {
         let hash = self.hasher.hash_one(bytes);
         if let Some(&(_, id)) = self.long.find(hash, |&(other, id)| other == hash && self.value(id) == bytes)
