@@ -176,17 +176,30 @@ impl Table {
         self.ledger().created_in.is_some() && !self.is_ours()
     }
 
+    /// Fails if its files are in another warehouse, which may need any of them and would sweep up new ones.
+    pub(crate) fn check_is_no_copy(&self) -> Result<()> {
+        let holds_it =
+            |original: &&String| self.metadata().location().starts_with(&format!("{original}/tables/"));
+        match self.ledger().created_in.as_ref().filter(holds_it) {
+            Some(original) if !self.is_ours() => Err(self.unsupported(&format!(
+                "keeps its files in the warehouse {original}; change or clean it from there"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// The name of a new data file, without an ending. It begins with a UUID that tells the time.
     pub(crate) fn new_file_stem(&self) -> String {
         let id = Uuid::now_v7();
         self.file_mark().map_or_else(|| id.to_string(), |mark| format!("{id}-m{mark}"))
     }
 
-    /// What tells its files from others in its folder. Another catalog may give two tables one folder, as when a
+    /// What tells its files from others in its folder. Another engine may give two tables one folder, as when a
     /// table is renamed and its old name is used again. It is a number, since some stores take only the names that
     /// Iceberg's Java library makes.
     pub(crate) fn file_mark(&self) -> Option<u64> {
-        self.name().database.as_ref().map(|_| self.uuid().as_u64_pair().1)
+        let has_own_folder = self.name().database.is_none() && self.ledger().created_in.is_some();
+        (!has_own_folder).then(|| self.uuid().as_u64_pair().1)
     }
 
     /// The latest version of this very table; `None` if it was dropped or replaced.

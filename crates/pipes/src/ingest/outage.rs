@@ -36,6 +36,7 @@ pub(super) fn commit<'a>(
                     Ok(latest) => return latest.map(Outcome::Committed).ok_or_else(|| doubt.clone()),
                     Err(failure) => failure,
                 },
+                (Ok(Outcome::Replaced), Some(doubt)) => return Err(doubt.clone()),
                 (Ok(outcome), _) => return Ok(outcome),
                 (Err(failure), _) => failure,
             };

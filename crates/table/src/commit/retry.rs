@@ -137,6 +137,11 @@ impl Change<'_> {
         F: Future<Output = Result<Step>>,
     {
         let Some(base) = self.answered(self.table.latest()).await?? else {
+            // Another engine may have renamed it, and then it needs the files of a swap that landed.
+            if self.doubt.as_ref().is_some_and(|doubt| doubt.may_still_land) {
+                let why = "it was dropped, replaced or renamed before the catalog answered".to_owned();
+                return Err(Error::UnknownOutcome(self.table.name().clone(), why));
+            }
             return Ok(Progress::Ended(Outcome::Replaced));
         };
         if self.has_landed(&base).await? {
@@ -186,6 +191,9 @@ impl Change<'_> {
     }
 
     async fn swap(&mut self, base: Table, proposal: Proposal) -> Result<Progress> {
+        if base.name().database.is_none() {
+            base.check_is_no_copy()?;
+        }
         let Proposal { metadata, mut edits, mut files } = proposal;
         edits.set(ledger::WRITERS, &base.ledger().writers.after_change_by(self.writer))?;
         let next = edits.apply(metadata)?.build()?;
@@ -217,7 +225,7 @@ impl Change<'_> {
         TableMetadataBuildResult { metadata, expired_metadata_logs, .. }: TableMetadataBuildResult,
         files: &mut Vec<(String, Bytes)>,
     ) -> Result<Sent<Version>> {
-        let keeps_old = keeps_old_metadata(&metadata);
+        let keeps_old = keeps_old_metadata(&metadata) || base.check_owns_its_files().is_err();
         let expired: Vec<String> =
             expired_metadata_logs.into_iter().filter(|_| !keeps_old).map(|log| log.metadata_file).collect();
         let from = Some(base.version.location.as_str());

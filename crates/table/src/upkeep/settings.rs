@@ -79,24 +79,14 @@ impl Table {
     }
 
     /// Fails if files that this table no longer needs may be another's.
-    pub(super) fn check_owns_its_files(&self) -> Result<()> {
+    pub(crate) fn check_owns_its_files(&self) -> Result<()> {
         if self.setting(MAY_DELETE)? == Some(false) {
             return Err(self.unsupported(&format!(
                 "has {MAY_DELETE} = false, so none of its snapshots or files may be removed; \
                  unset that with the engine that set it"
             )));
         }
-        match &self.ledger().created_in {
-            Some(original)
-                if self.is_of_another_warehouse()
-                    && self.metadata().location().starts_with(&format!("{original}/tables/")) =>
-            {
-                Err(self.unsupported(&format!(
-                    "keeps its files in the warehouse {original}, which may still need them; clean it from there"
-                )))
-            }
-            _ => Ok(()),
-        }
+        self.check_is_no_copy()
     }
 
     fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {

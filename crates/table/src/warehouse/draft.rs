@@ -72,11 +72,6 @@ impl Warehouse {
 }
 
 impl Table {
-    /// Whether it comes from [`Warehouse::draft_table`], so that the catalog does not know it by its name.
-    pub fn is_draft(&self) -> bool {
-        self.version.draft.is_some()
-    }
-
     /// Creates the table that this draft describes, with `commit` in its first version.
     pub(crate) async fn create_with(&self, commit: &Commit, if_exists: IfExists) -> Result<Outcome> {
         let (warehouse, name) = (&self.warehouse, self.name());

@@ -245,6 +245,7 @@ impl Warehouse {
 pub(super) fn purges(table: &Table) -> Vec<Publication> {
     let inherited =
         table.ledger().pending.values().filter(|pending| matches!(pending, Publication::Purge { .. }));
-    let own = table.ledger().folder.clone().map(|folder| Publication::Purge { folder, table: table.uuid() });
+    let folder = table.ledger().folder.clone().filter(|_| !table.is_of_another_warehouse());
+    let own = folder.map(|folder| Publication::Purge { folder, table: table.uuid() });
     inherited.cloned().chain(own).collect()
 }

@@ -12,7 +12,7 @@ async fn a_draft_appears_with_its_rows_and_positions() {
         let draft = warehouse.draft_table(&name(), spec(), IfExists::Fail).await.unwrap();
         let commit = ingest(&draft, 0..3);
         assert!(warehouse.tables("public").await.unwrap().is_empty());
-        assert!(!land(&draft, commit).await.is_draft());
+        land(&draft, commit).await;
 
         warehouse.abandon_draft(&name(), draft.uuid()).await.unwrap();
         let table = append(&fixture.load().await, 3..4).await;

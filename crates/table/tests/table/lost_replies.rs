@@ -117,6 +117,19 @@ async fn a_writer_that_the_record_has_forgotten_does_not_guess() {
 }
 
 #[tokio::test]
+async fn a_lost_reply_stays_in_doubt_if_the_table_has_left_its_name() {
+    let fixture = Fixture::in_store();
+    let table = fixture.create().await;
+    let gate = Arc::new(Gate::default());
+    fixture.store.fail_catalog([Fault::LoseReplyUntil(gate.clone())]);
+    let commit = tokio::spawn(async move { table.commit(&insert(&table, 0..5)).await });
+    gate.reached.notified().await;
+    fixture.open().await.drop_table(&name()).await.unwrap();
+    gate.opened.notify_one();
+    assert!(matches!(commit.await.unwrap(), Err(Error::UnknownOutcome(..))));
+}
+
+#[tokio::test]
 async fn creating_altering_and_dropping_happen_once_too() {
     for fault in [Fault::LoseReply, Fault::Drop, Fault::Delay, Fault::Repeat] {
         let fixture = Fixture::in_store();

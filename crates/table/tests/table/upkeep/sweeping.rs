@@ -166,6 +166,51 @@ async fn nothing_is_deleted_after_a_rollback_or_from_a_copy_of_the_warehouse() {
 }
 
 #[tokio::test]
+async fn a_copy_of_a_warehouse_reads_but_leaves_the_original_as_it_is() {
+    let fixture = Fixture::on_disk();
+    append(&fixture.create_parquet().await, 0..2).await;
+    std::fs::create_dir(fixture.location("copy")).unwrap();
+    std::fs::copy(fixture.location("lake/catalog.db"), fixture.location("copy/catalog.db")).unwrap();
+    let copy = Warehouse::open(&fixture.location("copy"), Arc::new(fixture.store.clone())).await.unwrap();
+    let table = load(&copy).await;
+    assert_eq!(ids(&table).await, range(0..2));
+
+    let overwrite = Commit { remove: Remove::All, ..insert(&table, 2..4) };
+    assert_fails(table.commit(&overwrite).await, "change or clean it from there");
+    assert!(copy.drop_table(&name()).await.unwrap());
+    assert_eq!((fixture.glob().await, ids(&fixture.load().await).await), (range(0..2), range(0..2)));
+}
+
+#[tokio::test]
+async fn old_metadata_stays_in_a_table_that_forbids_deleting() {
+    let fixture = Fixture::in_store();
+    let table = set(&fixture.create().await, "gc.enabled", "false").await;
+    append(&set(&table, "write.metadata.previous-versions-max", "1").await, 0..1).await;
+    assert_eq!(fixture.files_with(".metadata.json").await.len(), 4);
+}
+
+#[tokio::test]
+async fn only_our_own_files_leave_the_folder_of_another_engines_table() {
+    let fixture = Fixture::on_disk();
+    fixture.create().await;
+    edit_metadata(&fixture, |metadata| {
+        metadata["properties"].as_object_mut().unwrap().remove("pipes.commit.created-in");
+    })
+    .await;
+    let table = append(&fixture.load().await, 0..1).await;
+    file(&table, 1..2);
+    // As if a renamed table had kept this folder.
+    for (ending, name) in [(".parquet", "renamed.parquet"), (".avro", "00007-renamed.metadata.json")] {
+        let ours = fixture.location(&fixture.files_with(ending).await[0]);
+        let file = std::fs::File::create(std::path::Path::new(&ours).with_file_name(name)).unwrap();
+        file.set_modified(SystemTime::now() - HOUR * 100).unwrap();
+    }
+    assert_eq!(vacuum(&table).await.unwrap().files_deleted, 1);
+    assert_eq!(fixture.files_with("renamed").await.len(), 2);
+    assert_eq!(ids(&fixture.load().await).await, range(0..1));
+}
+
+#[tokio::test]
 async fn upkeep_that_crashes_at_any_step_loses_nothing_and_is_finished_by_the_next() {
     let tidy = async |table: &Table| {
         compact(table, Effort::Thorough).await?;
