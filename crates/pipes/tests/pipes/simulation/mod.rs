@@ -54,7 +54,11 @@ fn every_record_lands_once_whatever_fails() {
 fn a_catalog_without_its_fence_is_found_out() {
     let failures = simulate(0..THOROUGH, Fence::Removed).failures;
     println!("{}", failures.join("\n\n"));
-    assert!(!failures.is_empty());
+    assert!(failures.iter().any(|failure| is_miscount(failure)));
+}
+
+fn is_miscount(failure: &str) -> bool {
+    failure.contains("the wrong number of times")
 }
 
 #[derive(Default)]
@@ -63,14 +67,14 @@ struct Findings {
     tally: Tally,
 }
 
-/// Runs schedules on all cores, until one fails.
+/// Runs schedules on all cores, until one fails; without the fence, until one loses or repeats a row.
 fn simulate(seeds: Range<u64>, fence: Fence) -> Findings {
     let prepared = Target::ALL.map(|target| (target, on_virtual_clock(target.prepare())));
     let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new(Findings::default()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seeds.contains(&seed)
-            && findings.lock().failures.is_empty()
+            && !findings.lock().failures.iter().any(|failure| fence == Fence::Kept || is_miscount(failure))
         {
             let (target, memory) = &prepared[seed as usize % prepared.len()];
             let (failure, tally) = on_virtual_clock(async {
