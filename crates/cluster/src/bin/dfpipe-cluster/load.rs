@@ -108,10 +108,12 @@ fn summarize(report: &LoadReport, elapsed: Duration) {
     if let Some(table) = report.error_table.as_ref().filter(|_| *records_rejected > 0) {
         tell(format_args!("For all rejected records, see SELECT * FROM {table}"));
     }
-    for UnfinishedFile { file, line, .. } in &report.unfinished {
-        tell(format_args!(
-            "warning: {file}:{line}: the file is cut off there; load it again once it is complete"
-        ));
+    for UnfinishedFile { file, line, bytes, .. } in &report.unfinished {
+        let what = match bytes {
+            0 => "the file is cut off before the `]` that closes its array",
+            _ => "the last record is cut off and was not loaded; load again once it is complete",
+        };
+        tell(format_args!("warning: {file}:{line}: {what}"));
     }
 }
 
