@@ -54,8 +54,8 @@ pub(crate) struct ServeArgs {
     max_decompressed: Size,
 
     /// The most that all requests hold in memory together; past it they get 429
-    #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().memory_bytes))]
-    max_memory: Size,
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().request_memory_bytes))]
+    max_request_memory: Size,
 
     /// The most that uploads hold in the temporary folder together; past it they get 429
     #[arg(long, value_name = "SIZE", default_value_t = Size(Limits::default().staged_bytes))]
@@ -131,7 +131,7 @@ impl ServeArgs {
         let mut limits = Limits::default();
         limits.body_bytes = self.max_body.0;
         limits.decompressed_bytes = self.max_decompressed.0;
-        limits.memory_bytes = self.max_memory.0;
+        limits.request_memory_bytes = self.max_request_memory.0;
         limits.staged_bytes = self.max_staged.0;
         limits.channels = self.max_channels;
         limits.connections = self.max_connections;

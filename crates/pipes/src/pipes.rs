@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::plan_err;
+use datafusion::common::{DataFusionError, plan_err};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion_pipes_table::WarehouseOptions;
 use futures::TryStreamExt;
@@ -52,7 +52,7 @@ impl Pipes {
     ///
     /// Several statements run in order, each atomic by itself, and the result is that of the last. They stop at
     /// the first error, which names its line. [`Error::from`] gives the error's [kind](Error::kind).
-    pub async fn sql(&self, sql: &str) -> datafusion::error::Result<DataFrame> {
+    pub async fn sql(&self, sql: &str) -> Result<DataFrame, DataFusionError> {
         let script = split_script(sql);
         let Some((last, earlier)) = script.split_last() else {
             return plan_err!("the SQL text holds no statement");

@@ -13,7 +13,7 @@ pub struct Limits {
     /// An append once it is decompressed, whether it came in a body or in staged files; also one staged file. 256 MiB.
     pub decompressed_bytes: usize,
     /// All bodies and their decompressed text together, until their pipes have run. 512 MiB.
-    pub memory_bytes: usize,
+    pub request_memory_bytes: usize,
     /// Channels that are open at once. 10,000.
     pub channels: usize,
     /// How long a channel must have been unused before it is closed to make room for another. 10 minutes.
@@ -41,7 +41,7 @@ impl Default for Limits {
         Self {
             body_bytes: 16 << 20,
             decompressed_bytes: 256 << 20,
-            memory_bytes: 512 << 20,
+            request_memory_bytes: 512 << 20,
             channels: 10_000,
             channel_idle: Duration::from_mins(10),
             staged_bytes: 2 << 30,
@@ -58,11 +58,11 @@ impl Default for Limits {
 impl Limits {
     /// Refuses limits under which a request would be told to try again, and never succeed.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let problem = if self.memory_bytes < self.body_bytes.saturating_add(self.decompressed_bytes) {
+        let problem = if self.request_memory_bytes < self.body_bytes.saturating_add(self.decompressed_bytes) {
             format!(
                 "the limit on memory ({} bytes) must hold one body ({}) and its decompressed text ({}); \
                  raise the first, or lower the others",
-                self.memory_bytes, self.body_bytes, self.decompressed_bytes
+                self.request_memory_bytes, self.body_bytes, self.decompressed_bytes
             )
         } else if [self.channels, self.connections, self.staged_files].contains(&0) {
             "the limits on channels, connections and staged files must be at least 1".to_owned()

@@ -108,7 +108,7 @@ impl ServerBuilder {
         credentials.check_admins_differ()?;
         let shared = Shared {
             signer: Signer::of(&pipes).await?,
-            memory: Budget::new(limits.memory_bytes, "bytes of requests in memory"),
+            memory: Budget::new(limits.request_memory_bytes, "bytes of requests in memory"),
             connections: Budget::new(limits.connections, "connections"),
             decoders: Arc::new(Semaphore::new(available_parallelism().map_or(1, NonZero::get))),
             seats: Seats::new(&limits),

@@ -148,7 +148,7 @@ fn unsafe_or_broken_settings_stop_it_before_it_listens() {
     serve(&["--user", "alice=empty"]).exits(1).says("not an RSA public key");
     serve(&["--tls-cert", "empty", "--tls-key", "missing"]).exits(1).says("cannot read missing");
     serve(&["--token-file", "empty"]).exits(1).says("holds no token");
-    serve(&["--max-memory", "1MB", "--max-body", "2kb", "--max-decompressed", "1GB"])
+    serve(&["--max-request-memory", "1MB", "--max-body", "2kb", "--max-decompressed", "1GB"])
         .exits(1)
         .says("(1048576 bytes) must hold one body (2048) and its decompressed text (1073741824)");
     for size in ["0", "1.5GB", "MB", "99999999999GB"] {

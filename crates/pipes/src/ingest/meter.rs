@@ -17,7 +17,7 @@ use crate::engine::{Engine, ObjectName};
 use crate::error::{ErrorKind, Result};
 
 /// What a pipe or a pipeline has committed in this process, and what is waiting to be.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct PipeFigures {
     /// As SQL would write it.

@@ -28,7 +28,7 @@ pub(crate) struct Status {
 }
 
 /// How a started pipeline is doing, whichever process runs it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct PipelineFigures {
     /// As SQL would write it.

@@ -65,7 +65,7 @@ async fn too_many_records_and_too_long_a_control_body_are_refused() {
 #[tokio::test]
 async fn when_memory_is_full_an_append_gets_429_and_can_be_repeated() {
     let setup = Setup::new(SOON).limit(|limits| {
-        (limits.body_bytes, limits.decompressed_bytes, limits.memory_bytes) = (200_000, 0, 200_000);
+        (limits.body_bytes, limits.decompressed_bytes, limits.request_memory_bytes) = (200_000, 0, 200_000);
     });
     let server = setup.start().await;
     let token = server.open("c").await;
@@ -144,7 +144,7 @@ async fn an_idle_channel_makes_room_unless_it_has_uncommitted_rows() {
 
 #[tokio::test]
 async fn limits_that_no_request_could_meet_are_refused() {
-    let setup = Setup::new(SOON).limit(|limits| limits.memory_bytes = 1 << 20);
+    let setup = Setup::new(SOON).limit(|limits| limits.request_memory_bytes = 1 << 20);
     let error = Server::builder(&setup.pipes().await).limits(setup.limits).build().await.unwrap_err();
     assert!(error.to_string().contains("must hold one body"), "{error}");
 }
