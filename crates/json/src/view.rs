@@ -86,6 +86,7 @@ pub(crate) fn joined([low, high]: [u64; 2]) -> u128 {
 }
 
 /// Whether any view is `short`, whose text has at most four bytes. Without a branch, the search is vectorised.
+#[expect(clippy::needless_bitwise_bool)]
 pub(crate) fn has_short_view(views: &[u128], short: u128) -> bool {
     views.iter().fold(false, |found, &view| found | (view as u64 == short as u64))
 }
