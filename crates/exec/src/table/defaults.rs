@@ -43,11 +43,10 @@ async fn plan(text: &str, column: &Column, settings: &Settings) -> Result<Expr> 
                 | Expr::ScalarSubquery(_)
                 | Expr::InSubquery(_)
                 | Expr::Exists(_)
-                | Expr::Placeholder(_)
         ))
     };
     if expr.exists(needs_rows)? {
-        return plan_err!("{text} holds a subquery, an aggregate or a parameter");
+        return plan_err!("{text} holds a subquery or an aggregate");
     }
     cast(Typed::of(expr, &no_columns)?, &column.sql_type, Mode::Implicit, settings)
 }

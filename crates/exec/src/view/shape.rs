@@ -67,7 +67,7 @@ fn check_expr(expr: &Expr) -> Result<TreeNodeRecursion> {
             "ROLLUP, CUBE or GROUPING SETS",
             "group by all the keys, and roll up when reading the view",
         ),
-        Expr::Placeholder(_) | Expr::ScalarVariable(..) => refuse("a parameter", "write its value"),
+        Expr::ScalarVariable(..) => refuse("a variable", "write its value"),
         _ => Ok(TreeNodeRecursion::Continue),
     }
 }

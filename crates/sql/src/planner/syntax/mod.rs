@@ -11,8 +11,10 @@ mod relation;
 mod rows;
 mod scope;
 
-use datafusion::common::{DataFusionError, Result};
-use datafusion::sql::sqlparser::ast::{Expr, Query, Select, Statement, TableFactor, VisitMut, VisitorMut};
+use datafusion::common::{DataFusionError, Result, plan_err};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Query, Select, Statement, TableFactor, Value, ValueWithSpan, VisitMut, VisitorMut,
+};
 
 pub(crate) use desugar::aggregate_names;
 pub(super) use rows::ROW_VALUES;
@@ -84,8 +86,26 @@ impl VisitorMut for Router<'_> {
         flow(self.route_table(factor))
     }
 
+    fn pre_visit_value(&mut self, value: &mut ValueWithSpan) -> Flow {
+        flow(refuse_bind_variable(&value.value))
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         flow(self.route_expr(build::take(expr)).map(|routed| *expr = routed))
+    }
+}
+
+/// An unbound variable has the type of NULL, and a cast or a call would fold it to NULL.
+fn refuse_bind_variable(value: &Value) -> Result<()> {
+    match value {
+        Value::Placeholder(name) if name.starts_with(':') => plan_err!(
+            "{name} is a bind variable, and those are not supported; for a field of the record write $1{name}, \
+             or \\$1{name} between a shell's double quotes"
+        ),
+        Value::Placeholder(name) => {
+            plan_err!("{name} is a bind variable, and those are not supported; write its value")
+        }
+        _ => Ok(()),
     }
 }
 
