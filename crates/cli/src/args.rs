@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::generate::GenerateArgs;
@@ -85,7 +85,9 @@ pub(crate) enum ScriptSource {
 impl Args {
     /// Parses the command line. On wrong usage, it says so and ends the program.
     pub(crate) fn from_command_line() -> Self {
-        let matches = <Self as CommandFactory>::command().get_matches();
+        let matches = <Self as CommandFactory>::command()
+            .try_get_matches()
+            .unwrap_or_else(|error| with_tip(error).exit());
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         args.scripts = args.scripts_in_order(&matches);
         if args.readers_of_standard_input() > 1 {
@@ -118,6 +120,15 @@ impl Args {
         files.iter().filter(|file| *file == STANDARD_INPUT).count()
             + self.scripts.iter().filter(|script| **script == ScriptSource::StandardInput).count()
     }
+}
+
+/// Other SQL programs take a statement or a script without a flag.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    if error.kind() == ErrorKind::InvalidSubcommand {
+        let tip = "to run SQL, write -c 'STATEMENT' or -f FILE";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {

@@ -70,6 +70,9 @@ async fn run(mut args: Args) -> Result<Exit> {
     }
     // A script that cannot be read stops the run before any other has changed something.
     let scripts = args.scripts.iter().map(Script::read).collect::<Result<Vec<_>>>()?;
+    if scripts.is_empty() && matches!(args.command, Some(Command::Load(_) | Command::Drain { .. })) {
+        expect_warehouse(&args)?;
+    }
     let pipes = open(&args).await?;
     for script in &scripts {
         script.run(&pipes, args.format).await?;
@@ -86,6 +89,18 @@ async fn run(mut args: Args) -> Result<Exit> {
         pipes.shutdown().await?;
     }
     Ok(exit)
+}
+
+/// A new warehouse would have nothing to run, so a folder that is not there is a forgotten or mistyped flag.
+fn expect_warehouse(args: &Args) -> Result<()> {
+    let is_folder = args.catalog.is_none() && !args.warehouse.contains(':');
+    if is_folder && matches!(std::fs::exists(&args.warehouse), Ok(false)) {
+        let folder = &args.warehouse;
+        return Err(
+            format!("there is no warehouse in the folder {folder}; name yours with --warehouse").into()
+        );
+    }
+    Ok(())
 }
 
 async fn open(args: &Args) -> Result<Pipes> {

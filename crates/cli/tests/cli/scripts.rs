@@ -47,6 +47,23 @@ fn each_warehouse_has_its_own_tables() {
 }
 
 #[test]
+fn a_mistyped_warehouse_is_named_and_not_created() {
+    let folder = Folder::with_pipe("");
+    for command in [&["load", "p", "a.json"][..], &["drain", "p"]] {
+        let run = folder.run(&[&["--warehouse", "lak"], command].concat());
+        run.exits(1).says("no warehouse in the folder lak");
+        assert!(!folder.path("lak").exists());
+    }
+}
+
+#[test]
+fn sql_without_its_flag_gets_a_tip() {
+    for sql in ["SELECT 1", "setup.sql"] {
+        Folder::new().run(&[sql]).exits(2).says("-c 'STATEMENT' or -f FILE");
+    }
+}
+
+#[test]
 fn wrong_usage_exits_with_2() {
     let usages: [&[&str]; 6] = [
         &["--nope"],

@@ -5,7 +5,7 @@
 //! input := source [alias] | ( SELECT exprs FROM source alias flatten+ ) alias
 //! ```
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{DataFusionError, Result, SchemaError, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::registry::FunctionRegistry;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select,
@@ -60,6 +60,21 @@ pub(super) fn check<'a>(spec: &'a PipeSpec, planner: &Planner) -> Result<Mapping
              add MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE, or copy FROM ( SELECT ... )"
         ),
     }
+}
+
+/// Says how to read a field, if one was named as though it were a column of the stream.
+pub(super) fn suggest_field(error: DataFusionError) -> DataFusionError {
+    if let DataFusionError::SchemaError(cause, _) = error.find_root()
+        && let SchemaError::FieldNotFound { field, valid_fields } = cause.as_ref()
+        && let Some(record) = valid_fields.iter().find(|valid| valid.name == "$1")
+        && (field.relation.is_none() || field.relation == record.relation)
+    {
+        return plan_datafusion_err!(
+            "there is no column {field}; a record is the one column $1, so write $1:{} for its field",
+            field.name
+        );
+    }
+    error
 }
 
 fn check_query(query: &Query, limits: &PipeLimits, planner: &Planner) -> Result<()> {
