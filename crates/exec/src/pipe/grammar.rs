@@ -70,7 +70,7 @@ pub(super) fn suggest_field(error: DataFusionError) -> DataFusionError {
         && (field.relation.is_none() || field.relation == record.relation)
     {
         return plan_datafusion_err!(
-            "there is no column {field}; a record is the one column $1, so write $1:{} for its field",
+            "there is no column {field}; a record is the one column $1, so write $1:{0} for its field, or '{0}' for text",
             field.name
         );
     }
