@@ -188,6 +188,11 @@ impl Table {
         }
     }
 
+    /// Another database's catalog is shared with the original, so a change through it is seen there too.
+    pub(crate) fn check_may_write(&self) -> Result<()> {
+        if self.name().database.is_none() { self.check_is_no_copy() } else { Ok(()) }
+    }
+
     /// The name of a new data file, without an ending. It begins with a UUID that tells the time.
     pub(crate) fn new_file_stem(&self) -> String {
         let id = Uuid::now_v7();

@@ -191,9 +191,7 @@ impl Change<'_> {
     }
 
     async fn swap(&mut self, base: Table, proposal: Proposal) -> Result<Progress> {
-        if base.name().database.is_none() {
-            base.check_is_no_copy()?;
-        }
+        base.check_may_write()?;
         let Proposal { metadata, mut edits, mut files } = proposal;
         edits.set(ledger::WRITERS, &base.ledger().writers.after_change_by(self.writer))?;
         let next = edits.apply(metadata)?.build()?;

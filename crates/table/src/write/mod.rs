@@ -165,7 +165,10 @@ impl FileWriter {
     fn with_files<T>(&mut self, work: impl FnOnce(&mut Fanout) -> Result<T>) -> Result<T> {
         let mut files = match std::mem::replace(&mut self.state, State::Failed) {
             State::Open(files) => files,
-            State::Empty => Box::new(Fanout::new(&self.table, self.keeps_ids)?),
+            State::Empty => {
+                self.table.check_may_write()?;
+                Box::new(Fanout::new(&self.table, self.keeps_ids)?)
+            }
             State::Failed => {
                 let files = format!("the new files of table {}", self.table.name());
                 return Err(Error::storage(files, "an earlier write to them failed"));

@@ -175,8 +175,9 @@ async fn a_copy_of_a_warehouse_reads_but_leaves_the_original_as_it_is() {
     let table = load(&copy).await;
     assert_eq!(ids(&table).await, range(0..2));
 
-    let overwrite = Commit { remove: Remove::All, ..insert(&table, 2..4) };
-    assert_fails(table.commit(&overwrite).await, "change or clean it from there");
+    assert_fails(table.writer().write(&batch(&table, 2..4)), "change or clean it from there");
+    let truncate = Commit { remove: Remove::All, ..Commit::default() };
+    assert_fails(table.commit(&truncate).await, "change or clean it from there");
     assert!(copy.drop_table(&name()).await.unwrap());
     assert_eq!((fixture.glob().await, ids(&fixture.load().await).await), (range(0..2), range(0..2)));
 }
