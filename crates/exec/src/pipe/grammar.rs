@@ -69,9 +69,10 @@ pub(super) fn suggest_field(error: DataFusionError) -> DataFusionError {
         && let Some(record) = valid_fields.iter().find(|valid| valid.name == "$1")
         && (field.relation.is_none() || field.relation == record.relation)
     {
+        // The name has lost its case, so a path made from it could match nothing.
         return plan_datafusion_err!(
-            "there is no column {field}; a record is the one column $1, so write $1:{0} for its field, or '{0}' for text",
-            field.name
+            "there is no column {field}; a record is the one column $1, so read a field as $1:fieldName, \
+             in the case that the JSON has it, and put text in single quotes"
         );
     }
     error
