@@ -114,6 +114,22 @@ async fn a_table_of_the_host_is_read_again_on_refresh() {
     assert_eq!(landed(&fixture).await, "north NULL south");
 }
 
+/// The limit leaves room for 12,500 rows of text, so these narrow rows are gathered in two parts.
+#[tokio::test]
+async fn a_narrow_dimension_near_its_limit_is_loaded_whole() {
+    let fixture = Fixture::with(&format!(
+        "SET pipes.max_dimension_bytes = 200000;
+         CREATE TABLE d (k INT PRIMARY KEY RELY, even BOOLEAN);
+         INSERT INTO d SELECT value, value % 2 = 0 FROM range(20000);
+         CREATE TABLE t (id INT, even BOOLEAN);
+         CREATE PIPE p AS COPY INTO t (id, even) FROM (
+           SELECT s.$1:k::INT, d.even FROM {SOURCE} s LEFT OUTER JOIN d ON s.$1:k::INT = d.k)"
+    ))
+    .await;
+    fixture.land("p", r#"{"k": 0} {"k": 12499} {"k": 12500} {"k": 19999} {"k": 20000}"#).await.unwrap();
+    assert_eq!(fixture.rows("SELECT even FROM t ORDER BY id").await, "true\nfalse\ntrue\nfalse\nNULL");
+}
+
 /// Sizes on both sides of where keys stop being dense, and where a column keeps each text once.
 #[tokio::test]
 async fn lookups_find_what_a_join_finds() {

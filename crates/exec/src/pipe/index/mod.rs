@@ -9,18 +9,21 @@ mod keys;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::compute::{BatchCoalescer, concat_batches};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{DataFusionError, Result};
-use datafusion::dataframe::DataFrame;
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
 use datafusion_pipes_sql::render;
 use futures::TryStreamExt;
 
 use self::column::{Column, used_bytes};
 use self::keys::{Keys, NO_ROW};
+
+/// What a row takes in a column of text, before the text itself.
+const VIEW_BYTES: usize = size_of::<u128>();
 
 /// What a plan needs of one dimension table.
 #[derive(Debug, Clone)]
@@ -76,21 +79,7 @@ impl LookupIndex {
         let Dimension { name, key_names, .. } = dimension;
         let memory =
             MemoryConsumer::new(format!("LookupIndex[{name}]")).register(&state.runtime_env().memory_pool);
-        let mut stream = DataFrame::new(state.clone(), dimension.query.clone()).execute_stream().await?;
-        let (mut batches, mut rows) = (Vec::new(), 0);
-        while let Some(batch) = stream.try_next().await? {
-            memory.try_grow(batch.columns().iter().map(used_bytes).sum::<Result<usize>>()?)?;
-            rows += batch.num_rows();
-            if memory.size() > max_bytes || rows >= NO_ROW as usize {
-                return Err(IndexError::Other(DataFusionError::Plan(format!(
-                    "the dimension {name} needs more than {max_bytes} bytes in memory; \
-                     read fewer of its columns, shrink it, or raise pipes.max_dimension_bytes"
-                ))));
-            }
-            batches.push(batch);
-        }
-        let table: RecordBatch = concat_batches(&stream.schema(), &batches)?;
-        drop(batches);
+        let table = read(dimension, state, max_bytes, &memory).await?;
 
         let (key_columns, columns) = table.columns().split_at(key_names.len());
         let keys = match Keys::build(key_columns)? {
@@ -103,7 +92,7 @@ impl LookupIndex {
         memory.try_resize(
             keys.memory_size() + columns.iter().map(Column::memory_size).sum::<Result<usize>>()?,
         )?;
-        Ok(Self { keys, columns, rows, _memory: memory })
+        Ok(Self { keys, columns, rows: table.num_rows(), _memory: memory })
     }
 
     /// How many rows the dimension had.
@@ -119,6 +108,36 @@ impl LookupIndex {
     pub(super) fn probe(&self, key_columns: &[ArrayRef]) -> Result<UInt32Array> {
         self.keys.probe(key_columns)
     }
+}
+
+/// Gathers the rows into columns of their final size as they arrive: joining batches afterwards holds them twice.
+async fn read(
+    dimension: &Dimension,
+    state: &SessionState,
+    max_bytes: usize,
+    memory: &MemoryReservation,
+) -> Result<RecordBatch> {
+    let plan = state.create_physical_plan(&dimension.query).await?;
+    let estimate = plan.partition_statistics(None)?.num_rows.get_value().copied().unwrap_or(0);
+    let room = estimate.min(max_bytes / VIEW_BYTES).max(state.config().batch_size()).max(1);
+    let mut stream = execute_stream(plan, state.task_ctx())?;
+    let (mut gathered, mut rows) = (BatchCoalescer::new(stream.schema(), room), 0);
+    while let Some(batch) = stream.try_next().await? {
+        memory.try_grow(batch.columns().iter().map(used_bytes).sum::<Result<usize>>()?)?;
+        rows += batch.num_rows();
+        if memory.size() > max_bytes || rows >= NO_ROW as usize {
+            return plan_err!(
+                "the dimension {} needs more than {max_bytes} bytes in memory; \
+                 read fewer of its columns, shrink it, or raise pipes.max_dimension_bytes",
+                dimension.name
+            );
+        }
+        gathered.push_batch(batch)?;
+    }
+    gathered.finish_buffered_batch()?;
+    // One batch, unless the estimate was too low.
+    let batches: Vec<_> = std::iter::from_fn(|| gathered.next_completed_batch()).collect();
+    Ok(concat_batches(&stream.schema(), &batches)?)
 }
 
 fn describe_duplicate(dimension: &Dimension, keys: &[ArrayRef], row: usize) -> Result<String> {
