@@ -193,8 +193,8 @@ async fn outline(spec: &PipeSpec, planner: &Planner) -> Result<plan::Outline> {
     }
     match grammar::check(spec, planner)? {
         Mapping::Query { query, columns } => {
-            let planned = planner.plan_query(query.clone()).await.map_err(grammar::suggest_field)?;
-            let logical = rules::apply(planned, planner)?;
+            let logical = planner.plan_query(query.clone()).await.map_err(grammar::suggest_field)?;
+            let logical = rules::apply(logical, planner)?;
             plan::Outline::of_query(&logical, &columns, &spec.target, planner).await
         }
         Mapping::ByName(case) => plan::Outline::by_name(case, spec.binary, &spec.target, planner).await,
