@@ -114,7 +114,7 @@ async fn a_table_of_the_host_is_read_again_on_refresh() {
     assert_eq!(landed(&fixture).await, "north NULL south");
 }
 
-/// The limit leaves room for 12,500 rows of text, so these narrow rows are gathered in two parts.
+/// Under this limit, room is set aside for 8,333 rows, so the dimension is gathered in three parts.
 #[tokio::test]
 async fn a_narrow_dimension_near_its_limit_is_loaded_whole() {
     let fixture = Fixture::with(&format!(
@@ -126,7 +126,7 @@ async fn a_narrow_dimension_near_its_limit_is_loaded_whole() {
            SELECT s.$1:k::INT, d.even FROM {SOURCE} s LEFT OUTER JOIN d ON s.$1:k::INT = d.k)"
     ))
     .await;
-    fixture.land("p", r#"{"k": 0} {"k": 12499} {"k": 12500} {"k": 19999} {"k": 20000}"#).await.unwrap();
+    fixture.land("p", r#"{"k": 0} {"k": 8331} {"k": 16666} {"k": 19999} {"k": 20000}"#).await.unwrap();
     assert_eq!(fixture.rows("SELECT even FROM t ORDER BY id").await, "true\nfalse\ntrue\nfalse\nNULL");
 }
 

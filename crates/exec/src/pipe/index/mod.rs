@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{BatchCoalescer, concat_batches};
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::SessionState;
@@ -24,6 +25,8 @@ use self::keys::{Keys, NO_ROW};
 
 /// What a row takes in a column of text, before the text itself.
 const VIEW_BYTES: usize = size_of::<u128>();
+/// The most that is set aside on the word of an estimate, which a host's table may get wrong.
+const MAX_BYTES_SET_ASIDE: usize = 1 << 30;
 
 /// What a plan needs of one dimension table.
 #[derive(Debug, Clone)]
@@ -110,7 +113,7 @@ impl LookupIndex {
     }
 }
 
-/// Gathers the rows into columns of their final size as they arrive: joining batches afterwards holds them twice.
+/// Gathers numbers and text into columns of their final size as they arrive: joining batches holds them twice.
 async fn read(
     dimension: &Dimension,
     state: &SessionState,
@@ -119,7 +122,10 @@ async fn read(
 ) -> Result<RecordBatch> {
     let plan = state.create_physical_plan(&dimension.query).await?;
     let estimate = plan.partition_statistics(None)?.num_rows.get_value().copied().unwrap_or(0);
-    let room = estimate.min(max_bytes / VIEW_BYTES).max(state.config().batch_size()).max(1);
+    let width = |field: &FieldRef| field.data_type().primitive_width().unwrap_or(VIEW_BYTES);
+    let row_bytes = plan.schema().fields().iter().map(width).sum::<usize>().max(1);
+    let most_rows = max_bytes.min(MAX_BYTES_SET_ASIDE) / row_bytes;
+    let room = estimate.min(most_rows).max(state.config().batch_size()).max(1);
     let mut stream = execute_stream(plan, state.task_ctx())?;
     let (mut gathered, mut rows) = (BatchCoalescer::new(stream.schema(), room), 0);
     while let Some(batch) = stream.try_next().await? {
@@ -135,7 +141,7 @@ async fn read(
         gathered.push_batch(batch)?;
     }
     gathered.finish_buffered_batch()?;
-    // One batch, unless the estimate was too low.
+    // One batch, unless there was too little room.
     let batches: Vec<_> = std::iter::from_fn(|| gathered.next_completed_batch()).collect();
     Ok(concat_batches(&stream.schema(), &batches)?)
 }
