@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how `dfpipe load` scales with cores, with its input, and with a large dimension. Linux only.
 
-    scaling.py --bin target/release/dfpipe [--runs 3] [WORKLOAD...]
+    scaling.py --bin target/release/dfpipe [--runs 3] [--times 10] [WORKLOAD...]
 """
 
 import argparse
@@ -17,7 +17,6 @@ from pathlib import Path
 import generate
 from compare import set_up
 
-TIMES_THE_INPUT = 10
 # A row has an INT, two views of 16 bytes and twice 30 bytes of text.
 DIMENSION_ROWS, DIMENSION_ROW_BYTES = 10_000_000, 100
 LARGE_DIMENSION = f"""
@@ -48,9 +47,9 @@ def load(binary: str, workload: str, src: Path, cores: int) -> Cost:
         return measure([*set_up(binary, workload, src.parent, Path(warehouse)), str(src)], cores)
 
 
-def scale(binary: str, workload: str, src: Path, runs: int) -> None:
+def scale(binary: str, workload: str, src: Path, runs: int, times: int) -> None:
     with tempfile.NamedTemporaryFile(dir=src.parent, suffix=".ndjson") as repeated:
-        for _ in range(TIMES_THE_INPUT):
+        for _ in range(times):
             with src.open("rb") as once:
                 shutil.copyfileobj(once, repeated)
         repeated.flush()
@@ -60,7 +59,7 @@ def scale(binary: str, workload: str, src: Path, runs: int) -> None:
     one, two, large = (Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
                        for costs in zip(*turns))
     print(f"{workload}: {two.seconds:.2f} s in {two.megabytes:.0f} MB; two cores give {one.seconds / two.seconds:.2f}x one; "
-          f"{TIMES_THE_INPUT} times the input takes {large.seconds / two.seconds:.1f}x as long, in {large.megabytes:.0f} MB")
+          f"{times} times the input takes {large.seconds / two.seconds:.1f}x as long, in {large.megabytes:.0f} MB")
 
 
 def large_dimension(binary: str, data: Path) -> None:
@@ -79,7 +78,8 @@ if __name__ == "__main__":
     parser.add_argument("--bin", required=True, help="the dfpipe binary")
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()) / "dfpipe-bench")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--times", type=int, default=10, help="how many times larger the large input is")
     args = parser.parse_args()
     for name in args.workloads:
-        scale(args.bin, name, generate.ensure(args.data, name), args.runs)
+        scale(args.bin, name, generate.ensure(args.data, name), args.runs, args.times)
     large_dimension(args.bin, args.data)
