@@ -27,7 +27,10 @@ pub use escape::write_string;
 pub use flatten::{FlattenMode, FlattenOptions, Flattened, Wanted, flatten, path_bytes};
 pub use path::{Path, PathError, Step};
 pub use records::Records;
-pub use scan::{Elements, Scanned, Scanner, Selection, Split, extract, validate};
+pub use scan::{
+    Elements, OtherMembers, Scanned, Scanner, Selection, Split, extract, extract_within, validate,
+};
 pub use simd::InstructionSet;
 pub use unquote::unquote;
 pub use value::{Items, Members, Value, find};
+pub use view::TextColumn;

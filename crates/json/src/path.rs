@@ -26,6 +26,13 @@ pub struct PathError {
     problem: &'static str,
 }
 
+impl Path {
+    /// The path to one member of an object.
+    pub fn of_key(key: &str) -> Self {
+        Self(vec![Step::Key(key.to_owned())])
+    }
+}
+
 impl Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = String::new();

@@ -7,7 +7,7 @@
 use std::hint::select_unpredictable;
 use std::sync::Arc;
 
-use arrow::array::StringViewArray;
+use arrow::array::{NullBufferBuilder, StringViewArray};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 
 use crate::word;
@@ -64,6 +64,60 @@ impl Origin {
         let start = part.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
         assert!(start <= text.len() && part.len() <= text.len() - start, "not a slice of the text");
         self.view(text.as_bytes(), start, part.len())
+    }
+}
+
+/// Builds a column of texts, most of which lie in one buffer and so need no copy.
+pub struct TextColumn<'a> {
+    buffer: &'a Buffer,
+    copies: Vec<u8>,
+    views: Vec<u128>,
+    nulls: NullBufferBuilder,
+}
+
+impl<'a> TextColumn<'a> {
+    /// An empty column over `buffer`, with room for `rows`.
+    ///
+    /// # Panics
+    /// If the buffer, or later the copied texts, reach 4 GiB.
+    pub fn new(buffer: &'a Buffer, rows: usize) -> Self {
+        assert!(u32::try_from(buffer.len()).is_ok(), "a view has 32 bits for an offset");
+        Self {
+            buffer,
+            copies: Vec::new(),
+            views: Vec::with_capacity(rows),
+            nulls: NullBufferBuilder::new(rows),
+        }
+    }
+
+    /// Appends a value, which is copied unless it is a slice of the buffer.
+    #[inline]
+    pub fn push(&mut self, text: Option<&str>) {
+        self.nulls.append(text.is_some());
+        let view = text.map_or(ABSENT, |text| {
+            let start = text.as_ptr().addr().wrapping_sub(self.buffer.as_ptr().addr());
+            if start <= self.buffer.len() && text.len() <= self.buffer.len() - start {
+                Origin::default().view(self.buffer, start, text.len())
+            } else {
+                self.copy(text)
+            }
+        });
+        self.views.push(view);
+    }
+
+    fn copy(&mut self, text: &str) -> u128 {
+        let start = self.copies.len();
+        self.copies.extend_from_slice(text.as_bytes());
+        assert!(u32::try_from(self.copies.len()).is_ok(), "a view has 32 bits for an offset");
+        Origin { buffer: 1, offset: 0 }.view(&self.copies, start, text.len())
+    }
+
+    /// The column.
+    #[expect(unsafe_code)]
+    pub fn finish(mut self) -> StringViewArray {
+        let buffers = Arc::new([self.buffer.clone(), Buffer::from_vec(self.copies)]);
+        // SAFETY: each view is of a whole `str`, where it lay in the first buffer or was copied to in the second.
+        unsafe { text_array(self.views, buffers, self.nulls.finish()) }
     }
 }
 

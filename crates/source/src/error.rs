@@ -60,13 +60,13 @@ impl Error {
 }
 
 /// An [`Error`] that has yet to be given the input's name.
-pub(crate) enum Fault {
+pub(crate) enum Cause {
     Changed,
     Unsupported(String),
     Read(io::Error),
 }
 
-impl Fault {
+impl Cause {
     pub(crate) fn of(self, input: &str) -> Error {
         match self {
             Self::Changed => Error::Changed { input: input.to_owned() },
@@ -76,7 +76,7 @@ impl Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for Cause {
     fn from(error: io::Error) -> Self {
         Self::Read(error)
     }

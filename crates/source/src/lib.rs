@@ -1,40 +1,24 @@
-//! Internal to datafusion-pipes: files and Kafka, decoded into chunks of records.
+//! Internal to datafusion-pipes: files and Kafka cut into chunks of records, and the decoders of typed formats.
 //!
-//! [`expand`] finds the inputs. Each is decoded to UTF-8 text (decompressed, transcoded, or rendered
-//! from Parquet), and the text is split into [`Chunk`]s of JSON records. Every chunk ends in a
-//! [`Bookmark`] from which a later run resumes. Reads block, so run them on a blocking thread.
+//! [`expand`] finds the inputs, and a [`Reader`] cuts each into [`Chunk`]s. Every chunk ends in a [`Bookmark`] from
+//! which a later run resumes. Reads block, so run them on a blocking thread. A topic gives [`Messages`] in place of
+//! chunks, and each ends in a [`Cursor`].
 //!
-//! A topic gives [`Messages`] in place of chunks, and each ends in a [`Cursor`].
+//! A reader finds only where records end. Their [`Data`] is validated and decoded later, on the workers.
 
-mod address;
-mod bookmark;
-mod chunk;
 mod csv;
-mod decode;
+mod data;
 mod error;
-mod expand;
-mod folder;
-mod format;
-mod input;
+mod file;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod message;
-mod object;
 mod parquet;
-mod reader;
 mod secret;
-mod section;
-mod trickle;
 
-pub use address::Address;
-pub use bookmark::Bookmark;
-pub use chunk::Chunk;
+pub use data::{Batches, Data, Decoded, Decoder, Malformed, is_sparse};
 pub use datafusion_pipes_json::frame::{Refused, Unfinished};
 pub use error::{BoxError, Error, Result};
-pub use expand::expand;
-pub use folder::Folder;
-pub use input::{Input, Limits, Stamp};
+pub use file::{Address, Bookmark, Chunk, Folder, Input, Limits, Reader, Section, Stamp, Survey, expand};
 pub use message::{Cursor, Gathering, Message, Messages};
-pub use reader::Reader;
 pub use secret::Secret;
-pub use section::{Section, Survey};

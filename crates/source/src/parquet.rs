@@ -1,156 +1,216 @@
-//! Renders a Parquet file as NDJSON: one object a row, keyed by column name.
-//!
-//! Decimals are exact numbers, times are ISO 8601, binary is hexadecimal and NULL is `null`.
+//! Decodes rows of one row group of a Parquet file. Any number of these read the same file at once.
 
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Cursor, Read};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, Float64Array, MapArray, StructArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
-use parquet::file::metadata::RowGroupMetaData;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
 
-/// Batches are sized to hold about this much, going by the file's average row.
-const BATCH_BYTES: u64 = 1 << 20;
+use crate::data::{Batches, Decoded, Decoder};
+use crate::error::{Error, Result};
 
-pub(crate) struct JsonLines {
-    batches: ParquetRecordBatchReader,
-    text: Cursor<Vec<u8>>,
-    rows_read: u64,
-    rows: u64,
-    size: u64,
-    /// The share of the file's size that the rows read so far stand for.
-    progress: Arc<AtomicU64>,
+/// Batches are sized to hold about this much, going by the row group's average row.
+const BATCH_BYTES: u64 = 2 << 20;
+const MAX_BATCH_ROWS: u64 = 8192;
+
+/// An open Parquet file whose footer has been read.
+#[derive(Clone)]
+pub(crate) struct ParquetFile {
+    name: Arc<str>,
+    start: FileCursor,
+    metadata: ArrowReaderMetadata,
 }
 
-impl JsonLines {
-    pub(crate) fn new(file: File, progress: Arc<AtomicU64>) -> io::Result<Self> {
-        let size = file.metadata()?.len();
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(damaged)?;
-        let metadata = builder.metadata();
-        // The reader would panic on these.
-        let mut columns = metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
-        if columns.any(|it| {
-            it.dictionary_page_offset().unwrap_or(it.data_page_offset()).min(it.compressed_size()) < 0
-        }) {
-            return Err(damaged("a column has a negative offset or size"));
-        }
-        let rows = metadata.file_metadata().num_rows().max(1) as u64;
-        let bytes = metadata.row_groups().iter().map(|group| group.total_byte_size() as u64);
-        let row_bytes = bytes.fold(0, u64::saturating_add) / rows;
-        let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, 1024);
-        let batches = builder.with_batch_size(batch_rows as usize).build().map_err(damaged)?;
-        Ok(Self { batches, text: Cursor::default(), rows_read: 0, rows, size, progress })
-    }
-
-    fn render(&mut self, rows: &StructArray) -> Result<(), ArrowError> {
-        let options =
-            EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless));
-        let field = Arc::new(Field::new("", rows.data_type().clone(), false));
-        let mut encoder = make_encoder(&field, rows, &options)?;
-        self.text.set_position(0);
-        let text = self.text.get_mut();
-        text.clear();
-        for row in 0..rows.len() {
-            encoder.encode(row, text);
-            text.push(b'\n');
-        }
-        self.rows_read += rows.len() as u64;
-        let share = u128::from(self.size) * u128::from(self.rows_read) / u128::from(self.rows);
-        self.progress.store(share as u64, Ordering::Relaxed);
-        Ok(())
-    }
-}
-
-impl Read for JsonLines {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.text.position() == self.text.get_ref().len() as u64
-            && let Some(batch) = self.batches.next()
-        {
-            self.render(&batch.map_err(damaged)?.into()).map_err(io::Error::other)?;
-        }
-        self.text.read(buffer)
-    }
-}
-
-fn damaged(error: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!("its Parquet data is damaged or cut off ({error})"))
-}
-
-/// Covers what Arrow's own encoders lose (NaN and the infinities) or refuse (keys that are not text).
-#[derive(Debug)]
-struct Lossless;
-
-impl EncoderFactory for Lossless {
-    fn make_default_encoder<'a>(
-        &self,
-        field: &'a FieldRef,
-        array: &'a dyn Array,
-        options: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let encoder: Box<dyn Encoder + 'a> = if array.data_type().is_floating() {
-            let wide = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-            Box::new(Floats { wide, finite: make_encoder(field, array, &STOCK)? })
-        } else if let Some(map) = array.as_map_opt() {
-            let keys = make_encoder(field, map.keys(), options)?;
-            Box::new(Maps { map, keys, values: make_encoder(field, map.values(), options)? })
-        } else {
-            return Ok(None);
+impl ParquetFile {
+    pub(crate) fn open(name: &str, file: File) -> Result<Self> {
+        let size = file.metadata().map_err(|error| Error::read(name, error))?.len();
+        let start = FileCursor { file: Arc::new(Mutex::new(file)), size, offset: 0 };
+        let stored = guarded(name, || ArrowReaderMetadata::load(&start, ArrowReaderOptions::new()))?;
+        let is_negative = |group: &RowGroupMetaData| {
+            let mut columns = group.columns().iter();
+            group.num_rows() < 0
+                || columns.any(|it| {
+                    it.dictionary_page_offset().unwrap_or(it.data_page_offset()).min(it.compressed_size()) < 0
+                })
         };
-        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+        if stored.metadata().row_groups().iter().any(is_negative) {
+            return Err(damaged(name, "a column has a negative offset or size"));
+        }
+        let fields: Vec<_> = stored.schema().fields().iter().map(with_text_as_views).collect();
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+        let viewed = guarded(name, || ArrowReaderMetadata::try_new(Arc::clone(stored.metadata()), options));
+        Ok(Self { name: name.into(), start, metadata: viewed.unwrap_or(stored) })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.start.size
+    }
+
+    pub(crate) fn row_groups(&self) -> &[RowGroupMetaData] {
+        self.metadata.metadata().row_groups()
+    }
+
+    /// The file's bytes from `offset` on.
+    pub(crate) fn bytes_from(&self, offset: u64) -> impl Read + use<> {
+        self.start.at(offset)
+    }
+
+    /// Some rows of a row group.
+    pub(crate) fn rows(&self, group: usize, rows: Range<usize>) -> Arc<dyn Decoder> {
+        let all = self.row_groups()[group].num_rows() as usize;
+        let selection = RowSelection::from_consecutive_ranges(std::iter::once(rows), all);
+        Arc::new(Rows { file: self.clone(), group, selection })
     }
 }
 
-static STOCK: LazyLock<EncoderOptions> = LazyLock::new(EncoderOptions::default);
-
-struct Floats<'a> {
-    wide: Float64Array,
-    finite: NullableEncoder<'a>,
+/// Text is read as views into its pages, which is the type that plans use.
+fn with_text_as_views(field: &FieldRef) -> FieldRef {
+    match field.data_type() {
+        DataType::Utf8 | DataType::LargeUtf8 => {}
+        DataType::Dictionary(_, values) if values.is_string() => {}
+        _ => return Arc::clone(field),
+    }
+    Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View))
 }
 
-impl Encoder for Floats<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        match self.wide.value(row) {
-            f64::INFINITY => out.extend_from_slice(br#""inf""#),
-            f64::NEG_INFINITY => out.extend_from_slice(br#""-inf""#),
-            value if value.is_nan() => out.extend_from_slice(br#""NaN""#),
-            _ => self.finite.encode(row, out),
-        }
+struct Rows {
+    file: ParquetFile,
+    group: usize,
+    selection: RowSelection,
+}
+
+impl Rows {
+    /// The average row's share of `bytes`, which are the whole row group's.
+    fn per_row(&self, bytes: impl Fn(&RowGroupMetaData) -> i64) -> u64 {
+        let group = &self.file.row_groups()[self.group];
+        (bytes(group).max(1) as u64).div_ceil(group.num_rows().max(1) as u64)
     }
 }
 
-struct Maps<'a> {
-    map: &'a MapArray,
-    keys: NullableEncoder<'a>,
-    values: NullableEncoder<'a>,
+impl Decoder for Rows {
+    fn schema(&self) -> &SchemaRef {
+        self.file.metadata.schema()
+    }
+
+    fn num_rows(&self) -> usize {
+        self.selection.row_count()
+    }
+
+    fn byte_len(&self) -> usize {
+        let stored = |group: &RowGroupMetaData| {
+            group.columns().iter().map(ColumnChunkMetaData::compressed_size).fold(0, i64::saturating_add)
+        };
+        self.per_row(stored).saturating_mul(self.num_rows() as u64).min(self.file.size()) as usize
+    }
+
+    fn select(&self, ranges: &[Range<usize>]) -> Result<Arc<dyn Decoder>> {
+        let chosen = RowSelection::from_consecutive_ranges(ranges.iter().cloned(), self.num_rows());
+        let selection = self.selection.and_then(&chosen);
+        Ok(Arc::new(Self { file: self.file.clone(), group: self.group, selection }))
+    }
+
+    fn decode(&self, columns: &[usize]) -> Result<Batches> {
+        let ParquetFile { name, start, metadata } = self.file.clone();
+        let projection = ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied());
+        let batch_rows =
+            (BATCH_BYTES / self.per_row(RowGroupMetaData::total_byte_size)).clamp(1, MAX_BATCH_ROWS);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(start, metadata)
+            .with_row_groups(vec![self.group])
+            .with_row_selection(self.selection.clone())
+            .with_projection(projection)
+            .with_batch_size(batch_rows as usize);
+        let mut reader = guarded(&name, || builder.build())?;
+
+        let (mut left, width) = (0..self.num_rows() as u32, columns.len());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let expected = Some(std::mem::take(&mut left)).filter(|left| !left.is_empty())?;
+            Some(guarded(&name, || reader.next().transpose()).and_then(|batch| {
+                let batch = batch.filter(|it| it.num_rows() <= expected.len() && it.num_columns() == width);
+                let (_, columns, rows) = batch
+                    .ok_or_else(|| damaged(&name, "a row group does not match the footer"))?
+                    .into_parts();
+                left = expected.start + rows as u32..expected.end;
+                Ok(Decoded {
+                    records: (expected.start..left.start).collect(),
+                    columns,
+                    malformed: Vec::new(),
+                })
+            }))
+        })))
+    }
 }
 
-impl Encoder for Maps<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let offsets = self.map.value_offsets();
-        out.push(b'{');
-        for (position, entry) in (offsets[row] as usize..offsets[row + 1] as usize).enumerate() {
-            if position > 0 {
-                out.push(b',');
-            }
-            let start = out.len();
-            self.keys.encode(entry, out);
-            if out.get(start) != Some(&b'"') {
-                let key = serde_json::Value::from(String::from_utf8_lossy(&out.split_off(start)));
-                out.extend_from_slice(key.to_string().as_bytes());
-            }
-            out.push(b':');
-            if self.values.is_null(entry) {
-                out.extend_from_slice(b"null");
-            } else {
-                self.values.encode(entry, out);
-            }
+/// Runs a call of the `parquet` crate, which panics on some damaged files.
+fn guarded<T, E: Display>(name: &str, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => result.map_err(|error| damaged(name, error)),
+        Err(_) => Err(damaged(name, "it cannot be decoded")),
+    }
+}
+
+pub(crate) fn damaged(name: &str, cause: impl Display) -> Error {
+    Error::read(name, format!("its Parquet data is damaged or cut off ({cause})"))
+}
+
+/// A place in a file that other threads read too. Clones of a `File` would share one place.
+#[derive(Clone)]
+struct FileCursor {
+    file: Arc<Mutex<File>>,
+    size: u64,
+    offset: u64,
+}
+
+impl FileCursor {
+    fn at(&self, offset: u64) -> Self {
+        Self { offset, ..self.clone() }
+    }
+}
+
+impl Read for FileCursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(self.offset))?;
+        let length = file.read(buffer)?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+impl Length for FileCursor {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for FileCursor {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(BufReader::new(self.at(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        // Checked first, since a damaged length must not be allocated.
+        if self.size.saturating_sub(start) < length as u64 {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
-        out.push(b'}');
+        let mut bytes = vec![0; length];
+        self.at(start).read_exact(&mut bytes)?;
+        Ok(bytes.into())
     }
 }

@@ -41,10 +41,16 @@ pub fn to_json(array: &dyn Array) -> Result<StringViewArray> {
     encode_json(array, Style::Output)
 }
 
+/// As [`to_json`], for a column that a pipe reads as a VARIANT: a whole float keeps its point, and so its type.
+pub fn to_record_json(array: &dyn Array) -> Result<StringViewArray> {
+    encode_json(array, Style::Record)
+}
+
 /// What the JSON is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
     Output,
+    Record,
     /// The content of a VARIANT. A float has an exponent, which makes it a DOUBLE, and a time reads as a
     /// cast to VARCHAR would in this zone.
     Variant(Tz),
@@ -52,7 +58,7 @@ pub(crate) enum Style {
 
 pub(crate) fn encode_json(array: &dyn Array, style: Style) -> Result<StringViewArray> {
     match (array.data_type(), SqlType::of(array.data_type()), style) {
-        (json, _, Style::Variant(_)) if holds_json(json) => json_text(array),
+        (json, _, Style::Variant(_) | Style::Record) if holds_json(json) => json_text(array),
         (json, _, Style::Output) if holds_json(json) => each::<&str>(array, write_compact),
         (DataType::Dictionary(_, values), ..) => encode_json(&cast(array, values)?, style),
         (DataType::RunEndEncoded(_, values), ..) => encode_json(&cast(array, values.data_type())?, style),
@@ -70,6 +76,9 @@ pub(crate) fn encode_json(array: &dyn Array, style: Style) -> Result<StringViewA
         (_, Some(SqlType::Float), _) => {
             each::<&str>(&to_text(array)?, |out, text| match text.parse::<f64>() {
                 Ok(number) if number.is_finite() && style == Style::Output => out.push_str(text),
+                Ok(number) if number.is_finite() && style == Style::Record => {
+                    out.push_str(ryu::Buffer::new().format(number));
+                }
                 Ok(number) if number.is_finite() => _ = write!(out, "{number:e}"),
                 _ => write_string(out, text),
             })

@@ -43,29 +43,31 @@ impl DeclaredSource {
 }
 
 /// A column that the query can read from the source.
-pub(super) enum Offered<'a> {
-    Declared(&'a DeclaredColumn),
+#[derive(Debug)]
+pub(super) enum Offered {
+    Declared(DeclaredColumn),
     /// One that a pipe has: `$1`, or a `METADATA$` column.
     Standard(&'static str, SourceColumn),
 }
 
 /// A pipeline's query, planned and found fit to run on each record by itself.
-pub struct PipelineQuery<'a> {
-    pub(super) source: &'a DeclaredSource,
-    pub(super) offered: Vec<Offered<'a>>,
+#[derive(Debug)]
+pub struct PipelineQuery {
+    pub(super) source: DeclaredSource,
+    pub(super) offered: Vec<Offered>,
     pub(super) plan: LogicalPlan,
     /// The sink's column for each of the plan's.
     pub(super) names: Vec<String>,
 }
 
-impl<'a> PipelineQuery<'a> {
+impl PipelineQuery {
     /// Why a query may read only one source, and only once.
     pub const TWO_STREAMS: &'static str = "a join or union of two streams is not allowed, since a pipeline sees \
         one record at a time; land each in a table, then join the tables in a query, or aggregate one in a \
         materialized view";
 
     /// Plans the query of `copy`, or says which rule it breaks.
-    pub async fn plan(copy: &CopyInto, source: &'a DeclaredSource, planner: &Planner) -> Result<Self> {
+    pub async fn plan(copy: &CopyInto, source: &DeclaredSource, planner: &Planner) -> Result<Self> {
         let CopySource::Query(query) = &copy.source else { return internal_err!("a pipeline has no query") };
         let offered = offered(source, query)?;
         let fields = offered.iter().map(|column| match column {
@@ -77,7 +79,7 @@ impl<'a> PipelineQuery<'a> {
         let plan = planner.plan_query(query.as_ref().clone()).await?;
         check_stateless(&plan)?;
         let names = output_names(copy, query, &plan)?;
-        Ok(Self { source, offered, plan: rules::apply(plan, &planner)?, names })
+        Ok(Self { source: source.clone(), offered, plan: rules::apply(plan, &planner)?, names })
     }
 
     /// The columns of a table that is made for the query's rows.
@@ -139,7 +141,7 @@ fn fits(given: &SqlType, wanted: &SqlType) -> bool {
 }
 
 /// The `METADATA$` columns are there only if the query names them, so that `*` leaves them out.
-fn offered<'a>(source: &'a DeclaredSource, query: &Query) -> Result<Vec<Offered<'a>>> {
+fn offered(source: &DeclaredSource, query: &Query) -> Result<Vec<Offered>> {
     let mut named = Vec::new();
     for_each_expr(Tree::Query(&mut query.clone()), &mut |expr| {
         match expr {
@@ -155,7 +157,7 @@ fn offered<'a>(source: &'a DeclaredSource, query: &Query) -> Result<Vec<Offered<
         named.iter().any(|named| named == name) && source.columns.iter().all(|column| column.name != *name)
     });
     let standard = |(name, column)| Offered::Standard(name, column);
-    let declared = source.columns.iter().map(Offered::Declared);
+    let declared = source.columns.iter().cloned().map(Offered::Declared);
     Ok(record.into_iter().map(standard).chain(declared).chain(metadata.map(standard)).collect())
 }
 

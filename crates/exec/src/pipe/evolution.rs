@@ -1,10 +1,11 @@
 //! Works out how a table must change to hold the records that are matched to it by name.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion_pipes_json::Value;
-use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_sql::types::{MAX_PRECISION, SqlType, holds_json};
 use foldhash::HashMap;
 
 use super::Target;
@@ -18,11 +19,14 @@ const MAX_COLUMNS: usize = 2000;
 const MAX_NAME_CHARS: usize = 255;
 const REMEDY: &str = "nest such keys in one object, or add the columns with ALTER TABLE";
 
+/// A key without a column, and the type of its value unless that is NULL.
+pub(super) type NewColumn = (String, Option<SqlType>);
+
 /// What a chunk needs of its target.
 #[derive(Debug, Default)]
 pub struct SchemaChange {
     /// In the order first seen. The type is unknown while every value has been `null`.
-    added: Vec<(String, Option<SqlType>)>,
+    added: Vec<NewColumn>,
     positions: HashMap<String, usize>,
     relaxed: BTreeSet<String>,
 }
@@ -35,7 +39,7 @@ impl SchemaChange {
 
     /// The columns to add.
     pub fn new_columns(&self) -> Vec<Column> {
-        let column = |(name, sql_type): &(String, Option<SqlType>)| {
+        let column = |(name, sql_type): &NewColumn| {
             Column::new(name, sql_type.clone().unwrap_or(SqlType::Varchar(None)))
         };
         self.added.iter().map(column).collect()
@@ -79,35 +83,35 @@ impl SchemaChange {
 /// What one record needs of the target. It counts only if nothing else rejects the record.
 #[derive(Debug)]
 pub(super) struct Needs {
-    columns: Vec<(String, Option<SqlType>)>,
+    columns: Vec<NewColumn>,
     /// The positions of the NOT NULL columns that it leaves out.
     pub(super) omitted: Vec<usize>,
 }
 
 impl Needs {
-    /// `row` has the record's value for each column of the target, and `unmatched` its other members.
+    /// `None` if the record fits as it is. `omitted` are columns that [may be relaxed](Target::relaxable_columns).
     pub(super) fn of(
         target: &Target,
-        row: &[Option<&str>],
-        unmatched: &[(Cow<'_, str>, &str)],
-    ) -> Result<Option<Self>, Failure> {
-        check_keys(target, unmatched).map_err(|reason| Failure::of_record(Cause::Limit, reason))?;
-        let is_omitted = |&position: &usize| {
-            let column = &target.columns[position];
-            row[position].is_none()
-                && !column.nullable
-                && column.default.is_none()
-                && !target.key.contains(&position)
-        };
-        let needs = Self {
-            columns: unmatched.iter().map(|(name, value)| (name.to_string(), type_of(value))).collect(),
-            omitted: (0..row.len()).filter(is_omitted).collect(),
-        };
-        Ok((!needs.columns.is_empty() || !needs.omitted.is_empty()).then_some(needs))
+        columns: Vec<NewColumn>,
+        omitted: Vec<usize>,
+    ) -> Result<Option<Arc<Self>>, Failure> {
+        check_keys(target, &columns).map_err(|reason| Failure::of_record(Cause::Limit, reason))?;
+        Ok((!columns.is_empty() || !omitted.is_empty()).then(|| Arc::new(Self { columns, omitted })))
     }
 }
 
-fn check_keys(target: &Target, unmatched: &[(Cow<'_, str>, &str)]) -> Result<(), String> {
+impl Target {
+    /// The positions of the columns that lose NOT NULL when a record leaves them out.
+    pub(super) fn relaxable_columns(&self) -> Vec<usize> {
+        let is_relaxable = |position: &usize| {
+            let column = &self.columns[*position];
+            self.evolves && !column.nullable && column.default.is_none() && !self.key.contains(position)
+        };
+        (0..self.columns.len()).filter(is_relaxable).collect()
+    }
+}
+
+fn check_keys(target: &Target, unmatched: &[NewColumn]) -> Result<(), String> {
     if unmatched.len() > MAX_NEW_COLUMNS_PER_RECORD {
         return Err(format!(
             "the record has {} keys without a column, and one record may add {MAX_NEW_COLUMNS_PER_RECORD}; {REMEDY}",
@@ -126,7 +130,7 @@ fn check_keys(target: &Target, unmatched: &[(Cow<'_, str>, &str)]) -> Result<(),
             ));
         }
         // Streams and row changes put columns of their own beside the table's. The hidden ones all begin with `#`.
-        if name.starts_with('#') || METADATA.iter().any(|(added, _)| *added == &**name) {
+        if name.starts_with('#') || METADATA.iter().any(|(added, _)| added == name) {
             return Err(format!(
                 "the key {:?} cannot name a column, as a stream's METADATA$ names and those that begin with # \
                  are reserved; rename it",
@@ -158,7 +162,22 @@ fn check_keys(target: &Target, unmatched: &[(Cow<'_, str>, &str)]) -> Result<(),
     Ok(())
 }
 
-fn type_of(json: &str) -> Option<SqlType> {
+/// The type of a new column for values of a typed format.
+pub(super) fn type_of_column(data_type: &DataType) -> Option<SqlType> {
+    let is_flat = |sql_type: &SqlType| !sql_type.is_json() && !matches!(sql_type, SqlType::List(_));
+    Some(match SqlType::of(data_type)? {
+        json if holds_json(data_type) => json,
+        _ if matches!(data_type, DataType::Decimal256(precision, _) if *precision > MAX_PRECISION) => {
+            SqlType::Variant
+        }
+        SqlType::List(element) if is_flat(&element) => SqlType::List(element),
+        flat if is_flat(&flat) => flat,
+        _ => SqlType::Variant,
+    })
+}
+
+/// The type of a new column for a JSON value.
+pub(super) fn type_of_json(json: &str) -> Option<SqlType> {
     Some(match Value::of(json) {
         Value::Null => return None,
         Value::Bool(_) => SqlType::Boolean,

@@ -2,12 +2,14 @@
 //!
 //! A query goes through `grammar` (is it a pipe?), DataFusion's planner, `rules` (joins become
 //! lookups), and `plan` (what is computed where), and comes out as a chain of `operators`.
+//! The last step is taken once for JSON, and again for each schema in which typed rows arrive.
 //! Nothing here writes: a plan turns records into batches and a report, and the caller lands them.
 
 mod declared;
 mod evolution;
 mod grammar;
 mod index;
+mod matching;
 mod operators;
 mod plan;
 mod report;
@@ -15,26 +17,32 @@ mod row_expr;
 mod rules;
 mod run;
 mod streaming_source;
+mod typed;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion_pipes_source::Data;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::CopyInto;
+use parking_lot::Mutex;
 
 pub use self::declared::{DeclaredSource, PipelineQuery};
 pub use self::evolution::SchemaChange;
-use self::grammar::Mapping;
 pub use self::index::{Dimension, IndexError, LookupIndex};
+use self::plan::Query;
 pub use self::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
 pub use self::run::ChunkInput;
 use self::run::ChunkRun;
 pub use self::streaming_source::StreamingSourcePlanner;
 use crate::table::{Column, SqlTable};
+
+/// For how many schemas of typed input a pipe keeps its operators.
+const KEPT_SCHEMAS: usize = 16;
 
 /// The table that a pipe fills.
 #[derive(Debug, Clone, PartialEq)]
@@ -104,19 +112,19 @@ pub struct PipeSpec {
 /// A planned pipe. It may run on many chunks at once.
 #[derive(Debug)]
 pub struct PipePlan {
-    root: Arc<dyn ExecutionPlan>,
+    query: Query,
+    for_json: Arc<dyn ExecutionPlan>,
+    /// The latest comes last.
+    for_schemas: Mutex<Vec<(SchemaRef, Arc<dyn ExecutionPlan>)>>,
     dimensions: Vec<Dimension>,
     flattens: bool,
-    state: SessionState,
 }
 
 impl PipePlan {
     /// Plans `spec`, or says which rule it breaks. The planner's state has a [`StreamingSourcePlanner`].
     pub async fn new(spec: &PipeSpec, planner: &Planner) -> Result<Self> {
-        let mut outline = outline(spec, planner).await?;
-        outline.check_storable(&spec.target);
-        let flattens = outline.flattens();
-        let (root, dimensions) = plan::build(outline, spec, planner.state())?;
+        let query = Query::plan(spec, planner).await?;
+        let plan::Operators { root, dimensions, flattens } = query.operators(None)?;
         if dimensions.len() > spec.limits.max_dimensions {
             return plan_err!(
                 "it looks up {} tables, and may look up {}; merge two, or raise pipes.max_dimensions",
@@ -124,7 +132,7 @@ impl PipePlan {
                 spec.limits.max_dimensions
             );
         }
-        Ok(Self { root, dimensions, flattens, state: planner.state().clone() })
+        Ok(Self { query, for_json: root, for_schemas: Mutex::default(), dimensions, flattens })
     }
 
     /// The tables that it looks up. [`ChunkInput::indexes`] has one index for each.
@@ -139,12 +147,12 @@ impl PipePlan {
 
     /// The session that it was planned in.
     pub fn state(&self) -> &SessionState {
-        &self.state
+        self.query.planner.state()
     }
 
-    /// Its operators, one a line, from the last to the source.
+    /// Its operators for JSON, one a line, from the last to the source.
     pub fn explain(&self) -> String {
-        displayable(self.root.as_ref()).indent(false).to_string()
+        displayable(self.for_json.as_ref()).indent(false).to_string()
     }
 
     /// As [`run`](Self::run), keeping the batches.
@@ -165,38 +173,40 @@ impl PipePlan {
         input: ChunkInput,
         mut land: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<ChunkReport> {
+        let root = self.operators_for(&input.data)?;
         let run = Arc::new(ChunkRun::new(input));
         let context = TaskContext::new(
             None,
             String::new(),
-            self.state.config().clone().with_extension(Arc::clone(&run)),
+            self.state().config().clone().with_extension(Arc::clone(&run)),
             <_>::default(),
             <_>::default(),
             <_>::default(),
             <_>::default(),
-            Arc::clone(self.state.runtime_env()),
+            Arc::clone(self.state().runtime_env()),
         );
-        for batch in futures::executor::block_on_stream(self.root.execute(0, Arc::new(context))?) {
+        for batch in futures::executor::block_on_stream(root.execute(0, Arc::new(context))?) {
             let batch = batch?;
             if batch.num_rows() > 0 {
                 land(batch)?;
             }
         }
-        Ok(run.take_report())
+        run.take_report(self.query.spec.binary)
     }
-}
 
-async fn outline(spec: &PipeSpec, planner: &Planner) -> Result<plan::Outline> {
-    if let Some(source) = &spec.source {
-        let query = PipelineQuery::plan(&spec.copy, source, planner).await?;
-        return plan::Outline::of_pipeline(&query, &spec.target, planner).await;
-    }
-    match grammar::check(spec, planner)? {
-        Mapping::Query { query, columns } => {
-            let logical = planner.plan_query(query.clone()).await.map_err(grammar::suggest_field)?;
-            let logical = rules::apply(logical, planner)?;
-            plan::Outline::of_query(&logical, &columns, &spec.target, planner).await
+    fn operators_for(&self, data: &Data) -> Result<Arc<dyn ExecutionPlan>> {
+        let Data::Typed(rows) = data else { return Ok(Arc::clone(&self.for_json)) };
+        let mut known = self.for_schemas.lock();
+        if let Some((_, root)) =
+            known.iter().rev().find(|(schema, _)| schema.fields() == rows.schema().fields())
+        {
+            return Ok(Arc::clone(root));
         }
-        Mapping::ByName(case) => plan::Outline::by_name(case, spec.binary, &spec.target, planner).await,
+        let root = self.query.operators(Some(rows.schema()))?.root;
+        if known.len() == KEPT_SCHEMAS {
+            known.remove(0);
+        }
+        known.push((Arc::clone(rows.schema()), Arc::clone(&root)));
+        Ok(root)
     }
 }

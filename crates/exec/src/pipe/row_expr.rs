@@ -6,7 +6,7 @@
 //! name their failing rows, and for any other the batch is halved until the rows are found.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
@@ -16,9 +16,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, ident, lit};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, Volatility, ident, lit};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_expr_common::utils::scatter;
 use datafusion_pipes_sql::kernel::RowErrors;
+
+/// A column is sparse if at most one value in this many is not NULL.
+const SPARSE: usize = 4;
 
 /// An expression over some columns of an operator's input.
 #[derive(Debug)]
@@ -26,6 +30,8 @@ pub(super) struct RowExpr {
     columns: Vec<usize>,
     schema: SchemaRef,
     root: Node,
+    /// Whether it gives NULL for NULL, so that it need not see such rows. Found out when that first matters.
+    keeps_nulls: OnceLock<bool>,
 }
 
 /// An expression's values, which are NULL in the rows that failed.
@@ -57,7 +63,25 @@ impl RowExpr {
         });
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let root = Node::try_new(expr, &DFSchema::try_from(Arc::clone(&schema))?, props)?;
-        Ok(Self { columns, schema, root })
+        let varies = expr.exists(|part| {
+            Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
+        })?;
+        let keeps_nulls = if varies || columns.len() > 1 { OnceLock::from(false) } else { OnceLock::new() };
+        Ok(Self { columns, schema, root, keeps_nulls })
+    }
+
+    /// Whether it is known to be NULL in every row, without looking at any.
+    pub(super) fn is_all_null(&self, batch: &RecordBatch) -> bool {
+        self.columns.iter().all(|&column| batch.column(column).null_count() == batch.num_rows())
+            && self.keeps_nulls()
+    }
+
+    fn keeps_nulls(&self) -> bool {
+        *self.keeps_nulls.get_or_init(|| {
+            let nulls = self.schema.fields().iter().map(|field| new_null_array(field.data_type(), 1));
+            let result = batch_of(&self.schema, nulls.collect(), 1).and_then(|row| self.root.evaluate(&row));
+            result.is_ok_and(|result| result.failures.is_empty() && result.values.is_null(0))
+        })
     }
 
     pub(super) fn evaluate(&self, batch: &RecordBatch) -> Result<Marked> {
@@ -65,8 +89,19 @@ impl RowExpr {
             let column = batch.column(column);
             if column.data_type() == field.data_type() { Ok(Arc::clone(column)) } else { unpack(column) }
         });
-        let columns = columns.collect::<Result<_>>()?;
-        self.root.evaluate(&batch_of(&self.schema, columns, batch.num_rows())?)
+        let input = batch_of(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())?;
+        let nulls = input.columns().first().and_then(|column| column.nulls());
+        match nulls.filter(|nulls| (1..=nulls.len() / SPARSE).contains(&(nulls.len() - nulls.null_count()))) {
+            Some(nulls) if self.keeps_nulls() => {
+                let Marked { values, failures } =
+                    self.root.evaluate_rows(&input, &nulls.inner().set_indices_u32().collect::<Vec<_>>())?;
+                Ok(Marked {
+                    values: scatter(&BooleanArray::new(nulls.inner().clone(), None), &values)?,
+                    failures,
+                })
+            }
+            _ => self.root.evaluate(&input),
+        }
     }
 }
 

@@ -14,13 +14,14 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
-use datafusion_pipes_json::Records;
+use datafusion_pipes_source::{Data, Malformed};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::evolution::{Needs, SchemaChange};
 use super::index::LookupIndex;
 use super::plan::{SlotId, SlotSet};
 use super::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
+use super::{BinaryText, typed};
 
 /// A record with more failing rows than this is rejected whole, since describing them would dwarf it.
 const MAX_FAILED_ROWS: usize = 10_000;
@@ -28,8 +29,8 @@ const MAX_FAILED_ROWS: usize = 10_000;
 /// Whole records of one channel or file, and everything else that a plan reads while it runs on them.
 #[derive(Clone)]
 pub struct ChunkInput {
-    /// The records, not yet validated.
-    pub records: Records,
+    /// The records, not yet validated or decoded.
+    pub data: Data,
     /// What a pipeline's connector knows of them: arrays with a value for each record.
     pub metadata: Vec<ArrayRef>,
     /// The file or channel that they came from.
@@ -58,7 +59,7 @@ pub(super) struct ChunkRun {
 impl ChunkRun {
     pub(super) fn new(input: ChunkInput) -> Self {
         let ledger = Ledger {
-            records: input.records.len() as u32,
+            records: input.data.len() as u32,
             lookups: vec![LookupCounts::default(); input.indexes.len()],
             ..Ledger::default()
         };
@@ -76,14 +77,33 @@ impl ChunkRun {
         self.ledger.lock()
     }
 
-    pub(super) fn take_report(&self) -> ChunkReport {
+    pub(super) fn take_report(&self, binary: BinaryText) -> Result<ChunkReport> {
         let ledger = std::mem::take(&mut *self.ledger());
-        ChunkReport {
-            rejections: ledger.rejections.into_values().collect(),
+        let mut rejections: Vec<_> = ledger.rejections.into_values().collect();
+        let mut unread: Vec<_> = rejections.iter_mut().filter(|it| it.bytes.is_empty()).collect();
+        match &self.input.data {
+            Data::Json(records) => {
+                for rejection in unread {
+                    rejection.bytes = records.get(rejection.record as usize).to_vec();
+                }
+            }
+            Data::Typed(_) if unread.is_empty() => {}
+            Data::Typed(rows) => {
+                let records: Vec<_> =
+                    unread.iter().map(|it| it.record as usize..it.record as usize + 1).collect();
+                let objects =
+                    typed::objects(rows.select(&records).map_err(typed::unreadable)?.as_ref(), binary)?;
+                for (rejection, object) in unread.iter_mut().zip(objects) {
+                    rejection.bytes = object.into_bytes();
+                }
+            }
+        }
+        Ok(ChunkReport {
+            rejections,
             lookups: ledger.lookups,
             clean_records: ledger.clean_records,
             schema_change: ledger.schema_change,
-        }
+        })
     }
 }
 
@@ -96,7 +116,7 @@ pub(super) struct Ledger {
     pub(super) lookups: Vec<LookupCounts>,
     pub(super) clean_records: u64,
     /// By record, until the last operator makes `schema_change` of them.
-    pub(super) needs: BTreeMap<u32, Needs>,
+    pub(super) needs: BTreeMap<u32, Arc<Needs>>,
     pub(super) schema_change: SchemaChange,
 }
 
@@ -159,14 +179,22 @@ impl Ledger {
 
     /// Sets a whole record aside. Its first failure is the one that is kept.
     pub(super) fn reject(&mut self, record: u32, failure: Failure) {
-        self.rejections.entry(record).or_insert(Rejection { record, failure, failed_rows: Vec::new() });
+        let rejection = Rejection { record, bytes: Vec::new(), failure, failed_rows: Vec::new() };
+        self.rejections.entry(record).or_insert(rejection);
+    }
+
+    /// Sets aside a row that its decoder could not read.
+    pub(super) fn reject_malformed(&mut self, Malformed { record, bytes, reason }: Malformed) {
+        let failure = Failure::of_record(Cause::Malformed, reason);
+        self.rejections.insert(record, Rejection { record, bytes, failure, failed_rows: Vec::new() });
     }
 
     /// Sets one flattened row aside, and lets the record's other rows land.
     pub(super) fn reject_row(&mut self, record: u32, row: FailedRow) {
         match self.rejections.entry(record) {
             Entry::Vacant(entry) => {
-                entry.insert(Rejection { record, failure: row.failure.clone(), failed_rows: vec![row] });
+                let failure = row.failure.clone();
+                entry.insert(Rejection { record, bytes: Vec::new(), failure, failed_rows: vec![row] });
             }
             Entry::Occupied(mut entry) => match &mut entry.get_mut().failed_rows {
                 rows if rows.is_empty() || rows.len() == MAX_FAILED_ROWS => *rows = Vec::new(),

@@ -159,15 +159,16 @@ impl<'a, V: Vector> Cursor<'a, V> {
         true
     }
 
-    /// Moves past a key and its colon, and returns the key's node.
+    /// Moves past a key and its colon. Returns the key's node, and what lies between its quotes.
     #[inline(always)]
-    pub(super) fn look_up_key(&mut self, keys: &Keys) -> Checked<NodeId> {
+    pub(super) fn look_up_key(&mut self, keys: &Keys) -> Checked<(NodeId, Range<usize>)> {
         let (span, has_escapes) = self.key()?;
-        Ok(if has_escapes {
-            self.scratch.look_up_escaped(&self.text[span], keys)
+        let node = if has_escapes {
+            self.scratch.look_up_escaped(&self.text[span.clone()], keys)
         } else {
-            keys.get(self.text, span)
-        })
+            keys.get(self.text, span.clone())
+        };
+        Ok((node, span))
     }
 
     /// Moves past a key and its colon. Returns what lies between the quotes, and whether it has escapes.

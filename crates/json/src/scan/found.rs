@@ -12,6 +12,8 @@ pub(super) struct Span(u64);
 pub(super) struct Found {
     /// By node.
     pub spans: Vec<Span>,
+    /// The quoted key and the value of each top-level member that has no node, if the tree reports those.
+    pub others: Vec<[Span; 2]>,
     /// Each node that is read within an element, and its value in every element.
     element_columns: Vec<(NodeId, Vec<u128>)>,
     element_count: usize,
@@ -23,6 +25,7 @@ impl Found {
     pub(super) fn new(tree: &Tree) -> Self {
         Self {
             spans: vec![Span::NONE; tree.nodes.len()],
+            others: Vec::new(),
             element_columns: tree.element_columns.iter().map(|&node| (node, Vec::new())).collect(),
             element_count: 0,
             kept_elements: 0,
@@ -98,7 +101,7 @@ impl Span {
     }
 
     #[inline(always)]
-    fn view(self, input: &[u8], origin: Origin) -> u128 {
+    pub(super) fn view(self, input: &[u8], origin: Origin) -> u128 {
         origin.view(input, self.start(), (self.0 >> 32) as usize)
     }
 }

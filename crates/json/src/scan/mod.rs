@@ -25,7 +25,7 @@ use self::tree::Tree;
 use self::walk::Walker;
 use crate::simd::{InstructionSet, Task, Vector};
 use crate::view::{self, ABSENT, Origin};
-use crate::{Cause, Path, Records, SyntaxError};
+use crate::{Cause, Path, Records, SyntaxError, unquote};
 
 /// How many records have their UTF-8 checked together. A bad byte sends only these to be checked singly.
 const UTF8_GROUP: usize = 64;
@@ -57,6 +57,8 @@ pub struct Scanned {
     pub columns: Vec<StringViewArray>,
     /// Present if the selection has a split.
     pub elements: Option<Elements>,
+    /// Empty unless the scanner is [for members](Scanner::for_members).
+    pub others: OtherMembers,
     /// The number and the fault of each record without a row, ascending.
     pub malformed: Vec<(u32, SyntaxError)>,
 }
@@ -68,6 +70,17 @@ pub struct Elements {
     pub offsets: OffsetBuffer<i32>,
     /// The JSON at each of [`Split::element_paths`].
     pub columns: Vec<StringViewArray>,
+}
+
+/// The top-level members that a scanner was not expecting, in the order of the input.
+#[derive(Clone, Debug)]
+pub struct OtherMembers {
+    /// The row that each is in.
+    pub rows: Vec<u32>,
+    /// Their keys, unescaped.
+    pub keys: StringViewArray,
+    /// Their values, as JSON.
+    pub values: StringViewArray,
 }
 
 /// A [`Selection`], prepared for scanning any number of records on any number of threads.
@@ -85,6 +98,11 @@ impl Scanner {
         Self { tree, max_depth, instructions: InstructionSet::fastest() }
     }
 
+    /// A scanner with a column for each of the top-level `keys`, which passes over `ignored` and lists all others.
+    pub fn for_members(keys: &[&str], ignored: &[&str], max_depth: usize) -> Self {
+        Self { tree: Tree::of_members(keys, ignored), max_depth, instructions: InstructionSet::fastest() }
+    }
+
     /// Uses `instructions` instead of the fastest. The results are the same.
     pub fn with_instructions(self, instructions: InstructionSet) -> Self {
         Self { instructions, ..self }
@@ -100,6 +118,7 @@ impl Scanner {
         let mut rows = Vec::with_capacity(records.len());
         let mut offsets = vec![0];
         let mut malformed = Vec::new();
+        let (mut other_rows, mut other_keys, mut other_values) = (Vec::new(), Vec::new(), Vec::new());
 
         for first in (0..records.len()).step_by(UTF8_GROUP) {
             let group = first..records.len().min(first + UTF8_GROUP);
@@ -109,6 +128,11 @@ impl Scanner {
                 let encoding = if stretch.holds(&span) { Ok(()) } else { check_utf8(&input[span.clone()]) };
                 match encoding.and_then(|()| walker.walk(input, &span)) {
                     Ok(found) => {
+                        for [key, value] in &found.others {
+                            other_rows.push(rows.len() as u32);
+                            other_keys.push(key.view(input, Origin::default()));
+                            other_values.push(value.view(input, Origin::default()));
+                        }
                         rows.push(record as u32);
                         // Now, while the record is in the nearest cache.
                         for (column, (node, _)) in columns.iter_mut().zip(&self.tree.columns) {
@@ -135,7 +159,12 @@ impl Scanner {
             offsets: OffsetBuffer::new(offsets.into()),
             columns: walker.into_found().into_element_columns().map(json_array).collect(),
         });
-        Scanned { records: rows, columns: columns.collect(), elements, malformed }
+        let others = OtherMembers {
+            rows: other_rows,
+            keys: unquote(&json_array(other_keys)),
+            values: json_array(other_values),
+        };
+        Scanned { records: rows, columns: columns.collect(), elements, others, malformed }
     }
 }
 
@@ -164,10 +193,15 @@ impl Task for Validation<'_> {
 }
 
 /// The JSON at each path in a column of JSON, in one pass. Text that is not JSON has nothing at any path.
-#[expect(unsafe_code)]
 pub fn extract(json: &StringViewArray, paths: &[Path]) -> Vec<StringViewArray> {
+    extract_within(json, paths, usize::MAX)
+}
+
+/// As [`extract`], and JSON that nests more than `max_depth` deep has nothing at any path either.
+#[expect(unsafe_code)]
+pub fn extract_within(json: &StringViewArray, paths: &[Path], max_depth: usize) -> Vec<StringViewArray> {
     let tree = Tree::new(paths, None);
-    let mut walker = Walker::new(&tree, usize::MAX, InstructionSet::fastest());
+    let mut walker = Walker::new(&tree, max_depth, InstructionSet::fastest());
     let mut columns: Vec<_> = tree.columns.iter().map(|_| Vec::with_capacity(json.len())).collect();
     for (text, &view) in json.iter().zip(json.views()) {
         let text = text.unwrap_or_default().as_bytes();

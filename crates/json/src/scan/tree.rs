@@ -29,11 +29,14 @@ pub(super) struct Tree {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "the walk tests each by itself")]
 pub(super) struct Node {
     pub parent: NodeId,
     pub descendants: Range<NodeId>,
     /// Whether the split array is this value or within it.
     pub holds_elements: bool,
+    /// Whether the members that no path leads through are reported. Only the root's can be.
+    pub reports_others: bool,
     pub keys: Keys,
     pub items: Items,
     searches_objects: bool,
@@ -84,6 +87,15 @@ impl Tree {
         let mut ends = ends.into_iter();
         let columns = ends.by_ref().take(paths.len()).zip(rests).collect();
         Self { nodes, columns, element: ends.next(), element_columns: ends.collect() }
+    }
+
+    /// A tree with a column for each of `keys`, which reports every other member but those under `ignored`.
+    pub(super) fn of_members(keys: &[&str], ignored: &[&str]) -> Self {
+        let paths = keys.iter().chain(ignored).map(|&key| Path::of_key(key));
+        let mut tree = Self::new(&paths.collect::<Vec<_>>(), None);
+        tree.columns.truncate(keys.len());
+        (tree.nodes[ROOT].reports_others, tree.nodes[ROOT].searches_objects) = (true, true);
+        tree
     }
 }
 
@@ -151,6 +163,7 @@ impl Node {
             parent,
             descendants: 0..0,
             holds_elements: items.others != IGNORED,
+            reports_others: false,
             keys: Keys::new(&keys),
             items,
             searches_objects: !keys.is_empty(),

@@ -88,6 +88,7 @@ impl Task for Attempt<'_, '_> {
     fn run(self, vector: impl Vector) -> Self::Output {
         let Walker { scratch, search, .. } = self.walker;
         let mut cursor = Cursor::new(vector, self.text, self.span.start, scratch);
+        search.found.others.clear();
         let outcome = search.run(&mut cursor);
         cursor.finish(outcome, self.span.end).inspect_err(|_| search.found.forget_elements())
     }
@@ -167,7 +168,12 @@ impl Search<'_> {
                 if !cursor.child(count, b'}')? {
                     break;
                 }
-                let node = cursor.look_up_key(&object.keys)?;
+                let (node, key) = cursor.look_up_key(&object.keys)?;
+                if object.reports_others && node == IGNORED {
+                    count += 1;
+                    self.found.others.push([Span::between(key.start - 1, key.end + 1), leaf(cursor, room)?]);
+                    continue;
+                }
                 let is_leaf = self.nodes[node].descendants.is_empty();
                 if self.texts_walked.is_multiple_of(LEARNING_INTERVAL) {
                     cursor.token();

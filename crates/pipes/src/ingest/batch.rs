@@ -3,24 +3,23 @@
 use std::ops::Range;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion_pipes_json::Records;
-use datafusion_pipes_source::{Chunk, Messages, Refused};
+use datafusion_pipes_source::{Chunk, Data, Messages, Refused};
 
 use super::lane::Mark;
 
 #[derive(Clone)]
 pub(crate) enum Batch {
-    Appended(Records),
+    Appended(Data),
     Read(Chunk),
     Fetched(Messages),
 }
 
 impl Batch {
-    pub(crate) fn records(&self) -> &Records {
+    pub(crate) fn records(&self) -> Data {
         match self {
-            Self::Appended(records) => records,
-            Self::Read(chunk) => &chunk.records,
-            Self::Fetched(messages) => &messages.records,
+            Self::Appended(records) => records.clone(),
+            Self::Read(chunk) => chunk.data.clone(),
+            Self::Fetched(messages) => messages.records.clone().into(),
         }
     }
 
@@ -52,12 +51,12 @@ impl Batch {
     }
 
     /// The part before `line`, if there is one at which the input can be resumed.
-    pub(super) fn cut_before(&self, line: u64) -> Option<(Self, Mark)> {
-        match self {
+    pub(super) fn cut_before(&self, line: u64) -> crate::Result<Option<(Self, Mark)>> {
+        Ok(match self {
             Self::Appended(_) => None,
-            Self::Read(chunk) => chunk.cut_before_line(line).map(Self::read),
+            Self::Read(chunk) => chunk.cut_before_line(line)?.map(Self::read),
             Self::Fetched(messages) => messages.cut_before(line).map(Self::fetched),
-        }
+        })
     }
 
     /// A chunk of a file, and where it ends.

@@ -164,15 +164,15 @@ impl BoundPipe {
         records: Range<usize>,
         source_name: &Arc<str>,
         records_before_batch: u64,
-    ) -> ChunkInput {
-        ChunkInput {
+    ) -> Result<ChunkInput> {
+        Ok(ChunkInput {
             records_before: records_before_batch + records.start as u64,
             metadata: batch.metadata(records.clone()),
-            records: batch.records().slice(records),
+            data: batch.records().slice(records)?,
             source_name: Arc::clone(source_name),
             scan_time: super::now_micros(),
             indexes: self.indexes.iter().map(|loaded| Arc::clone(&loaded.index)).collect(),
-        }
+        })
     }
 
     pub(super) fn dimensions(&self) -> impl Iterator<Item = (&Dimension, &LoadedIndex)> {

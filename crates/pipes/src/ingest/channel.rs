@@ -4,14 +4,9 @@ use std::fmt::{self, Debug, Display, Formatter};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use base64::Engine as _;
 use bytes::Bytes;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StructArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion_pipes_exec::pipe::BinaryText;
-use datafusion_pipes_sql::render;
-use datafusion_pipes_sql::types::SqlType;
+use datafusion::arrow::array::RecordBatch;
+use datafusion_pipes_source::Data;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -129,14 +124,13 @@ impl Channel {
     pub async fn append(&mut self, records: impl AsRef<[u8]>, offset: impl Display) -> Result<()> {
         let bound = self.bound().await?;
         let records = Records::split(Bytes::copy_from_slice(records.as_ref()), usize::MAX)?;
-        self.submit(bound, records, Some(offset.to_string())).await
+        self.submit(bound, records.0.into(), Some(offset.to_string())).await
     }
 
     /// As [`append`](Self::append), with each row of `batch` as a record whose keys are the names of its columns.
     pub async fn append_batch(&mut self, batch: &RecordBatch, offset: impl Display) -> Result<()> {
         let bound = self.bound().await?;
-        let lines = to_lines(batch, bound.definition.binary_text())?;
-        self.submit(bound, Records::split(lines.into(), usize::MAX)?, Some(offset.to_string())).await
+        self.submit(bound, batch.clone().into(), Some(offset.to_string())).await
     }
 
     /// As [`append`](Self::append), for a server: it copies nothing, and gives `None`, having accepted nothing,
@@ -152,7 +146,8 @@ impl Channel {
         Box::pin(async move {
             // Not under the timeout, or a dimension that is slow to load would never be loaded.
             let bound = self.bound().await?;
-            let accepted = timeout(patience, self.submit(bound, records, offset)).await.ok().transpose()?;
+            let accepted =
+                timeout(patience, self.submit(bound, records.0.into(), offset)).await.ok().transpose()?;
             Ok(accepted.map(|()| Receipt { lane: Arc::clone(&self.lane), submissions: self.lane.accepted() }))
         })
     }
@@ -190,14 +185,14 @@ impl Channel {
         Ok(bound)
     }
 
-    async fn submit(&self, bound: Arc<BoundPipe>, records: Records, token: Option<String>) -> Result<()> {
+    async fn submit(&self, bound: Arc<BoundPipe>, records: Data, token: Option<String>) -> Result<()> {
         if let Some(token) = token.as_ref().filter(|token| token.len() > MAX_TOKEN_BYTES) {
             return Err(Error::invalid_input(format!(
                 "an offset token has at most {MAX_TOKEN_BYTES} bytes, not {}",
                 token.len()
             )));
         }
-        let batch = Batch::Appended(records.0);
+        let batch = Batch::Appended(records);
         let work = Work { pipe: Arc::clone(&self.pipe), bound, batch, ran: None };
         self.committer.submit(&self.lane, Mark::Token(token), Some(work)).await
     }
@@ -250,29 +245,4 @@ fn check_same_pipe(bound: &BoundPipe, pipe_id: Uuid, channel: &str) -> Result<()
         bound.definition.name
     );
     Err(Error::new(ErrorKind::ReopenChannel, message))
-}
-
-/// The rows of `batch` as NDJSON, so that they meet the same casts and leave the same rejected records as any others.
-fn to_lines(batch: &RecordBatch, binary: BinaryText) -> Result<Vec<u8>> {
-    let mut rows = StructArray::from(batch.clone());
-    if binary == BinaryText::Base64 && batch.num_columns() > 0 {
-        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-        let columns = columns.map(|(field, column)| Ok((field.name(), bytes_as_base64(column)?)));
-        rows = RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?.into();
-    }
-    let mut lines = Vec::new();
-    for row in render::to_json(&rows)?.iter().flatten() {
-        lines.extend_from_slice(row.as_bytes());
-        lines.push(b'\n');
-    }
-    Ok(lines)
-}
-
-fn bytes_as_base64(column: &ArrayRef) -> Result<ArrayRef> {
-    if !matches!(SqlType::of(column.data_type()), Some(SqlType::Binary)) {
-        return Ok(Arc::clone(column));
-    }
-    let bytes = cast(column, &DataType::LargeBinary)?;
-    let encode = |bytes: &[u8]| base64::engine::general_purpose::STANDARD.encode(bytes);
-    Ok(Arc::new(bytes.as_binary::<i64>().iter().map(|bytes| bytes.map(encode)).collect::<StringViewArray>()))
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion_pipes_exec::pipe::{ChunkReport, Rejection};
-use datafusion_pipes_json::Records;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
@@ -83,7 +82,9 @@ impl Job {
         let pieces = if let Some((batches, report)) = ran {
             vec![self.write_ran(&bound, batches, report).await?]
         } else {
-            let running = cut(batch.records())
+            let running = batch
+                .records()
+                .pieces(PIECE_BYTES)
                 .into_iter()
                 .map(|range| self.run_piece(&pipe, Arc::clone(&bound), &batch, range));
             // Not `try_join_all`: no piece may still be writing when the round closes its files.
@@ -107,7 +108,7 @@ impl Job {
     ) -> Result<Piece> {
         let first_record = range.start;
         loop {
-            let input = bound.input(batch, range.clone(), &self.source, self.records_before);
+            let input = bound.input(batch, range.clone(), &self.source, self.records_before)?;
             let (job, used) = (self.clone(), Arc::clone(&bound));
             let running = self.engine.ingest.workers.run(move || {
                 let mut rows = 0;
@@ -173,20 +174,6 @@ impl Job {
         });
         writing.await
     }
-}
-
-fn cut(records: &Records) -> Vec<Range<usize>> {
-    let (mut pieces, mut start) = (Vec::new(), 0);
-    if records.byte_len() > PIECE_BYTES {
-        for record in 1..records.len() {
-            if records.offset(record).abs_diff(records.offset(start)) >= PIECE_BYTES {
-                pieces.push(start..record);
-                start = record;
-            }
-        }
-    }
-    pieces.push(start..records.len());
-    pieces
 }
 
 /// The counts of a whole chunk, and its rejections by their record's number in it.

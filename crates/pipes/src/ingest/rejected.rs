@@ -83,10 +83,10 @@ pub(crate) fn gather<'a>(
     records_before: u64,
     rejections: &'a [Rejection],
 ) -> Vec<Rejected<'a>> {
-    let by_the_pipe = rejections.iter().map(|Rejection { record, failure, failed_rows }| Rejected {
+    let by_the_pipe = rejections.iter().map(|Rejection { record, bytes, failure, failed_rows }| Rejected {
         source,
         line: batch.line(*record as usize, records_before),
-        bytes: batch.records().get(*record as usize),
+        bytes,
         is_truncated: false,
         failure: Cow::Borrowed(failure),
         failed_rows,

@@ -17,13 +17,13 @@ impl Committer {
         let (engine, mut first_bad) = (&self.engine, None);
         loop {
             let (bound, before) = (Arc::clone(&work.bound), lane.numbered());
-            let input = bound.input(&work.batch, 0..work.batch.records().len(), &lane.name, before);
+            let input = bound.input(&work.batch, 0..work.batch.records().len(), &lane.name, before)?;
             let (batches, report) = engine.ingest.workers.run(move || Ok(bound.plan.collect(input)?)).await?;
             let bad = gather(&work.batch, &lane.name, before, &report.rejections)
                 .first()
                 .map(super::Rejected::summary);
             if let Some(bad) = bad {
-                let Some(earlier) = work.batch.cut_before(bad.line) else { return Ok(Some(bad)) };
+                let Some(earlier) = work.batch.cut_before(bad.line)? else { return Ok(Some(bad)) };
                 ((work.batch, mark), first_bad) = (earlier, Some(bad));
             } else if report.schema_change.is_empty() {
                 work.ran = Some((batches, report));

@@ -46,7 +46,7 @@ impl Load {
             let mut records_before = 0;
             while trial.rows() < max_rows {
                 let Some(chunk) = chunks.next().await? else { break };
-                let records = chunk.records.len() as u64;
+                let records = chunk.data.len() as u64;
                 trial.run(chunk, &name, records_before).await?;
                 records_before += records;
             }
@@ -75,11 +75,11 @@ impl Trial<'_> {
 
     async fn run(&mut self, chunk: Chunk, name: &Arc<str>, records_before: u64) -> Result<()> {
         let engine = &self.load.engine;
-        let (usable, refused) = (chunk.records.len(), chunk.refused.len());
+        let (usable, refused) = (chunk.data.len(), chunk.refused.len());
         let batch = Batch::Read(chunk);
         let report = loop {
             let (plan, input) =
-                (Arc::clone(&self.plan), self.bound.input(&batch, 0..usable, name, records_before));
+                (Arc::clone(&self.plan), self.bound.input(&batch, 0..usable, name, records_before)?);
             let (batches, report) = engine.ingest.workers.run(move || Ok(plan.collect(input)?)).await?;
             if report.schema_change.is_empty() {
                 self.batches.extend(batches);

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
 
 mod backfills;
+mod by_name;
 mod channels;
 mod databases;
 mod equivalence;
@@ -25,6 +26,7 @@ mod slt;
 #[cfg(all(feature = "javascript", feature = "kafka"))]
 mod stored_warehouses;
 mod streams;
+mod typed;
 mod upkeep;
 mod views;
 mod warehouses;

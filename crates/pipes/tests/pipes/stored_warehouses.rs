@@ -96,7 +96,10 @@ impl Stored {
         let batch = RecordBatch::try_from_iter([("id", ids), ("kind", kinds)]).unwrap();
         let file = fs::File::create(folder.join("growing.parquet")).unwrap();
         let mut writer = ArrowWriter::try_new(file, batch.schema(), None).unwrap();
-        writer.write(&batch).unwrap();
+        for row in 0..batch.num_rows() {
+            writer.write(&batch.slice(row, 1)).unwrap();
+            writer.flush().unwrap();
+        }
         writer.close().unwrap();
     }
 

@@ -6,7 +6,7 @@ use datafusion_pipes_json::frame::BYTE_ORDER_MARK;
 use serde::{Deserialize, Serialize};
 
 use super::row::{self, End, Field};
-use crate::error::Fault;
+use crate::error::Cause;
 
 /// In order of preference.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b',', b'|'];
@@ -54,7 +54,7 @@ impl Dialect {
             || matches!(row::split(text, self.separator, MAX_COLUMNS, &mut Vec::new()), End::Line(_))
     }
 
-    pub(super) fn header(self, head: &[u8]) -> Result<Header, Fault> {
+    pub(super) fn header(self, head: &[u8]) -> Result<Header, Cause> {
         let text = head.get(self.header..).unwrap_or_default();
         let mut fields = Vec::new();
         let length = match row::split(text, self.separator, MAX_COLUMNS, &mut fields) {
@@ -62,10 +62,10 @@ impl Dialect {
             _ => text.len(),
         };
         let texts = fields.iter().map(|field| field.text()).collect::<Option<Vec<_>>>().ok_or_else(|| {
-            Fault::Unsupported(format!("its CSV header is not UTF-8; {}", super::ENCODING_REMEDY))
+            Cause::Unsupported(format!("its CSV header is not UTF-8; {}", super::ENCODING_REMEDY))
         })?;
         if let Some(first) = texts.first().filter(|first| is_number(first)) {
-            return Err(Fault::Unsupported(format!(
+            return Err(Cause::Unsupported(format!(
                 "its first CSV row starts with the number {first}, so it is not a header; \
                  add a first line that names the columns"
             )));

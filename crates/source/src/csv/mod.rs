@@ -1,43 +1,34 @@
-//! Turns CSV rows into JSON objects keyed by column name: values are strings, and empty is `null`.
+//! Finds where the rows of a CSV file end. Splitting them into fields is left to the workers.
 //!
 //! A row runs over a line end only inside quotes that close properly and leave it with the right
-//! number of fields. Otherwise its first line is refused alone, so it cannot swallow the next.
+//! number of fields. Otherwise its first line is a bad row by itself, so it cannot swallow the next.
 
+mod decoder;
 mod dialect;
 mod row;
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
 use datafusion_pipes_json::frame::{Framed, Layout, Refused, Rest, Stop, Unfinished, is_line_end};
-use datafusion_pipes_json::write_string;
 
-pub(crate) use dialect::Dialect;
-use row::{End, Field};
-
-use crate::error::Fault;
+use self::decoder::{Columns, Rows};
+pub(crate) use self::dialect::Dialect;
+use self::row::{End, Field};
+use crate::data::Data;
+use crate::error::Cause;
 
 const ENCODING_REMEDY: &str = "save the file as CSV UTF-8, or convert it with iconv";
-const BAD_QUOTES: &str = "a quoted CSV field is not closed, or text follows its closing quote; \
-                          write a quote inside a field as \"\"";
-/// Keys repeat in every object, so a piece of text can grow a lot. It is split when this much is made.
-const MAX_JSON_BYTES: usize = 8 << 20;
 
-/// Splits the rows that follow the header.
-pub(crate) struct Rows {
-    separator: u8,
-    columns: Vec<Column>,
-    /// A row needs a field for each column up to the last that has a name.
-    required: usize,
+/// Cuts the text that follows the header into rows.
+pub(crate) struct Framer {
+    columns: Arc<Columns>,
     max_record_bytes: usize,
     line: u64,
     /// How much is left of the titles and the header.
     preamble: usize,
     oversized: Option<Oversized>,
-}
-
-struct Column {
-    /// The key, quoted and followed by a colon.
-    key: String,
-    /// A column with no name appears only in the rows that fill it.
-    is_named: bool,
 }
 
 /// A row that is being passed over.
@@ -48,24 +39,19 @@ struct Oversized {
 
 /// What the text holds next.
 enum Next {
+    /// A row of this length, good or bad.
     Row(usize),
-    BadQuotes(usize),
+    /// A row with no value in any field.
+    Blank(usize),
     Incomplete,
 }
 
-impl Rows {
+impl Framer {
     /// `head` is the start of the file. `line` is that of a bookmark, when resuming from one.
-    pub(crate) fn new(dialect: Dialect, head: &[u8], line: Option<u64>, limit: usize) -> Result<Self, Fault> {
+    pub(crate) fn new(dialect: Dialect, head: &[u8], line: Option<u64>, limit: usize) -> Result<Self, Cause> {
         let header = dialect.header(head)?;
-        let columns = header.names.iter().enumerate().map(|(index, name)| {
-            let mut key = String::new();
-            write_string(&mut key, &name.clone().unwrap_or_else(|| format!("column_{}", index + 1)));
-            Column { key: key + ":", is_named: name.is_some() }
-        });
         Ok(Self {
-            separator: dialect.separator,
-            columns: columns.collect(),
-            required: header.names.iter().rposition(Option::is_some).map_or(0, |last| last + 1),
+            columns: Arc::new(Columns::new(dialect.separator, &header.names)),
             max_record_bytes: limit,
             line: line.unwrap_or_else(|| 1 + row::count_line_ends(&head[..header.end.min(head.len())])),
             preamble: if line.is_some() { 0 } else { header.end },
@@ -73,54 +59,52 @@ impl Rows {
         })
     }
 
-    /// As `Framer::split`, but the spans are in the JSON that is returned with them.
-    pub(crate) fn split(&mut self, text: &[u8], rest: Rest) -> (Framed, String) {
+    /// The rows that [`split`](Self::split) found in `text`.
+    pub(crate) fn rows(&self, text: Buffer, spans: Vec<Range<u32>>) -> Data {
+        Data::Typed(Arc::new(Rows { columns: Arc::clone(&self.columns), text, spans }))
+    }
+
+    /// As the JSON framer's `split`.
+    pub(crate) fn split(&mut self, text: &[u8], rest: Rest) -> Framed {
         // A carriage return may be half of a line end.
         let text = text.strip_suffix(b"\r").filter(|_| rest == Rest::More).unwrap_or(text);
         let mut framed = Framed { consumed: self.preamble.min(text.len()), ..Framed::default() };
         self.preamble -= framed.consumed;
-        let (mut json, mut fields) = (String::new(), Vec::new());
-        while json.len() < MAX_JSON_BYTES && self.pass_oversized(text, rest, &mut framed) {
-            let gap = text[framed.consumed..].iter().take_while(|&&byte| is_line_end(byte)).count();
-            self.consume(text, gap, &mut framed);
-            let (held, line) = (&text[framed.consumed..], self.line);
+        let mut fields = Vec::new();
+        while self.pass_oversized(text, rest, &mut framed) {
+            while let Some(&byte) = text.get(framed.consumed).filter(|&&byte| is_line_end(byte)) {
+                framed.consumed += 1;
+                self.line += u64::from(byte == b'\n' || text.get(framed.consumed) != Some(&b'\n'));
+            }
+            let (start, held, line) = (framed.consumed, &text[framed.consumed..], self.line);
             if held.is_empty() {
                 break;
             }
-            let (length, outcome) = match self.next(held, rest, &mut fields) {
-                Next::Row(length) => (length, self.write(&fields, &mut json)),
-                Next::BadQuotes(length) => (length, Err(BAD_QUOTES.to_owned())),
-                Next::Incomplete if held.len() > self.max_record_bytes => {
-                    let refusal = Refused::oversized(line, held, self.max_record_bytes);
-                    self.oversized = Some(Oversized { refusal, in_quotes: false });
-                    continue;
-                }
-                Next::Incomplete => {
-                    framed.unfinished =
-                        (rest == Rest::Later).then_some(Unfinished { line, bytes: held.len() as u64 });
-                    break;
-                }
-            };
-            self.consume(text, length, &mut framed);
-            let start = framed.spans.last().map_or(0, |span| span.end as usize);
-            match outcome {
-                Ok(()) if json.len() == start => continue,
-                Ok(()) if json.len() - start <= 1 << 30 => {
-                    framed.spans.push(start as u32..json.len() as u32);
-                    framed.lines.push(line);
-                }
-                Ok(()) => framed.refused.push(Refused::oversized(line, held, self.max_record_bytes)),
-                Err(reason) => framed.refused.push(Refused {
-                    line,
-                    bytes: held[..length].to_vec(),
-                    is_truncated: false,
-                    reason,
-                }),
+            match row::single_line(held, self.columns.separator) {
+                Some(length) if length <= self.max_record_bytes => framed.consumed += length,
+                _ => match self.next(held, rest, &mut fields) {
+                    Next::Row(length) => self.consume(text, length, &mut framed),
+                    Next::Blank(length) => {
+                        self.consume(text, length, &mut framed);
+                        continue;
+                    }
+                    Next::Incomplete if held.len() > self.max_record_bytes => {
+                        let refusal = Refused::oversized(line, held, self.max_record_bytes);
+                        self.oversized = Some(Oversized { refusal, in_quotes: false });
+                        continue;
+                    }
+                    Next::Incomplete => {
+                        framed.unfinished =
+                            (rest == Rest::Later).then_some(Unfinished { line, bytes: held.len() as u64 });
+                        break;
+                    }
+                },
             }
-            json.truncate(framed.spans.last().map_or(0, |span| span.end as usize));
+            framed.spans.push(start as u32..framed.consumed as u32);
+            framed.lines.push(line);
             self.stop(text, line, &mut framed);
         }
-        (framed, json)
+        framed
     }
 
     fn consume(&mut self, text: &[u8], length: usize, framed: &mut Framed) {
@@ -160,21 +144,23 @@ impl Rows {
     fn next<'a>(&self, held: &'a [u8], rest: Rest, fields: &mut Vec<Field<'a>>) -> Next {
         let is_oversized = held.len() > self.max_record_bytes;
         let text = &held[..held.len().min(self.max_record_bytes + 1)];
-        let end = row::split(text, self.separator, self.columns.len(), fields);
+        let end = self.columns.split(text, fields);
         let first_line = row::line_length(text);
-        let is_short = fields.len() < self.required;
+        let is_short = fields.len() < self.columns.required;
         let is_last = rest != Rest::More && !is_oversized;
+        let whole = if fields.iter().all(|field| field.is_empty()) { Next::Blank } else { Next::Row };
         match (end, first_line) {
-            (End::Line(length), Some(line)) if line == length || !is_short => Next::Row(length),
-            (End::Text, _) if is_last && (!is_short || rest == Rest::Nothing) => Next::Row(text.len()),
-            (End::Line(_) | End::StrayQuote | End::Runaway, Some(line)) => Next::BadQuotes(line),
+            (End::Line(length), Some(line)) if line == length || !is_short => whole(length),
+            (End::Text, _) if is_last && (!is_short || rest == Rest::Nothing) => whole(text.len()),
+            // The quotes are wrong in all that follows.
+            (End::Line(_) | End::StrayQuote | End::Runaway, Some(line)) => Next::Row(line),
             (End::OpenQuote, Some(line))
                 if (is_last || is_oversized)
                     && self.starts_with_row(&text[line..], is_last && rest == Rest::Later) =>
             {
-                Next::BadQuotes(line)
+                Next::Row(line)
             }
-            _ if is_last && rest == Rest::Nothing => Next::BadQuotes(first_line.unwrap_or(text.len())),
+            _ if is_last && rest == Rest::Nothing => Next::Row(first_line.unwrap_or(text.len())),
             _ => Next::Incomplete,
         }
     }
@@ -186,42 +172,7 @@ impl Rows {
         if may_grow && row::line_length(text).is_none() {
             return false;
         }
-        row::split(text, self.separator, self.columns.len(), &mut fields);
-        !text.is_empty() && (self.required..=self.columns.len()).contains(&fields.len())
-    }
-
-    /// Appends the row as an object, unless it is empty.
-    fn write(&self, fields: &[Field], json: &mut String) -> Result<(), String> {
-        if fields.iter().all(|field| field.is_empty()) {
-            return Ok(());
-        }
-        if fields.len() > self.columns.len() {
-            return Err(format!(
-                "the CSV row has more fields than the {} of the header; put quotes around a value that holds {:?}",
-                self.columns.len(),
-                char::from(self.separator)
-            ));
-        }
-        if fields.len() < self.required {
-            return Err(format!(
-                "the CSV row has only {} of the header's {} fields",
-                fields.len(),
-                self.required
-            ));
-        }
-        json.push('{');
-        let mut comma = "";
-        for (column, field) in
-            self.columns.iter().zip(fields).filter(|(column, field)| column.is_named || !field.is_empty())
-        {
-            json.extend([std::mem::replace(&mut comma, ","), &column.key]);
-            match field.text() {
-                Some(text) if text.is_empty() => json.push_str("null"),
-                Some(text) => write_string(json, &text),
-                None => return Err(format!("the CSV row is not UTF-8; {ENCODING_REMEDY}")),
-            }
-        }
-        json.push('}');
-        Ok(())
+        self.columns.split(text, &mut fields);
+        !text.is_empty() && (self.columns.required..=self.columns.width()).contains(&fields.len())
     }
 }

@@ -21,8 +21,17 @@ impl<'a> Field<'a> {
 
     /// `None` if it is not UTF-8.
     pub(super) fn text(self) -> Option<Cow<'a, str>> {
-        let text = str::from_utf8(self.bytes).ok()?;
-        Some(if self.quoted && text.contains('"') { text.replace("\"\"", "\"").into() } else { text.into() })
+        str::from_utf8(self.bytes).ok().map(|text| self.unescaped(text))
+    }
+
+    /// As [`text`](Self::text), for a field that was split from `row`, whose UTF-8 needs no second check.
+    pub(super) fn text_in(self, row: &'a str) -> Option<Cow<'a, str>> {
+        let start = self.bytes.as_ptr().addr() - row.as_ptr().addr();
+        row.get(start..start + self.bytes.len()).map(|text| self.unescaped(text))
+    }
+
+    fn unescaped(self, text: &'a str) -> Cow<'a, str> {
+        if self.quoted && text.contains('"') { text.replace("\"\"", "\"").into() } else { text.into() }
     }
 }
 
@@ -74,6 +83,23 @@ pub(super) fn split<'a>(text: &'a [u8], separator: u8, width: usize, fields: &mu
             Some(_) => return End::StrayQuote,
         }
     }
+}
+
+/// The length of the first line of `text`, if it is plainly one row: it has a value, and leaves no quote open.
+pub(super) fn single_line(text: &[u8], separator: u8) -> Option<usize> {
+    let mut is_open = false;
+    for at in memchr::memchr3_iter(b'\n', b'\r', b'"', text) {
+        if text[at] != b'"' {
+            let is_value = |&byte: &u8| byte != separator && byte != b'"' && !byte.is_ascii_whitespace();
+            return (!is_open && text[..at].iter().any(is_value)).then_some(at);
+        }
+        // Only at the start of a field, or doubled, is a quote sure to open one.
+        if !is_open && at > 0 && text[at - 1] != separator && text[at - 1] != b'"' {
+            return None;
+        }
+        is_open = !is_open;
+    }
+    None
 }
 
 /// The distance to the first quote that is not doubled.

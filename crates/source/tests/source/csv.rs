@@ -83,7 +83,7 @@ fn a_bad_row_is_refused_alone() {
             assert_eq!(read.lines(), [2, 4, 5], "{reason}");
             let refusals = read.refusals();
             assert!(refusals.len() == 1 && refusals[0].starts_with("3: ") && refusals[0].contains(reason));
-            assert_eq!(read.chunks[0].refused[0].bytes, row);
+            assert_eq!(read.bad()[0].1.0, row);
         }
     }
 }

@@ -68,7 +68,11 @@ fn assert_sections_agree(sample: &Sample, bytes: u64, whole: &Read, shown: &str)
     let survey = sample.open(None).unwrap().survey(bytes).unwrap();
     for section in &survey.sections {
         assert_eq!(parts.end(), Some(section.start()), "{shown}");
-        assert_eq!(parts.records().len() as u64, section.records_before(), "{shown}");
+        assert_eq!(
+            parts.chunks.iter().map(|chunk| chunk.data.len() as u64).sum::<u64>(),
+            section.records_before(),
+            "{shown}"
+        );
         parts
             .chunks
             .extend(sample.section(section).unwrap_or_else(|error| panic!("{shown}: {error}")).chunks);
@@ -93,7 +97,7 @@ fn assert_cuts_agree(rng: &mut Rng, name: &str, text: &[u8]) {
 
     pieces.chunks.truncate(rng.usize(..=pieces.chunks.len()));
     if let Some(last) = pieces.chunks.pop() {
-        pieces.chunks.extend(last.cut_before_line(rng.u64(1..40)));
+        pieces.chunks.extend(last.cut_before_line(rng.u64(1..40)).unwrap());
     }
     let rest = sample.resume(pieces.end()).unwrap();
     pieces.chunks.extend(rest.chunks);

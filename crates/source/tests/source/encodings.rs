@@ -42,7 +42,7 @@ fn a_cut_off_archive_gives_its_whole_records_and_then_an_error() {
     assert!(reader.next_chunk().unwrap_err().to_string().contains("gzip data is cut off"));
 
     sample.write(whole);
-    assert_eq!(first.records.len() + sample.resume(Some(first.end())).unwrap().records().len(), lines.len());
+    assert_eq!(first.data.len() + sample.resume(Some(first.end())).unwrap().records().len(), lines.len());
 }
 
 #[test]

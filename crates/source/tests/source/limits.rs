@@ -45,7 +45,7 @@ fn a_one_line_array_larger_than_any_limit_is_streamed() {
     let mut sample = Sample::new("data", format!("[{}0]", element.repeat(100_000)));
     sample.limits.max_record_bytes = 100;
     let read = sample.read();
-    assert_eq!(read.chunks.iter().map(|chunk| chunk.records.len()).sum::<usize>(), 100_001);
+    assert_eq!(read.chunks.iter().map(|chunk| chunk.data.len()).sum::<usize>(), 100_001);
     assert!(read.chunks.iter().all(|chunk| chunk.records.buffer().len() <= 5 << 20));
 }
 

@@ -83,9 +83,9 @@ fn a_loaded_last_line_that_goes_on_is_a_change() {
 fn a_load_cut_before_a_bad_line_resumes_once_it_is_mended() {
     let sample = Sample::new("data", "{\"a\":1}\n{\"a\":2}\n{\"a\" 3}\n{\"a\":4}\n");
     let chunk = &sample.read().chunks[0];
-    assert!(chunk.cut_before_line(1).is_none());
-    let cut = chunk.cut_before_line(3).unwrap();
-    assert_eq!(cut.records.len(), 2);
+    assert!(chunk.cut_before_line(1).unwrap().is_none());
+    let cut = chunk.cut_before_line(3).unwrap().unwrap();
+    assert_eq!(cut.data.len(), 2);
 
     sample.write("{\"a\":1}\n{\"a\":2}\n{\"a\":3}\n{\"a\":4}\n");
     assert_eq!(sample.resume(Some(cut.end())).unwrap().lines(), [3, 4]);

@@ -5,7 +5,11 @@ use std::future::Future;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use datafusion_pipes_source::{Bookmark, Chunk, Input, Limits, Reader, Result, Section, Unfinished, expand};
+use arrow::util::display::array_value_to_string;
+use datafusion_pipes_source::{
+    Bookmark, Chunk, Data, Input, Limits, Reader, Result, Section, Unfinished, expand, is_sparse,
+};
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) struct Sample {
@@ -74,25 +78,62 @@ impl Read {
     }
 
     pub(crate) fn records(&self) -> Vec<String> {
-        let records = self.chunks.iter().flat_map(|chunk| chunk.records.iter());
-        records.map(|record| String::from_utf8_lossy(record).into_owned()).collect()
+        self.chunks.iter().flat_map(decode).filter_map(|(_, record)| record.ok()).collect()
     }
 
     pub(crate) fn lines(&self) -> Vec<u64> {
-        let lines =
-            self.chunks.iter().flat_map(|chunk| (0..chunk.records.len()).map(|record| chunk.line(record)));
-        lines.collect()
+        self.chunks.iter().flat_map(decode).filter_map(|(line, record)| record.ok().map(|_| line)).collect()
     }
 
-    /// Each refusal as `line: reason`.
-    pub(crate) fn refusals(&self) -> Vec<String> {
+    /// Each record that is refused or malformed, with its line, its bytes and the reason.
+    pub(crate) fn bad(&self) -> Vec<(u64, Bad)> {
         let refused = self.chunks.iter().flat_map(|chunk| &chunk.refused);
-        refused.map(|refused| format!("{}: {}", refused.line, refused.reason)).collect()
+        let mut bad: Vec<_> = refused.map(|it| (it.line, (it.bytes.clone(), it.reason.clone()))).collect();
+        bad.extend(
+            self.chunks.iter().flat_map(decode).filter_map(|(line, record)| Some((line, record.err()?))),
+        );
+        bad.sort();
+        bad
+    }
+
+    /// Each of those as `line: reason`.
+    pub(crate) fn refusals(&self) -> Vec<String> {
+        self.bad().iter().map(|(line, (_, reason))| format!("{line}: {reason}")).collect()
     }
 
     pub(crate) fn end(&self) -> Option<&Bookmark> {
         self.chunks.last().map(Chunk::end)
     }
+}
+
+type Bad = (Vec<u8>, String);
+
+/// Each record with its line. A typed row is shown as an object of strings.
+fn decode(chunk: &Chunk) -> Vec<(u64, Result<String, Bad>)> {
+    let rows = match &chunk.data {
+        Data::Typed(rows) => rows,
+        Data::Json(records) => {
+            let texts = records.iter().map(|record| Ok(String::from_utf8_lossy(record).into_owned()));
+            return (0..).map(|record| chunk.line(record)).take(records.len()).zip(texts).collect();
+        }
+    };
+    let (fields, mut records) = (rows.schema().fields(), Vec::new());
+    for decoded in rows.decode(&(0..fields.len()).collect::<Vec<_>>()).unwrap().map(Result::unwrap) {
+        for (row, &record) in decoded.records.iter().enumerate() {
+            let members = fields.iter().zip(&decoded.columns).filter_map(|(field, column)| {
+                let value = column.is_valid(row).then(|| array_value_to_string(column, row).unwrap());
+                (value.is_some() || !is_sparse(field))
+                    .then(|| format!("{}:{}", Value::from(field.name().as_str()), Value::from(value)))
+            });
+            records.push((
+                chunk.line(record as usize),
+                Ok(format!("{{{}}}", members.collect::<Vec<_>>().join(","))),
+            ));
+        }
+        let malformed = decoded.malformed.into_iter();
+        records.extend(malformed.map(|row| (chunk.line(row.record as usize), Err((row.bytes, row.reason)))));
+    }
+    records
 }
 
 pub(crate) fn find(pattern: &Path) -> Result<Vec<Input>> {

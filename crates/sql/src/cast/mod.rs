@@ -14,6 +14,7 @@ mod unify;
 
 use std::fmt::Display;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, lit};
 
@@ -24,7 +25,7 @@ pub use unify::{text_as_number, unify};
 
 use crate::builtin::Typed;
 use crate::kernel::Kernel;
-use crate::types::{Settings, SqlType, type_name};
+use crate::types::{MAX_PRECISION, Settings, SqlType, type_name};
 
 /// How a cast was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +52,27 @@ pub fn cast(value: Typed, target: &SqlType, mode: Mode, settings: &Settings) -> 
     let cast = Cast { source: &source, target, mode, settings };
     cast.check_mode()?;
     cast.plan(host::normalize(value, &source, settings)?)
+}
+
+/// What casting `value` to `target` through JSON is meant to give, without the JSON. `None` if only JSON can tell.
+///
+/// JSON spells values otherwise than a cast to text does, and keeps more digits than a NUMBER has.
+pub fn without_json(value: Typed, target: &SqlType, is_try: bool, settings: &Settings) -> Option<Expr> {
+    fn agrees(source: &SqlType, target: &SqlType) -> bool {
+        match (source, target) {
+            (SqlType::List(source), SqlType::List(target)) => agrees(source, target),
+            (SqlType::List(_), _) | (_, SqlType::List(_)) => false,
+            (_, SqlType::Varchar(_)) => matches!(source, SqlType::Varchar(_)),
+            _ => !source.is_json() && !target.is_json(),
+        }
+    }
+    let source = value.sql_type().filter(|source| agrees(source, target))?;
+    if matches!(value.data_type, DataType::Decimal256(precision, _) if precision > MAX_PRECISION) {
+        return None;
+    }
+    let cast =
+        Cast { source: &source, target, mode: if is_try { Mode::Try } else { Mode::Explicit }, settings };
+    cast.plan(host::normalize(value, &source, settings).ok()?).ok()
 }
 
 /// A cast that is being planned.
@@ -109,7 +131,10 @@ impl Cast<'_> {
     }
 
     fn kernel(self, args: impl IntoIterator<Item = Expr>) -> Kernel {
-        Kernel::new("cast", self.target, args).with(self.target).null_on_failure(self.mode == Mode::Try)
+        let kernel = Kernel::new("cast", self.target, args).with(self.target);
+        kernel
+            .null_on_failure(self.mode == Mode::Try)
+            .casts_variant_to((*self.source == SqlType::Variant).then(|| self.target.clone()))
     }
 
     /// As [`Self::kernel`], for a body that may depend on the session's time zone.

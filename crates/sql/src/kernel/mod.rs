@@ -38,6 +38,8 @@ pub use input::{Input, Texts, Viewed, text_array};
 pub use output::{Output, Written};
 pub use rows::{Batch, MapRow, WriteRow};
 
+use crate::types::SqlType;
+
 /// A call of a function that still lacks its body.
 #[derive(Debug)]
 pub struct Kernel {
@@ -47,6 +49,7 @@ pub struct Kernel {
     args: Vec<Expr>,
     volatility: Volatility,
     null_on_failure: bool,
+    variant_cast: Option<SqlType>,
 }
 
 impl Kernel {
@@ -59,6 +62,7 @@ impl Kernel {
             args: args.into_iter().collect(),
             volatility: Volatility::Immutable,
             null_on_failure: false,
+            variant_cast: None,
         }
     }
 
@@ -77,6 +81,12 @@ impl Kernel {
     /// Whether a failing row gives NULL instead of an error, as in the `TRY_` functions.
     pub fn null_on_failure(mut self, null_on_failure: bool) -> Self {
         self.null_on_failure = null_on_failure;
+        self
+    }
+
+    /// Marks it as the cast of a VARIANT to `target`, for [`as_variant_cast`] to find.
+    pub(crate) fn casts_variant_to(mut self, target: Option<SqlType>) -> Self {
+        self.variant_cast = target;
         self
     }
 
@@ -100,7 +110,7 @@ impl Kernel {
     }
 
     fn finish(self, source: TypeId, body: Body) -> Expr {
-        let Self { name, parameters, returns, args, volatility, null_on_failure } = self;
+        let Self { name, parameters, returns, args, volatility, null_on_failure, variant_cast } = self;
         let prefix = if null_on_failure && !name.starts_with("try_") { "try_" } else { "" };
         let suffix =
             if parameters.is_empty() { String::new() } else { format!("[{}]", parameters.join(", ")) };
@@ -113,7 +123,7 @@ impl Kernel {
             signature: Signature::new(any_arguments, volatility),
             null_on_failure,
         };
-        ScalarUDF::new_from_impl(Function { identity, body }).call(args)
+        ScalarUDF::new_from_impl(Function { identity, variant_cast, body }).call(args)
     }
 }
 
@@ -121,6 +131,14 @@ impl Kernel {
 pub(crate) fn arguments_of<'a>(expr: &'a Expr, name: &str) -> Option<&'a [Expr]> {
     let Expr::ScalarFunction(call) = expr else { return None };
     (call.name() == name && call.func.inner().is::<Function>()).then_some(&call.args)
+}
+
+/// If `expr` casts a VARIANT: that VARIANT, the target, and whether a failure gives NULL.
+pub fn as_variant_cast(expr: &Expr) -> Option<(&Expr, &SqlType, bool)> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let function = call.func.inner().downcast_ref::<Function>()?;
+    let [variant] = call.args.as_slice() else { return None };
+    Some((variant, function.variant_cast.as_ref()?, function.identity.null_on_failure))
 }
 
 fn type_id_of<T: 'static>(_: &T) -> TypeId {
@@ -141,6 +159,7 @@ struct Identity {
 
 struct Function {
     identity: Identity,
+    variant_cast: Option<SqlType>,
     body: Body,
 }
 

@@ -18,7 +18,8 @@ use datafusion::common::{Result, exec_err};
 pub use canonical::{write_canonical, write_compact, write_text};
 pub use order::{sort_key, write_sort_key};
 pub use path::{as_path, path};
-pub(crate) use write::{write_array, write_object, write_strings};
+pub use write::write_object;
+pub(crate) use write::{write_array, write_strings};
 
 use crate::kernel::text_array;
 use crate::types::{SqlType, holds_json, type_name};

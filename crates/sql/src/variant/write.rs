@@ -19,7 +19,7 @@ pub(crate) fn write_strings(out: &mut String, texts: impl IntoIterator<Item = im
 }
 
 /// Writes an object from its keys, each with the JSON text of its value.
-pub(crate) fn write_object<'a, Key: AsRef<str>>(
+pub fn write_object<'a, Key: AsRef<str>>(
     out: &mut String,
     members: impl IntoIterator<Item = (Key, &'a str)>,
 ) {

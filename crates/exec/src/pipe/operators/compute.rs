@@ -1,24 +1,32 @@
-//! Adds one computed column. A row in which it fails gets NULL and a fault.
+//! Adds computed columns. A row in which one fails gets NULL there, and a fault.
 
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
+use foldhash::HashMap;
 
-use super::{Operator, columns_at};
+use super::{Operator, columns_at, listed};
 use crate::pipe::plan::SlotId;
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::run::ChunkRun;
 
 #[derive(Debug)]
 pub(in crate::pipe) struct Compute {
-    pub expr: RowExpr,
-    pub slot: SlotId,
-    /// The column or clause to name when it fails.
-    pub place: Arc<str>,
+    pub computations: Vec<Computation>,
     /// The input columns that are passed on, the origins first.
     pub kept: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(in crate::pipe) struct Computation {
+    pub expr: RowExpr,
+    pub slot: SlotId,
+    pub data_type: DataType,
+    /// The column or clause to name when it fails.
+    pub place: Arc<str>,
     pub description: String,
 }
 
@@ -28,16 +36,26 @@ impl Operator for Compute {
     }
 
     fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
-        let computed = self.expr.evaluate(batch)?;
         let mut columns = columns_at(batch, &self.kept);
-        columns[0] = run.ledger().mark(&columns[0], computed.failures, Some(self.slot), &self.place);
-        columns.push(computed.values);
+        // The columns that no record fills share one array of each type, so they cost nothing by the row.
+        let mut nulls: HashMap<&DataType, ArrayRef> = HashMap::default();
+        for Computation { expr, slot, data_type, place, .. } in &self.computations {
+            if expr.is_all_null(batch) {
+                let shared =
+                    nulls.entry(data_type).or_insert_with(|| new_null_array(data_type, batch.num_rows()));
+                columns.push(Arc::clone(shared));
+                continue;
+            }
+            let computed = expr.evaluate(batch)?;
+            columns[0] = run.ledger().mark(&columns[0], computed.failures, Some(*slot), place);
+            columns.push(computed.values);
+        }
         Ok(columns)
     }
 }
 
 impl Display for Compute {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(&self.description)
+        f.write_str(&listed(self.computations.iter().map(|computation| &computation.description)))
     }
 }

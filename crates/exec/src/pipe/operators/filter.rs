@@ -62,7 +62,15 @@ impl Operator for Filter {
 
 pub(super) fn keep_rows(columns: &[ArrayRef], keep: &BooleanArray) -> Result<Vec<ArrayRef>> {
     let filter = FilterBuilder::new(keep).optimize().build();
-    columns.iter().map(|column| Ok(filter.filter(column)?)).collect()
+    // The columns that no record fills share their buffers, and filtering would give each its own.
+    let kept = |column: &ArrayRef| {
+        Ok(if column.null_count() == column.len() {
+            column.slice(0, filter.count())
+        } else {
+            filter.filter(column)?
+        })
+    };
+    columns.iter().map(kept).collect()
 }
 
 impl Display for Filter {

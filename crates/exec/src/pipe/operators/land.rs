@@ -41,7 +41,11 @@ impl Operator for Land {
         let columns = columns_at(batch, &self.sources);
         let missing = self.missing_values(&columns);
         let mut ledger = run.ledger();
-        if ledger.is_faultless() && missing.is_empty() && ledger.needs.is_empty() {
+        if ledger.is_faultless()
+            && missing.is_empty()
+            && ledger.needs.is_empty()
+            && ledger.schema_change.is_empty()
+        {
             ledger.clean_records += count_runs(origins(batch));
             return Ok(columns);
         }
@@ -60,8 +64,10 @@ impl Operator for Land {
                 self.reject(batch, row, failure, &mut ledger)?;
             }
         }
-        for (record, needs) in std::mem::take(&mut ledger.needs) {
-            if !ledger.is_rejected(record)
+        for &origin in origins(batch) {
+            let record = ledger.record_of(origin);
+            if let Some(needs) = ledger.needs.remove(&record)
+                && !ledger.is_rejected(record)
                 && let Err(failure) = ledger.schema_change.absorb(&self.target, &needs)
             {
                 ledger.reject(record, failure);

@@ -8,8 +8,6 @@ mod filter;
 mod flatten;
 mod land;
 mod lookup;
-mod match_by_name;
-mod shape;
 mod source;
 
 use std::fmt::{self, Debug, Display, Formatter};
@@ -26,14 +24,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub(super) use self::compute::Compute;
+pub(super) use self::compute::{Computation, Compute};
 pub(super) use self::filter::Filter;
 pub(super) use self::flatten::{Flatten, FlattenColumn};
 pub(super) use self::land::{ElementColumns, Land};
 pub(super) use self::lookup::LookupJoin;
-pub(super) use self::match_by_name::MatchByName;
-pub(super) use self::shape::RequiredKey;
-pub(super) use self::source::{SourceColumn, StreamingSourceExec};
+pub(super) use self::source::{Reads, RequiredKey, SourceColumn, StreamingSourceExec};
 use super::run::ChunkRun;
 
 /// The row logic of an operator with one input.

@@ -2,29 +2,33 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DFSchema, Result, ScalarValue, internal_datafusion_err, plan_datafusion_err, plan_err,
+};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_pipes_json::{FlattenOptions, Path};
-use datafusion_pipes_sql::builtin::Typed;
+use datafusion_pipes_sql::builtin::{Call, Typed};
 use datafusion_pipes_sql::cast::{self as casts, Mode};
 use datafusion_pipes_sql::flatten::FlattenNode;
+use datafusion_pipes_sql::kernel::as_variant_cast;
 use datafusion_pipes_sql::planner::Planner;
-use datafusion_pipes_sql::statement::MatchCase;
-use datafusion_pipes_sql::variant;
+use datafusion_pipes_sql::types::{SqlType, holds_json};
+use datafusion_pipes_sql::{functions, variant};
 
-use super::coerce;
 use super::slots::{Level, Producer, SlotId, Slots};
+use super::{Query, coerce};
 use crate::pipe::operators::{FlattenColumn, SourceColumn};
 use crate::pipe::rules::{LookupJoinNode, is_subquery};
-use crate::pipe::{Target, streaming_source};
-use crate::table::{Column, plan_default, storable};
+use crate::pipe::{Target, streaming_source, typed};
+use crate::table::{Column, storable};
 
 #[derive(Debug, Default)]
-pub(in crate::pipe) struct Outline {
+pub(super) struct Outline {
     pub(super) slots: Slots,
     pub(super) steps: Vec<Step>,
     /// Each with the first level at which it may be tested.
@@ -45,10 +49,6 @@ pub(super) enum Step {
         keys: Vec<Expr>,
         join: Box<LookupJoinNode>,
     },
-    MatchByName {
-        record: SlotId,
-        case: MatchCase,
-    },
     /// An expression that may answer differently each time, so it cannot be inlined where its name is used.
     Volatile {
         slot: SlotId,
@@ -57,30 +57,19 @@ pub(super) enum Step {
 }
 
 impl Outline {
-    /// `columns` names the target's column for each of `plan`'s.
-    pub(in crate::pipe) async fn of_query(
-        plan: &LogicalPlan,
-        columns: &[String],
-        target: &Target,
-        planner: &Planner,
-    ) -> Result<Self> {
-        check_column_list(columns, plan.schema().fields().len(), target)?;
-        OutlineBuilder::new(planner).select(plan, columns, target).await
-    }
-
     /// Makes a value that its column cannot store fail in its own row, and not later in the writer.
-    pub(in crate::pipe) fn check_storable(&mut self, target: &Target) {
+    pub(super) fn check_storable(&mut self, target: &Target) {
         for ((output, column), stored) in self.outputs.iter_mut().zip(&target.columns).zip(&target.stored) {
             *output = storable(std::mem::take(output), column, stored);
         }
     }
 
-    pub(in crate::pipe) fn flattens(&self) -> bool {
+    pub(super) fn flattens(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Flatten { .. }))
     }
 }
 
-fn check_column_list(columns: &[String], selected: usize, target: &Target) -> Result<()> {
+pub(super) fn check_column_list(columns: &[String], selected: usize, target: &Target) -> Result<()> {
     for (position, name) in columns.iter().enumerate() {
         if !target.columns.iter().any(|column| column.name == *name) {
             let known: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
@@ -112,8 +101,10 @@ fn unstripped(stripped: &[(Expr, SlotId)], value: &Expr) -> Option<SlotId> {
 pub(super) struct OutlineBuilder<'a> {
     pub(super) outline: Outline,
     pub(super) planner: &'a Planner,
-    /// The slot of each of the streaming source's columns.
-    pub(super) source: [SlotId; 4],
+    pub(super) target: &'a Target,
+    defaults: &'a [Option<Expr>],
+    /// The columns of the input, unless it is JSON.
+    pub(super) schema: Option<&'a Schema>,
     /// What each column of the plan's table scan stands for.
     pub(super) scanned: Vec<Expr>,
     /// Values that are a slot with its JSON nulls made NULL. That changes neither their paths nor their elements.
@@ -121,26 +112,21 @@ pub(super) struct OutlineBuilder<'a> {
 }
 
 impl<'a> OutlineBuilder<'a> {
-    pub(super) fn new(planner: &'a Planner) -> Self {
+    pub(super) fn new(query: &'a Query, schema: Option<&'a Schema>) -> Self {
+        let Query { spec, planner, defaults, .. } = query;
         let mut outline = Outline::default();
-        let source = streaming_source::columns()
-            .map(|(name, column)| outline.slots.add(name, column.data_type(), 0, Producer::Source(column)));
+        let source = streaming_source::columns().map(|(name, column)| outline.slots.add_source(name, column));
         let scanned = source.map(|slot| outline.slots.expr(slot)).to_vec();
-        Self { outline, planner, source, scanned, stripped: Vec::new() }
+        Self { outline, planner, target: &spec.target, defaults, schema, scanned, stripped: Vec::new() }
     }
 
-    /// The outline in which `plan` fills these `columns` of `target`.
-    pub(super) async fn select(
-        mut self,
-        plan: &LogicalPlan,
-        columns: &[String],
-        target: &Target,
-    ) -> Result<Outline> {
-        let selected = self.walk(plan)?;
-        for column in &target.columns {
+    /// The outline in which `plan` fills these `columns` of the target.
+    pub(super) fn select(mut self, plan: &LogicalPlan, columns: &[String]) -> Result<Outline> {
+        let (selected, target) = (self.walk(plan)?, self.target);
+        for (position, column) in target.columns.iter().enumerate() {
             let value = match columns.iter().position(|name| *name == column.name) {
-                Some(position) => self.assign(selected[position].clone(), column)?,
-                None if column.nullable || column.default.is_some() => self.default_of(column).await?,
+                Some(selected_at) => self.assign(selected[selected_at].clone(), column)?,
+                None if column.nullable || column.default.is_some() => self.default_of(position)?,
                 None => {
                     return plan_err!(
                         "the column {} of {} is NOT NULL and has no default; add it to the column list",
@@ -274,8 +260,7 @@ impl<'a> OutlineBuilder<'a> {
                 Expr::Alias(alias) => Some(alias.expr.as_ref().clone()),
                 // The optimizer would freeze the clock at the time of planning.
                 Expr::ScalarFunction(call) if call.name() == "now" && call.args.is_empty() => {
-                    let column = SourceColumn::ScanTime;
-                    let scan_time = slots.add("", column.data_type(), 0, Producer::Source(column));
+                    let scan_time = slots.add_source("", SourceColumn::ScanTime);
                     Some(cast(slots.expr(scan_time), slots.type_of(&expr)?))
                 }
                 expr if is_subquery(expr) => {
@@ -294,7 +279,34 @@ impl<'a> OutlineBuilder<'a> {
         self.simplify(bound.data()?)
     }
 
-    pub(super) fn simplify(&self, expr: Expr) -> Result<Expr> {
+    pub(super) fn source_slot(&mut self, name: &str, column: SourceColumn) -> Expr {
+        let slot = self.outline.slots.add_source(name, column);
+        self.outline.slots.expr(slot)
+    }
+
+    /// The VARIANT under a key of the record.
+    pub(super) fn member(&mut self, key: &str) -> Expr {
+        let path = Path::of_key(key);
+        self.source_slot(&format!("$1:{path}"), SourceColumn::Value(path))
+    }
+
+    /// `variant` as `target`, straight from its column, if it is a path into typed input that allows that.
+    pub(super) fn read_typed(&mut self, variant: &Expr, target: &SqlType, is_try: bool) -> Option<Expr> {
+        let slot = &self.outline.slots[self.outline.slots.as_slot(variant)?];
+        let Producer::Source(SourceColumn::Value(path)) = &slot.producer else { return None };
+        let place = typed::Place::find(self.schema?, path).filter(|place| place.rest.0.is_empty())?;
+        let name = format!("{} as {}", slot.name, place.data_type);
+        let values = self.source_slot(&name, SourceColumn::Typed(path.clone(), place.data_type.clone()));
+        casts::without_json(Typed::new(values, place.data_type), target, is_try, self.planner.settings())
+    }
+
+    pub(super) fn simplify(&mut self, expr: Expr) -> Result<Expr> {
+        let expr = expr.transform_up(|expr| {
+            let cast = as_variant_cast(&expr);
+            let typed = cast.and_then(|(variant, target, is_try)| self.read_typed(variant, target, is_try));
+            Ok(typed.map_or(Transformed::no(expr), Transformed::yes))
+        });
+        let expr = expr.data()?;
         let schema = Arc::new(self.outline.slots.schema_for(&expr)?);
         let expr = coerce(expr, &schema)?;
         let options = Arc::clone(self.planner.state().config_options());
@@ -307,7 +319,7 @@ impl<'a> OutlineBuilder<'a> {
     }
 
     /// `value` as the type of `column`.
-    pub(super) fn assign(&self, value: Expr, column: &Column) -> Result<Expr> {
+    pub(super) fn assign(&mut self, value: Expr, column: &Column) -> Result<Expr> {
         let Column { name, sql_type, .. } = column;
         let cast = casts::cast(self.typed(value)?, sql_type, Mode::Implicit, self.planner.settings())
             .map_err(|error| {
@@ -320,10 +332,29 @@ impl<'a> OutlineBuilder<'a> {
         self.simplify(cast)
     }
 
-    pub(super) async fn default_of(&mut self, column: &Column) -> Result<Expr> {
-        match plan_default(column, self.planner.settings()).await? {
-            Some(default) => self.bind(&default, &DFSchema::empty(), &[]),
-            None => Ok(lit(ScalarValue::try_from(column.sql_type.arrow_type())?)),
+    /// What the target's column at `position` gets where the pipe gives it nothing.
+    pub(super) fn default_of(&mut self, position: usize) -> Result<Expr> {
+        match &self.defaults[position] {
+            Some(default) => self.bind(default, &DFSchema::empty(), &[]),
+            None => Ok(lit(ScalarValue::try_from(self.target.columns[position].sql_type.arrow_type())?)),
         }
+    }
+
+    pub(super) fn call(&self, name: &str, args: Vec<Expr>) -> Result<Expr> {
+        let builtin = functions::find(name).ok_or_else(|| internal_datafusion_err!("no built-in {name}"))?;
+        let args = args.into_iter().map(|arg| self.typed(arg)).collect::<Result<_>>()?;
+        (builtin.plan)(Call { name, args, settings: self.planner.settings() })
+    }
+
+    /// `variant`, with JSON's `null` made NULL. A VARIANT column of typed input keeps the two apart itself.
+    pub(super) fn without_json_null(&mut self, variant: Expr, key: &str) -> Result<Expr> {
+        let place = self.schema.and_then(|schema| typed::Place::find(schema, &Path::of_key(key)));
+        if place.is_some_and(|place| holds_json(&place.data_type)) {
+            return Ok(variant);
+        }
+        let slot = self.outline.slots.as_slot(&variant);
+        let value = self.simplify(self.call("strip_null_value", vec![variant])?)?;
+        self.stripped.extend(slot.map(|slot| (value.clone(), slot)));
+        Ok(value)
     }
 }

@@ -10,23 +10,24 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_json::{FlattenMode, FlattenOptions};
 
-use super::schedule::{Schedule, Stage};
+use super::schedule::{Computed, Schedule, Stage};
 use super::slots::{Level, ORIGINS, Producer, Slot, SlotId, SlotSet};
 use crate::pipe::operators::{
-    Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, MatchByName, Operator,
-    OperatorExec, SourceColumn, StreamingSourceExec,
+    Computation, Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, Operator,
+    OperatorExec, Reads, SourceColumn, StreamingSourceExec,
 };
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::rules::LookupJoinNode;
-use crate::pipe::{DeclaredSource, Dimension, PipeSpec};
+use crate::pipe::{Dimension, PipeSpec};
 
 pub(super) fn build(
     schedule: &Schedule,
+    reads: Reads,
     spec: &PipeSpec,
     state: &SessionState,
 ) -> Result<(Arc<dyn ExecutionPlan>, Vec<Dimension>)> {
     let (read_from_source, stages) = live_slots(schedule);
-    let mut builder = Builder::at_source(schedule, spec, state, &read_from_source, &stages);
+    let mut builder = Builder::at_source(schedule, reads, spec, state, &read_from_source, &stages);
     for (stage, live) in &stages {
         builder.push(stage, live)?;
     }
@@ -41,11 +42,15 @@ fn live_slots(schedule: &Schedule) -> (SlotSet, Vec<(&Stage, SlotSet)>) {
     for stage in schedule.stages.iter().rev() {
         let after = live.clone();
         match stage {
-            Stage::Compute { slot, .. } if !live.remove(slot) => continue,
-            Stage::Compute { expr, .. } | Stage::Filter { predicate: expr } => {
-                live.extend(schedule.slots.read_by(expr));
+            Stage::Compute(group) => {
+                let needed: Vec<_> = group.iter().filter(|it| live.remove(&it.slot)).collect();
+                if needed.is_empty() {
+                    continue;
+                }
+                live.extend(needed.iter().flat_map(|it| schedule.slots.read_by(&it.expr)));
             }
-            Stage::Flatten { level, input, .. } | Stage::MatchByName { level, record: input, .. } => {
+            Stage::Filter { predicate } => live.extend(schedule.slots.read_by(predicate)),
+            Stage::Flatten { level, input, .. } => {
                 live.retain(|&slot| schedule.slots[slot].level != *level);
                 live.insert(*input);
             }
@@ -83,6 +88,7 @@ struct Builder<'a> {
 impl<'a> Builder<'a> {
     fn at_source(
         schedule: &'a Schedule,
+        reads: Reads,
         spec: &'a PipeSpec,
         state: &'a SessionState,
         live: &SlotSet,
@@ -94,16 +100,15 @@ impl<'a> Builder<'a> {
                 columns.push((Carried::Slot(id), schedule.slots[id].name.clone(), column.clone()));
             }
         }
-        columns.extend(split_in_scan(schedule, stages).map(|(name, column)| (Carried::Split, name, column)));
+        let split = split_in_scan(schedule, stages).filter(|_| reads.schema.is_none());
+        columns.extend(split.map(|(name, column)| (Carried::Split, name, column)));
 
         let mut fields = vec![Field::new(ORIGINS, DataType::UInt32, false)];
         fields.extend(columns.iter().map(|(_, name, column)| Field::new(name, column.data_type(), true)));
         let layout =
             [Carried::Origins].into_iter().chain(columns.iter().map(|(carried, ..)| *carried)).collect();
         let columns = columns.into_iter().map(|(.., column)| column).collect();
-        let (schema, required) =
-            (Arc::new(Schema::new(fields)), spec.source.as_ref().and_then(DeclaredSource::required_keys));
-        let plan = Arc::new(StreamingSourceExec::new(columns, required, schema, &spec.limits));
+        let plan = Arc::new(StreamingSourceExec::new(columns, reads, Arc::new(Schema::new(fields)), spec));
         Self { schedule, spec, state, plan, layout, dimensions: Vec::new(), has_flattened: false }
     }
 
@@ -118,10 +123,20 @@ impl<'a> Builder<'a> {
         let kept: Vec<usize> = (0..self.layout.len()).filter(|&at| is_kept(self.layout[at])).collect();
 
         let (operator, added): (Arc<dyn Operator>, Vec<SlotId>) = match stage {
-            Stage::Compute { slot, expr, place } => {
-                let description = format!("{} = {}", slots[*slot].name, expr.human_display());
-                let (expr, place) = (self.row_expr(expr)?, Arc::clone(place));
-                (Arc::new(Compute { expr, slot: *slot, place, kept: kept.clone(), description }), vec![*slot])
+            Stage::Compute(group) => {
+                let needed = || group.iter().filter(|it| live.contains(&it.slot));
+                let computations = needed().map(|Computed { slot, expr, place }| {
+                    Ok(Computation {
+                        expr: self.row_expr(expr)?,
+                        slot: *slot,
+                        data_type: slots[*slot].data_type.clone(),
+                        place: Arc::clone(place),
+                        description: format!("{} = {}", slots[*slot].name, expr.human_display()),
+                    })
+                });
+                let operator =
+                    Compute { computations: computations.collect::<Result<_>>()?, kept: kept.clone() };
+                (Arc::new(operator), needed().map(|it| it.slot).collect())
             }
             Stage::Filter { predicate } => {
                 let reads = self.schedule.depends_on(slots.read_by(predicate));
@@ -144,20 +159,6 @@ impl<'a> Builder<'a> {
                 let added: Vec<SlotId> =
                     live.iter().copied().filter(|&slot| slots[slot].level == *level).collect();
                 (Arc::new(self.lookup(keys, join, &added, kept.clone())?), added)
-            }
-            Stage::MatchByName { level, record, case } => {
-                let PipeSpec { target, limits, .. } = self.spec;
-                let operator = MatchByName::new(
-                    self.position(*record)?,
-                    target.clone(),
-                    *case,
-                    limits.max_nesting,
-                    kept.clone(),
-                );
-                let matched = slots.iter().filter(|(_, slot)| {
-                    slot.level == *level && matches!(slot.producer, Producer::Matched(_))
-                });
-                (Arc::new(operator), matched.map(|(id, _)| id).collect())
             }
         };
 

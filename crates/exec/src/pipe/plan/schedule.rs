@@ -9,7 +9,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Expr;
 use datafusion_pipes_json::FlattenOptions;
-use datafusion_pipes_sql::statement::{MatchCase, Skip};
+use datafusion_pipes_sql::statement::Skip;
 use foldhash::HashMap;
 
 use super::outline::{Outline, Step};
@@ -30,11 +30,28 @@ pub(super) struct Schedule {
 
 /// One operator, in terms of slots. Those with a level fill the slots of that level.
 pub(super) enum Stage {
-    Compute { slot: SlotId, expr: Expr, place: Arc<str> },
-    Filter { predicate: Expr },
-    Flatten { level: Level, input: SlotId, options: FlattenOptions },
-    Lookup { level: Level, keys: Vec<SlotId>, join: Box<LookupJoinNode> },
-    MatchByName { level: Level, record: SlotId, case: MatchCase },
+    /// None of these reads another.
+    Compute(Vec<Computed>),
+    Filter {
+        predicate: Expr,
+    },
+    Flatten {
+        level: Level,
+        input: SlotId,
+        options: FlattenOptions,
+    },
+    Lookup {
+        level: Level,
+        keys: Vec<SlotId>,
+        join: Box<LookupJoinNode>,
+    },
+}
+
+/// An expression, the slot that it fills, and the column or clause to name when it fails.
+pub(super) struct Computed {
+    pub(super) slot: SlotId,
+    pub(super) expr: Expr,
+    pub(super) place: Arc<str>,
 }
 
 impl Schedule {
@@ -126,7 +143,6 @@ impl Scheduler {
                 all.extend(columns.map(|(id, _)| (id, lineage.clone())));
                 Stage::Lookup { level, keys, join }
             }
-            Step::MatchByName { record, case } => Stage::MatchByName { level, record, case },
             Step::Volatile { slot, expr } => {
                 let slots = &self.schedule.slots;
                 let user = self.needed.iter().find(|(needed, _)| slots.read_by(needed).contains(&slot));
@@ -188,10 +204,18 @@ impl Scheduler {
     }
 
     fn push_compute(&mut self, slot: SlotId, expr: Expr, place: Arc<str>) {
-        let mut lineage = self.schedule.depends_on(self.schedule.slots.read_by(&expr));
+        let reads = self.schedule.slots.read_by(&expr);
+        let mut lineage = self.schedule.depends_on(reads.iter().copied());
         lineage.insert(slot);
         self.schedule.lineage.insert(slot, lineage);
-        self.schedule.stages.push(Stage::Compute { slot, expr, place });
+        // An operator for each would cost every batch the square of the table's width.
+        let computed = Computed { slot, expr, place };
+        match self.schedule.stages.last_mut() {
+            Some(Stage::Compute(group)) if group.iter().all(|it| !reads.contains(&it.slot)) => {
+                group.push(computed);
+            }
+            _ => self.schedule.stages.push(Stage::Compute(vec![computed])),
+        }
     }
 }
 

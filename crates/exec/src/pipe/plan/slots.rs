@@ -28,8 +28,6 @@ pub(super) enum Producer {
     Flatten(FlattenColumn),
     /// A column of a lookup's dimension.
     Lookup(Column),
-    /// The member of the record that has the name of this column of the target.
-    Matched(usize),
     /// The nth expression to be computed.
     Computed(usize),
 }
@@ -73,6 +71,10 @@ impl Slots {
 
     pub(super) fn add_computed(&mut self, name: &str, expr: &Expr, level: Level) -> Result<SlotId> {
         Ok(self.add(name, self.type_of(expr)?, level, Producer::Computed(self.all.len())))
+    }
+
+    pub(super) fn add_source(&mut self, name: &str, column: SourceColumn) -> SlotId {
+        self.add(name, column.data_type(), 0, Producer::Source(column))
     }
 
     /// The slot for `path` inside `base`, if the operator that fills `base` can find paths as it goes.

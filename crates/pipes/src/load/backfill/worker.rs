@@ -228,7 +228,7 @@ async fn read(round: &mut Detached, entry: usize, opened: Result<Opened>) -> Res
             Ok(None) => break Ending::of_file(chunks.unfinished),
             Err(error) => break Ending::Failed(error.into()),
         };
-        let records = chunk.records.len() as u64;
+        let records = chunk.data.len() as u64;
         end = Some(chunk.end().clone());
         round.submit(entry, &name, records_before, chunk).await?;
         records_before += records;

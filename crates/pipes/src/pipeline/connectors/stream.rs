@@ -4,10 +4,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, StructArray};
-use datafusion::arrow::buffer::Buffer;
-use datafusion_pipes_json::Records;
-use datafusion_pipes_sql::render;
 use datafusion_pipes_sql::statement::{Reposition, SourceColumn, parse_name};
 use datafusion_pipes_sql::types::SqlType;
 use futures::TryStreamExt;
@@ -18,7 +14,7 @@ use super::{Connector, Feed};
 use crate::definitions::StreamMode;
 use crate::engine::{Engine, ObjectName};
 use crate::error::{Error, Result};
-use crate::ingest::{Batch, InputKind, Mark, Progress, blocking};
+use crate::ingest::{Batch, InputKind, Mark, Progress};
 use crate::pipeline::intake::{Intake, Until};
 use crate::pipeline::positions::Positions;
 use crate::pipeline::{Fault, Options, Pipeline, Sink};
@@ -26,7 +22,6 @@ use crate::streams::{Portion, Stream};
 
 /// About how many rows of a backlog go into one commit.
 const ROWS_PER_COMMIT: u64 = 1 << 22;
-const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct Changes {
@@ -135,9 +130,7 @@ impl Feed for Changes {
                     stream.next_portion(intake.engine, ROWS_PER_COMMIT).await?
                 {
                     while let Some(batch) = rows.try_next().await? {
-                        for records in blocking(move || to_records(batch)).await? {
-                            intake.submit(&lane, (Batch::Appended(records), Mark::Part)).await?;
-                        }
+                        intake.submit(&lane, (Batch::Appended(batch.into()), Mark::Part)).await?;
                     }
                     intake.mark(&lane, Mark::Changes(Arc::new(consumption))).await?;
                     intake.flush().await?;
@@ -162,19 +155,4 @@ fn columns_of(stream: &Stream) -> Vec<SourceColumn> {
         .iter()
         .map(|field| SourceColumn::new(field.name(), sql_type(field.data_type())))
         .collect()
-}
-
-fn to_records(batch: RecordBatch) -> Result<Vec<Records>> {
-    let (mut chunks, mut text, mut spans) = (Vec::new(), Vec::new(), Vec::new());
-    let rows = render::to_json(&StructArray::from(batch))?;
-    let mut rows = rows.iter().flatten().peekable();
-    while let Some(row) = rows.next() {
-        spans.push(text.len() as u32..(text.len() + row.len()) as u32);
-        text.extend_from_slice(row.as_bytes());
-        if text.len() >= CHUNK_BYTES || rows.peek().is_none() {
-            chunks
-                .push(Records::new(Buffer::from_vec(std::mem::take(&mut text)), std::mem::take(&mut spans)));
-        }
-    }
-    Ok(chunks)
 }

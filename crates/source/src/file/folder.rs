@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
-use crate::expand::{Location, Stores, WILDCARDS, is_hidden};
-use crate::{Error, Input, Result, expand};
+use super::expand::{Location, Stores, WILDCARDS, is_hidden};
+use super::{Input, expand};
+use crate::error::{Error, Result};
 
 /// The files under a location whose names match a pattern.
 #[derive(Clone, Debug)]

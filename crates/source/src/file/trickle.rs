@@ -8,9 +8,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::decode::Stream;
+use super::content::Stream;
 
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const BLOCK_BYTES: usize = 64 << 10;
 const BLOCKS_AHEAD: usize = 32;
 
@@ -47,7 +47,7 @@ impl Read for Trickle {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !self.ended && self.current.position() == self.current.get_ref().len() as u64 {
             let started = Instant::now();
-            match self.blocks.recv_timeout(PATIENCE.saturating_sub(self.waited)) {
+            match self.blocks.recv_timeout(TIMEOUT.saturating_sub(self.waited)) {
                 Ok(block) => self.current = Cursor::new(block?),
                 Err(RecvTimeoutError::Timeout) => {
                     self.waited = Duration::ZERO;

@@ -4,13 +4,16 @@
 //! one. A survey therefore reads the file once, framing and hashing but parsing nothing. Each section has a hash of
 //! its own text too, so that its reader notices a change since the survey.
 
-use std::{io, mem};
+use std::mem;
 
 use datafusion_pipes_json::frame::Unfinished;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Fault;
-use crate::{Bookmark, Chunk, Error, Input, Limits, Reader, Result, decode};
+use super::chunk::TextSpan;
+use super::reader::Inner;
+use super::text::TextReader;
+use super::{Bookmark, Chunk, Input, Limits, Reader, content};
+use crate::error::{Error, Result};
 
 /// The records between two bookmarks of a file that is stored as plain text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,39 +68,54 @@ impl Input {
     /// Whether it can be read from the middle: it is neither compressed, nor UTF-16, nor Parquet.
     pub fn is_plain(&self) -> Result<bool> {
         let raw = self.raw(0).map_err(|error| Error::read(self.name(), error))?;
-        decode::is_plain(raw).map_err(|fault| fault.of(self.name()))
+        content::is_plain(raw).map_err(|cause| cause.of(self.name()))
     }
 
     /// Reads one of the sections that a survey of this input found.
     ///
     /// Only the last chunk's bookmark is a place to resume at, and only that chunk shows that the text is unchanged.
     pub fn open_section(&self, section: &Section, limits: &Limits) -> Result<Reader> {
-        let mut reader =
-            Reader::open_at(self.clone(), &section.start, limits).map_err(|fault| fault.of(self.name()))?;
+        let mut reader = TextReader::open_at(self.clone(), &section.start, limits)
+            .map_err(|cause| cause.of(self.name()))?;
         reader.until = Until::Section(Box::new(section.extent.clone()));
-        Ok(reader)
+        Ok(Reader(Inner::Text(Box::new(reader))))
     }
 }
 
 impl Reader {
-    /// Reads only about the next `bytes`. That needs no survey, so it can be done during one.
+    /// Reads only about the next `bytes` of text. That needs no survey, so it can be done during one.
     pub fn head(mut self, bytes: u64) -> Self {
-        self.until = Until::Offset(self.before.len().saturating_add(bytes));
+        if let Inner::Text(text) = &mut self.0 {
+            text.until = Until::Offset(text.before.len().saturating_add(bytes));
+        }
         self
     }
 
     /// After the last chunk: whether that was the last of a head or a section, which more of the input may follow.
     pub fn has_stopped_early(&self) -> bool {
-        matches!(self.until, Until::Reached)
+        matches!(&self.0, Inner::Text(text) if text.has_stopped_early())
     }
 
     /// Reads a [plain](Input::is_plain) input to its end, and cuts what follows its head into sections of about `bytes`.
-    pub fn survey(mut self, bytes: u64) -> Result<Survey> {
+    pub fn survey(self, bytes: u64) -> Result<Survey> {
+        match self.0 {
+            Inner::Text(text) => text.survey(bytes),
+            Inner::Parquet(_) => Ok(Survey::default()),
+        }
+    }
+}
+
+impl TextReader {
+    pub(super) fn has_stopped_early(&self) -> bool {
+        matches!(self.until, Until::Reached)
+    }
+
+    fn survey(mut self, bytes: u64) -> Result<Survey> {
         let mut cutter = Cutter::default();
         let mut next_cut = self.before.len().saturating_add(bytes);
         let mut uncut = None;
         while let Some(chunk) = self.next_chunk()? {
-            cutter.records += chunk.records.len();
+            cutter.records += chunk.data.len();
             cutter.refused += chunk.refused.len();
             if chunk.end.offset() < next_cut {
                 uncut = Some(chunk);
@@ -105,14 +123,16 @@ impl Reader {
             }
             cutter.cut_after(&chunk);
             // The reader has already passed the blanks after the chunk's last record.
-            let passed = |offset: u64| (offset - chunk.before.len()) as usize;
-            self.before.cut_before(&chunk.text[passed(chunk.end.offset())..passed(self.before.len())]);
+            if let Some(TextSpan { text, before, .. }) = &chunk.span {
+                let passed = |offset: u64| (offset - before.len()) as usize;
+                self.before.cut_before(&text[passed(chunk.end.offset())..passed(self.before.len())]);
+            }
             (next_cut, uncut) = (chunk.end.offset().saturating_add(bytes), None);
         }
         if let Some(chunk) = uncut {
             cutter.cut_after(&chunk);
         }
-        Ok(Survey { sections: cutter.sections, unfinished: self.unfinished() })
+        Ok(Survey { sections: cutter.sections, unfinished: self.unfinished })
     }
 }
 
@@ -131,7 +151,7 @@ impl Cutter {
     fn cut_after(&mut self, chunk: &Chunk) {
         let (records, refused) = (mem::take(&mut self.records), mem::take(&mut self.refused));
         if let Some(start) = self.start.replace(chunk.end.clone()) {
-            let hash = chunk.prefix(chunk.stops.len()).fingerprint_since_cut();
+            let hash = hash_since_cut(chunk, chunk.data.len() + chunk.refused.len());
             let extent = Extent { end: chunk.end.clone(), hash, records, refused };
             self.sections.push(Section { start, records_before: self.records_before, extent });
         }
@@ -141,8 +161,8 @@ impl Cutter {
 
 impl Until {
     /// The part of what was read next that is to be handed out.
-    pub(crate) fn limit(&mut self, chunk: Option<Chunk>) -> Result<Option<Chunk>, Fault> {
-        let changed = || Fault::Read(io::Error::other("it changed while it was being loaded; load it again"));
+    pub(crate) fn limit(&mut self, chunk: Option<Chunk>, input: &str) -> Result<Option<Chunk>> {
+        let changed = || Error::read(input, "it changed while it was being loaded; load it again");
         let left = match self {
             Self::Offset(offset) if chunk.as_ref().is_some_and(|chunk| chunk.end.offset() >= *offset) => {
                 *self = Self::Reached;
@@ -151,17 +171,22 @@ impl Until {
             Self::Section(left) => left,
             Self::End | Self::Offset(_) | Self::Reached => return Ok(chunk),
         };
-        let mut chunk = chunk.ok_or_else(changed)?;
-        if chunk.records.len() < left.records || chunk.refused.len() < left.refused {
-            left.records = left.records.checked_sub(chunk.records.len()).ok_or_else(changed)?;
+        let chunk = chunk.ok_or_else(changed)?;
+        if chunk.data.len() < left.records || chunk.refused.len() < left.refused {
+            left.records = left.records.checked_sub(chunk.data.len()).ok_or_else(changed)?;
             left.refused = left.refused.checked_sub(chunk.refused.len()).ok_or_else(changed)?;
             return Ok(Some(chunk));
         }
-        if chunk.prefix(left.records + left.refused).fingerprint_since_cut() != left.hash {
+        if hash_since_cut(&chunk, left.records + left.refused) != left.hash {
             return Err(changed());
         }
-        chunk.truncate(left.records, left.refused, left.end.clone());
+        let chunk = chunk.truncated(left.records, left.refused, left.end.clone())?;
         *self = Self::Reached;
         Ok(Some(chunk))
     }
+}
+
+/// The hash of a section's text, up to the end of the first `stops` records and refusals of one of its chunks.
+fn hash_since_cut(chunk: &Chunk, stops: usize) -> String {
+    chunk.span.as_ref().map(|span| span.prefix(stops).fingerprint_since_cut()).unwrap_or_default()
 }

@@ -8,10 +8,11 @@ use object_store::path::Path as Key;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::expand::Stores;
-use crate::input::Origin;
-use crate::object::Object;
-use crate::{BoxError, Error, Input, Result};
+use super::expand::Stores;
+use super::input::Input;
+use super::input::Origin;
+use super::object::Object;
+use crate::error::{BoxError, Error, Result};
 
 /// An [`Input`] as it was found. It holds no credentials.
 #[derive(Clone, Debug, Serialize, Deserialize)]

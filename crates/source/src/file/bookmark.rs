@@ -1,13 +1,18 @@
 //! A place in an input, with a fingerprint of everything before it.
 //!
-//! Offsets and fingerprints are of the decoded text, so they mean the same for every encoding.
-//! A bookmark always sits at the last byte of a record, before any line end.
+//! In text, offsets and fingerprints are of the decoded bytes, so they mean the same for every encoding, and a
+//! bookmark sits at the last byte of a record, before any line end. In Parquet they are of the stored bytes, up to
+//! the end of the last row group that was begun.
+
+use std::io::{self, Read};
 
 use datafusion_pipes_json::frame::{Layout, Stop};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use crate::format::Format;
+use super::format::Format;
+
+const BLOCK_BYTES: u64 = 256 << 10;
 
 /// Where to resume reading an input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +20,7 @@ pub struct Bookmark {
     version: Version,
     offset: u64,
     fingerprint: String,
+    /// In Parquet, the number of rows before this place.
     pub(crate) line: u64,
     pub(crate) format: Format,
     #[serde(with = "StoredLayout")]
@@ -28,6 +34,9 @@ pub struct Bookmark {
 enum Version {
     #[serde(rename = "1")]
     One,
+    /// Only Parquet needs it.
+    #[serde(rename = "2")]
+    Two,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +62,20 @@ impl Bookmark {
         }
     }
 
-    /// How many bytes of decoded text come before this place. It grows with every chunk.
+    /// The place after the first `rows` of a Parquet file, which all lie in `prefix`.
+    pub(crate) fn in_parquet(prefix: &Prefix, rows: u64) -> Self {
+        Self {
+            version: Version::Two,
+            offset: prefix.length,
+            fingerprint: fingerprint(&prefix.hasher),
+            line: rows,
+            format: Format::Parquet,
+            layout: Layout::Records,
+            open_ended: false,
+        }
+    }
+
+    /// How many bytes come before this place.
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -88,6 +110,21 @@ impl Prefix {
         if let Some(since_cut) = &mut self.since_cut {
             since_cut.write(text);
         }
+    }
+
+    /// Extends it from `input` until it has `length` bytes, or the input ends.
+    pub(crate) fn read_to(&mut self, length: u64, mut input: impl Read) -> io::Result<()> {
+        let mut block = vec![0; length.saturating_sub(self.length).min(BLOCK_BYTES) as usize];
+        while self.length < length {
+            let wanted = (length - self.length).min(BLOCK_BYTES) as usize;
+            match input.read(&mut block[..wanted]) {
+                Ok(0) => break,
+                Ok(read) => self.extend(&block[..read]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Starts a section before `latest`, which is the end of the text so far.

@@ -11,21 +11,22 @@ use arrow::buffer::Buffer;
 use datafusion_pipes_json::Records;
 use datafusion_pipes_json::frame::{Framed, Framer, Layout, Rest, Unfinished};
 
-use crate::bookmark::Prefix;
-use crate::csv::Rows;
-use crate::decode::{Raw, Stream, decode, peek};
-use crate::error::Fault;
-use crate::format::{self, Format};
-use crate::section::Until;
-use crate::trickle::Trickle;
-use crate::{Bookmark, Chunk, Error, Input, Limits, Result};
+use super::bookmark::Prefix;
+use super::chunk::TextSpan;
+use super::content::{Stream, Text, peek};
+use super::format::{self, Format};
+use super::section::Until;
+use super::trickle::Trickle;
+use super::{Bookmark, Chunk, Input, Limits};
+use crate::csv;
+use crate::data::Data;
+use crate::error::{Cause, Error, Result};
 
 /// Keeps every offset in a buffer well within Arrow's 32 bits.
 const MAX_RECORD_BYTES: usize = 1 << 30;
 const MAX_CHUNK_BYTES: usize = 1 << 28;
 
-/// An open input.
-pub struct Reader {
+pub(super) struct TextReader {
     input: Input,
     stream: Stream,
     stored_bytes: Option<Arc<AtomicU64>>,
@@ -40,14 +41,12 @@ pub struct Reader {
     rest: Rest,
     /// Reported once the records that were read before it have been handed out.
     failure: Option<io::Error>,
-    /// The last split consumed nothing, so another needs more text.
-    starved: bool,
-    unfinished: Option<Unfinished>,
+    pub(super) unfinished: Option<Unfinished>,
 }
 
 enum Splitter {
     Json(Framer),
-    Csv(Rows),
+    Csv(csv::Framer),
 }
 
 impl Splitter {
@@ -57,7 +56,7 @@ impl Splitter {
         resume: Option<&Bookmark>,
         limits: &Limits,
         head: &mut Stream,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Cause> {
         let limit = limits.max_record_bytes.min(MAX_RECORD_BYTES);
         let line = resume.map(|bookmark| bookmark.line);
         Ok(match format {
@@ -66,26 +65,26 @@ impl Splitter {
                 Self::Json(Framer::new(layout, line.unwrap_or(1), limit))
             }
             Format::Csv(dialect) => {
-                let rows = Rows::new(dialect, &peek(head, |head| dialect.has_header(head))?, line, limit);
+                let head = peek(head, |head| dialect.has_header(head))?;
+                let framer = csv::Framer::new(dialect, &head, line, limit);
                 // The header was good when the bookmark was made.
-                Self::Csv(rows.map_err(|fault| if resume.is_some() { Fault::Changed } else { fault })?)
+                Self::Csv(framer.map_err(|cause| if resume.is_some() { Cause::Changed } else { cause })?)
             }
+            Format::Parquet => return Err(Cause::Changed),
         })
     }
 }
 
-impl Reader {
+impl TextReader {
     pub(crate) fn open(
         input: Input,
-        raw: Raw,
+        text: Text,
         resume: Option<&Bookmark>,
         limits: &Limits,
-    ) -> Result<Self, Fault> {
-        let text = decode(raw, limits.max_decompressed_bytes)?;
+    ) -> Result<Self, Cause> {
         let mut stream = text.stream;
         let format = match resume {
             Some(bookmark) => bookmark.format,
-            None if text.is_rendered => Format::Json,
             None => format::detect(&peek(&mut stream, format::is_sample)?, input.name())?,
         };
         let splitter = Splitter::new(format, resume, limits, &mut stream)?;
@@ -102,9 +101,9 @@ impl Reader {
     }
 
     /// Starts at `start` in a plain input, without reading what precedes it.
-    pub(crate) fn open_at(input: Input, start: &Bookmark, limits: &Limits) -> Result<Self, Fault> {
+    pub(crate) fn open_at(input: Input, start: &Bookmark, limits: &Limits) -> Result<Self, Cause> {
         let mut head: Stream = match start.format {
-            Format::Json => Box::new(io::empty()),
+            Format::Json | Format::Parquet => Box::new(io::empty()),
             Format::Csv(_) => input.raw(0)?.into_stream(),
         };
         let splitter = Splitter::new(start.format, Some(start), limits, &mut head)?;
@@ -126,64 +125,50 @@ impl Reader {
             until: Until::End,
             rest: Rest::More,
             failure: None,
-            starved: true,
             unfinished: None,
         }
     }
 
-    /// The next records, or `None` at the end.
-    pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+    pub(super) fn next_chunk(&mut self) -> Result<Option<Chunk>> {
         if self.has_stopped_early() {
             return Ok(None);
         }
         let chunk = self.read_chunk()?;
-        self.until.limit(chunk).map_err(|fault| fault.of(self.input.name()))
+        self.until.limit(chunk, self.input.name())
     }
 
     fn read_chunk(&mut self) -> Result<Option<Chunk>> {
         loop {
-            if self.starved {
-                if let Some(failure) = &self.failure {
-                    return Err(Error::read(self.input.name(), failure.to_string()));
-                }
-                if self.rest != Rest::More {
-                    return Ok(None);
-                }
-                self.fill();
+            if let Some(failure) = &self.failure {
+                return Err(Error::read(self.input.name(), failure.to_string()));
             }
-            let (framed, json) = match &mut self.splitter {
-                Splitter::Json(framer) => (framer.split(&self.held, self.rest), None),
-                Splitter::Csv(rows) => {
-                    let (framed, json) = rows.split(&self.held, self.rest);
-                    (framed, Some(json))
-                }
+            if self.rest != Rest::More {
+                return Ok(None);
+            }
+            self.fill();
+            let framed = match &mut self.splitter {
+                Splitter::Json(framer) => framer.split(&self.held, self.rest),
+                Splitter::Csv(framer) => framer.split(&self.held, self.rest),
             };
-            self.starved = json.is_none() || framed.consumed == 0;
             self.unfinished = framed.unfinished;
-            if let Some(chunk) = self.take(framed, json) {
+            if let Some(chunk) = self.take(framed) {
                 return Ok(Some(chunk));
             }
         }
     }
 
-    /// How much of the input, as it is stored, has been read.
-    pub fn bytes_read(&self) -> u64 {
+    pub(super) fn bytes_read(&self) -> u64 {
         let text_bytes = self.before.len() + self.held.len() as u64;
         self.stored_bytes.as_ref().map_or(text_bytes, |count| count.load(Ordering::Relaxed))
-    }
-
-    /// After the last chunk: the record that the input ends in the middle of, left for a later run.
-    ///
-    /// An input that cannot be read again passes such a record on instead, to be rejected and kept.
-    pub fn unfinished(&self) -> Option<Unfinished> {
-        self.unfinished
     }
 
     fn fill(&mut self) {
         // Reading more as a record grows keeps the searches that start over from its first byte linear.
         let wanted = self.chunk_bytes.max(self.held.len() / 8);
         let length = self.held.len();
-        self.held.reserve(wanted);
+        // A small file needs no more room than its size, and one byte in which to find its end.
+        let left = self.input.size().map(|size| size.saturating_sub(self.bytes_read()) as usize + 1);
+        self.held.reserve(left.filter(|_| self.stored_bytes.is_none()).map_or(wanted, |it| it.min(wanted)));
         loop {
             match self.stream.by_ref().take(wanted as u64).read_to_end(&mut self.held) {
                 Ok(read) if read == wanted => {}
@@ -197,7 +182,7 @@ impl Reader {
     }
 
     /// Lets go of the text that `framed` consumed, as a chunk if it held anything.
-    fn take(&mut self, framed: Framed, json: Option<String>) -> Option<Chunk> {
+    fn take(&mut self, framed: Framed) -> Option<Chunk> {
         let Framed { spans, lines, refused, stops, consumed, .. } = framed;
         let Some(last) = stops.last() else {
             self.before.extend(&self.held[..consumed]);
@@ -208,7 +193,7 @@ impl Reader {
         let mut remainder = Vec::with_capacity(self.held.len() - consumed + room);
         remainder.extend_from_slice(&self.held[consumed..]);
         let mut text = std::mem::replace(&mut self.held, remainder);
-        if text.len() < self.chunk_bytes / 2 {
+        if text.len() < text.capacity() / 2 {
             text.shrink_to_fit();
         }
         let text = Buffer::from_vec(text);
@@ -218,24 +203,19 @@ impl Reader {
         let end = Bookmark::new(&self.before, last, self.format);
         self.before.extend(&text[last.end as usize..consumed]);
 
-        let records = Records::new(json.map_or_else(|| text.clone(), |json| json.into_bytes().into()), spans);
-        Some(Chunk { records, refused, lines, stops, text, before, end })
+        let data = match &self.splitter {
+            Splitter::Json(_) => Data::Json(Records::new(text.clone(), spans)),
+            Splitter::Csv(framer) => framer.rows(text.clone(), spans),
+        };
+        Some(Chunk { data, refused, end, span: Some(TextSpan { lines, stops, text, before }) })
     }
 }
 
 /// Reads up to `bookmark`, checking that the text is what it was.
-fn skip_to(bookmark: &Bookmark, stream: &mut Stream) -> Result<Prefix, Fault> {
+fn skip_to(bookmark: &Bookmark, stream: &mut Stream) -> Result<Prefix, Cause> {
     let mut prefix = Prefix::default();
-    let mut block = Vec::with_capacity(256 << 10);
-    while prefix.len() < bookmark.offset() {
-        block.clear();
-        let wanted = (bookmark.offset() - prefix.len()).min(block.capacity() as u64);
-        if stream.by_ref().take(wanted).read_to_end(&mut block)? == 0 {
-            break;
-        }
-        prefix.extend(&block);
-    }
+    prefix.read_to(bookmark.offset(), &mut *stream)?;
     let last_line_grew = bookmark.open_ended
         && !matches!(peek(stream, |next| !next.is_empty())?.as_slice(), [] | [b'\n' | b'\r', ..]);
-    if bookmark.follows(&prefix) && !last_line_grew { Ok(prefix) } else { Err(Fault::Changed) }
+    if bookmark.follows(&prefix) && !last_line_grew { Ok(prefix) } else { Err(Cause::Changed) }
 }

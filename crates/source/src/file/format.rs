@@ -7,17 +7,18 @@ use datafusion_pipes_json::validate;
 use serde::{Deserialize, Serialize};
 
 use crate::csv::Dialect;
-use crate::error::Fault;
+use crate::error::Cause;
 
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_LINES: usize = 64;
 
-/// How text holds its records.
+/// How a file holds its records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Format {
     Json,
     Csv(Dialect),
+    Parquet,
 }
 
 /// Whether `head` is as much text as [`detect`] needs.
@@ -27,7 +28,7 @@ pub(crate) fn is_sample(head: &[u8]) -> bool {
         || memchr::memchr_iter(b'\n', head).nth(SAMPLE_LINES).is_some()
 }
 
-pub(crate) fn detect(head: &[u8], name: &str) -> Result<Format, Fault> {
+pub(crate) fn detect(head: &[u8], name: &str) -> Result<Format, Cause> {
     let text = content(head);
     let extension = extension(name);
     let named_csv = matches!(extension.as_str(), "csv" | "tsv");
@@ -35,7 +36,7 @@ pub(crate) fn detect(head: &[u8], name: &str) -> Result<Format, Fault> {
     if text.is_empty() || starts_object(text) || !named_csv && lines.any(is_json_line) && !is_markup(text) {
         return Ok(Format::Json);
     }
-    let unsupported = |reason: &str| Err(Fault::Unsupported(reason.to_owned()));
+    let unsupported = |reason: &str| Err(Cause::Unsupported(reason.to_owned()));
     if is_markup(text) {
         return unsupported("it is XML or HTML; convert it to JSON, CSV or Parquet");
     }

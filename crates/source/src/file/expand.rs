@@ -15,9 +15,10 @@ use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use url::Url;
 
-use crate::input::Origin;
-use crate::object::Object;
-use crate::{BoxError, Error, Input, Result};
+use super::input::Input;
+use super::input::Origin;
+use super::object::Object;
+use crate::error::{BoxError, Error, Result};
 
 pub(crate) type Stores<'a> = dyn Fn(&Url) -> Result<Arc<dyn ObjectStore>, BoxError> + Send + Sync + 'a;
 

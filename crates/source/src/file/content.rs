@@ -1,4 +1,4 @@
-//! Turns stored bytes into UTF-8 text, going by how they start and never by their name.
+//! Turns stored bytes into UTF-8 text or a Parquet file, going by how they start and never by their name.
 //!
 //! A plain file passes through untouched, so that reads go straight into the chunk's buffer.
 
@@ -11,8 +11,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use crate::error::Fault;
-use crate::parquet::JsonLines;
+use crate::error::Cause;
 
 pub(crate) type Stream = Box<dyn Read + Send>;
 
@@ -36,13 +35,17 @@ impl Raw {
     }
 }
 
+/// An input without its compression and its encoding.
+pub(crate) enum Content {
+    Text(Text),
+    Parquet(File),
+}
+
 /// The text of an input.
 pub(crate) struct Text {
     pub(crate) stream: Stream,
     /// How many stored bytes have been read, where that is not the length of the text.
     pub(crate) stored_bytes: Option<Arc<AtomicU64>>,
-    /// It was rendered as JSON from another format.
-    pub(crate) is_rendered: bool,
 }
 
 enum Kind {
@@ -53,7 +56,7 @@ enum Kind {
     Parquet,
 }
 
-pub(crate) fn decode(raw: Raw, max_decompressed_bytes: u64) -> Result<Text, Fault> {
+pub(crate) fn decode(raw: Raw, max_decompressed_bytes: u64) -> Result<Content, Cause> {
     let (mut stream, mut file): (Stream, _) = match raw {
         Raw::File(file) => (Box::new(file.try_clone()?), Some(file)),
         Raw::Stream(stream) => (stream, None),
@@ -67,31 +70,27 @@ pub(crate) fn decode(raw: Raw, max_decompressed_bytes: u64) -> Result<Text, Faul
         let limited =
             |format, stream| Decompressed { format, stream, produced: 0, limit: max_decompressed_bytes };
         match kind {
-            Kind::Plain => return Ok(Text { stream, stored_bytes, is_rendered: false }),
+            Kind::Plain => return Ok(Content::Text(Text { stream, stored_bytes })),
             Kind::Gzip => stream = Box::new(limited("gzip", Box::new(MultiGzDecoder::new(stream)))),
             Kind::Zstd => stream = Box::new(limited("zstd", Box::new(zstd::Decoder::new(stream)?))),
             Kind::Utf16(encoding) => {
                 stream = Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(stream));
             }
-            Kind::Parquet => {
-                let file = file.map_or_else(|| spool(stream), Ok)?;
-                let rows = JsonLines::new(file, stored_bytes.insert(Arc::default()).clone())?;
-                return Ok(Text { stream: Box::new(rows), stored_bytes, is_rendered: true });
-            }
+            Kind::Parquet => return Ok(Content::Parquet(file.map_or_else(|| spool(stream), Ok)?)),
         }
         file = None;
     }
-    Err(Fault::Unsupported(format!(
+    Err(Cause::Unsupported(format!(
         "it is compressed more than {MAX_LAYERS} times over; decompress it first"
     )))
 }
 
 /// Whether the stored bytes are the text.
-pub(crate) fn is_plain(raw: Raw) -> Result<bool, Fault> {
+pub(crate) fn is_plain(raw: Raw) -> Result<bool, Cause> {
     Ok(matches!(kind_of(&mut raw.into_stream())?, Kind::Plain))
 }
 
-fn kind_of(stream: &mut Stream) -> Result<Kind, Fault> {
+fn kind_of(stream: &mut Stream) -> Result<Kind, Cause> {
     identify(&peek(stream, |head| head.len() >= HEAD_BYTES || is_line_of_text(head))?)
 }
 
@@ -117,7 +116,7 @@ fn is_line_of_text(head: &[u8]) -> bool {
     head.len() >= 4 && head.ends_with(b"\n") && head.starts_with(b"{")
 }
 
-fn identify(head: &[u8]) -> Result<Kind, Fault> {
+fn identify(head: &[u8]) -> Result<Kind, Cause> {
     const CONVERT: &str = "convert it to JSON, CSV or Parquet";
     const UNPACK: &str = "unpack it, and load the files inside";
     const RECOMPRESS: &str = "decompress it first, or use gzip or zstd";
@@ -159,7 +158,7 @@ fn identify(head: &[u8]) -> Result<Kind, Fault> {
         | [0, 0, 0, 1..=0xFF, 0, 0, 0, 1..=0xFF, ..] => ("UTF-32 text", "save it as UTF-8"),
         _ => return Ok(utf16(head).map_or(Kind::Plain, Kind::Utf16)),
     };
-    Err(Fault::Unsupported(format!("it is {what}; {remedy}")))
+    Err(Cause::Unsupported(format!("it is {what}; {remedy}")))
 }
 
 /// Without a byte-order mark, UTF-16 shows in the zero that pads every ASCII character.

@@ -9,9 +9,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::decode::Raw;
-use crate::object::Object;
-use crate::{Bookmark, Error, Reader, Result};
+use super::content::Raw;
+use super::object::Object;
 
 /// Bounds on what reading an input may hold or produce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,12 +94,6 @@ impl Input {
     /// Whether opening it again gives the same bytes, so that a load can resume.
     pub fn is_repeatable(&self) -> bool {
         self.size().is_some()
-    }
-
-    /// Starts reading, after `resume` if given. All that precedes it is read and checked first.
-    pub fn open(&self, resume: Option<&Bookmark>, limits: &Limits) -> Result<Reader> {
-        let raw = self.raw(0).map_err(|error| Error::read(&self.name, error))?;
-        Reader::open(self.clone(), raw, resume, limits).map_err(|fault| fault.of(&self.name))
     }
 
     /// The stored bytes from `offset` on. A stream is always read from its start.

@@ -1,0 +1,91 @@
+//! The rules by which a key, or a column of typed input, finds its column in the target.
+
+use std::borrow::Cow;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion_pipes_sql::statement::MatchCase;
+use foldhash::HashMap;
+
+use super::Target;
+use super::report::{Cause, Failure};
+
+#[derive(Debug)]
+pub(super) struct Matcher {
+    pub(super) target: Target,
+    pub(super) case: MatchCase,
+    exact: HashMap<String, usize>,
+    folded: HashMap<String, usize>,
+}
+
+/// How the columns of typed input meet the target's.
+pub(super) struct FieldMatches {
+    /// For each column of the target, the position of the field that fills it.
+    pub(super) fields: Vec<Option<usize>>,
+    /// The positions of the fields that have no column.
+    pub(super) unmatched: Vec<usize>,
+    /// Why no row can land, if two fields have an equal claim to a column.
+    pub(super) ambiguity: Option<Failure>,
+}
+
+impl Matcher {
+    pub(super) fn new(target: Target, case: MatchCase) -> Self {
+        let names = || target.columns.iter().map(|column| column.stored_name().to_owned()).zip(0..);
+        let exact = names().collect();
+        let folded = names().map(|(name, column)| (name.to_lowercase(), column)).collect();
+        Self { target, case, exact, folded }
+    }
+
+    /// The position of the column for `key`.
+    pub(super) fn column_of(&self, key: &str) -> Option<usize> {
+        match (self.exact.get(key), self.case) {
+            (None, MatchCase::Insensitive) => self.folded.get(self.column_name(key).as_ref()).copied(),
+            (found, _) => found.copied(),
+        }
+    }
+
+    /// The name of the column that `key` would add.
+    pub(super) fn column_name<'a>(&self, key: &'a str) -> Cow<'a, str> {
+        let may_change = || key.bytes().any(|byte| !byte.is_ascii() || byte.is_ascii_uppercase());
+        if self.case == MatchCase::Insensitive && may_change() {
+            key.to_lowercase().into()
+        } else {
+            key.into()
+        }
+    }
+
+    /// Which of a record's `claims` fills `column`, each being a key that matches it and a value. There is at least one.
+    ///
+    /// An exact key beats one in another case, and of a repeated key the last wins.
+    pub(super) fn choose<'a, T>(&self, column: usize, claims: &'a [(&str, T)]) -> Result<&'a T, Failure> {
+        let name = self.target.columns[column].stored_name();
+        let (last, _) = claims[claims.len() - 1];
+        let (key, value) = claims.iter().rfind(|(key, _)| *key == name).unwrap_or(&claims[claims.len() - 1]);
+        match claims.iter().find(|(rival, _)| *key != name && *rival != last) {
+            None => Ok(value),
+            Some((rival, _)) => Err(Failure {
+                cause: Cause::Malformed,
+                place: Some(self.target.columns[column].name.as_str().into()),
+                reason: format!(
+                    "the keys {rival:?} and {last:?} both match this column, and neither exactly; \
+                     remove one, or select it in a pipe"
+                ),
+            }),
+        }
+    }
+
+    pub(super) fn match_fields(&self, schema: &Schema) -> FieldMatches {
+        let mut claims = vec![Vec::new(); self.target.columns.len()];
+        let (mut unmatched, mut ambiguity) = (Vec::new(), None);
+        for (position, field) in schema.fields().iter().enumerate() {
+            match self.column_of(field.name()) {
+                Some(column) => claims[column].push((field.name().as_str(), position)),
+                None => unmatched.push(position),
+            }
+        }
+        let fields = claims.iter().enumerate().map(|(column, claims)| {
+            let chosen = (!claims.is_empty()).then(|| self.choose(column, claims))?;
+            chosen.map_err(|failure| ambiguity = Some(failure)).ok().copied()
+        });
+        FieldMatches { fields: fields.collect(), unmatched, ambiguity }
+    }
+}

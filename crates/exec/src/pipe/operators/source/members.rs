@@ -1,0 +1,270 @@
+//! Matches the keys of JSON records to the target's columns, in the scan's one pass.
+//!
+//! The keys that earlier chunks had often are scanned for as paths. Any other member is listed by the scanner and
+//! matched here. So time and memory follow the keys that are present, and what was learnt changes only the speed.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, StringViewArray,
+};
+use datafusion::arrow::compute::interleave;
+use datafusion::common::Result;
+use datafusion::physical_expr_common::utils::scatter;
+use datafusion_pipes_json::{OtherMembers, Scanned, Scanner};
+use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_sql::variant;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::paths::{is_object, json_records, scan};
+use super::{Batches, Scan, SourceColumn, batch_of, oversized, reject_where};
+use crate::pipe::PipeLimits;
+use crate::pipe::evolution::{Needs, NewColumn, type_of_json};
+use crate::pipe::matching::Matcher;
+use crate::pipe::report::{Cause, Failure};
+use crate::pipe::run::ChunkRun;
+
+/// A key is expected if one record in this many has it.
+const FREQUENT: usize = 8;
+/// With fewer unexpected members than this, learning costs more than it saves.
+const MIN_LESSON: usize = 64;
+/// A batch has about this many rows times columns with any value, since each takes room even where it is NULL.
+const BATCH_CELLS: usize = 1 << 19;
+
+pub(super) struct MemberScan {
+    /// The position in the target of each wanted column.
+    wanted: Vec<usize>,
+    matcher: Arc<Matcher>,
+    relaxable: Vec<usize>,
+    limits: PipeLimits,
+    expected: Mutex<Arc<Expected>>,
+}
+
+/// The keys that are scanned for.
+struct Expected {
+    /// Each with its column in the target. No two have the same.
+    keys: Vec<(String, usize)>,
+    /// Those without a column, if the target does not grow.
+    ignored: Vec<String>,
+    scanner: Scanner,
+}
+
+impl Expected {
+    fn new(keys: Vec<(String, usize)>, ignored: Vec<String>, max_nesting: usize) -> Arc<Self> {
+        let paths: Vec<&str> = keys.iter().map(|(key, _)| key.as_str()).collect();
+        let passed: Vec<&str> = ignored.iter().map(String::as_str).collect();
+        Arc::new(Self { scanner: Scanner::for_members(&paths, &passed, max_nesting), keys, ignored })
+    }
+}
+
+/// What a chunk holds for one column of the target.
+enum Values {
+    /// A value or NULL for each row.
+    Dense(StringViewArray),
+    /// The rows that have a value, ascending, and those values.
+    Sparse(Vec<u32>, ArrayRef),
+}
+
+/// A member's key, and where its value is: the number of an array, and a position in that.
+type Claim<'a> = (&'a str, (usize, usize));
+
+/// A chunk whose members have found their columns.
+#[derive(Default)]
+struct Matched {
+    /// By position in the target.
+    columns: HashMap<usize, Values>,
+    /// By row.
+    ambiguities: HashMap<u32, Failure>,
+    new_columns: BTreeMap<u32, Vec<NewColumn>>,
+}
+
+impl MemberScan {
+    pub(super) fn new(wanted: &[SourceColumn], matcher: Arc<Matcher>, limits: PipeLimits) -> Self {
+        let position =
+            |column: &SourceColumn| if let SourceColumn::Matched(at) = column { Some(*at) } else { None };
+        Self {
+            wanted: wanted.iter().filter_map(position).collect(),
+            relaxable: matcher.target.relaxable_columns(),
+            expected: Mutex::new(Expected::new(Vec::new(), Vec::new(), limits.max_nesting)),
+            matcher,
+            limits,
+        }
+    }
+
+    /// Expects from now on the keys that were frequent in `scanned`, if that was worth the count.
+    fn learn(&self, expected: &Expected, scanned: &Scanned) {
+        let (rows, others) = (scanned.records.len(), &scanned.others.keys);
+        if others.len() < MIN_LESSON.max(rows / FREQUENT) {
+            return;
+        }
+        let mut counts: HashMap<&str, usize> = HashMap::default();
+        for key in others.iter().flatten() {
+            *counts.entry(key).or_default() += 1;
+        }
+        let found = expected.keys.iter().zip(&scanned.columns);
+        counts.extend(found.map(|((key, _), values)| (key.as_str(), rows - values.null_count())));
+
+        let (mut best, mut ignored) = (HashMap::default(), expected.ignored.clone());
+        for (key, count) in counts.into_iter().filter(|(_, count)| *count > 1 && count * FREQUENT >= rows) {
+            match self.matcher.column_of(key) {
+                Some(column) => {
+                    let known = best.entry(column).or_insert((count, key));
+                    *known = (count, key).max(*known);
+                }
+                None if self.matcher.target.evolves => {}
+                None => ignored.push(key.to_owned()),
+            }
+        }
+        let keys = best.into_iter().map(|(column, (_, key))| (key.to_owned(), column)).collect();
+        *self.expected.lock() = Expected::new(keys, ignored, self.limits.max_nesting);
+    }
+
+    fn match_members(
+        &self,
+        expected: &Expected,
+        found: &[StringViewArray],
+        others: &OtherMembers,
+    ) -> Result<Matched> {
+        let mut matched = Matched::default();
+        // For each column, the members that match it, with their rows.
+        let mut claims: HashMap<usize, Vec<(u32, Claim)>> = HashMap::default();
+        for (member, (&row, key)) in others.rows.iter().zip(others.keys.iter().flatten()).enumerate() {
+            match self.matcher.column_of(key) {
+                Some(column) => claims.entry(column).or_default().push((row, (key, (0, member)))),
+                None if self.matcher.target.evolves => {
+                    let name = self.matcher.column_name(key).into_owned();
+                    let sql_type = type_of_json(others.values.value(member));
+                    matched.new_columns.entry(row).or_default().push((name, sql_type));
+                }
+                None => {}
+            }
+        }
+        let mut sources: Vec<&dyn Array> = vec![&others.values];
+        for ((key, column), values) in expected.keys.iter().zip(found) {
+            if let Some(claims) = claims.get_mut(column) {
+                let rows = (0..values.len()).filter(|&row| values.is_valid(row));
+                claims.extend(rows.map(|row| (row as u32, (key.as_str(), (sources.len(), row)))));
+                claims.sort_by_key(|(row, _)| *row);
+                sources.push(values);
+            } else if values.null_count() < values.len() {
+                matched.columns.insert(*column, Values::Dense(values.clone()));
+            }
+        }
+        for (column, claims) in claims {
+            let (mut rows, mut chosen, mut rivals) = (Vec::new(), Vec::new(), Vec::new());
+            for in_row in claims.chunk_by(|a, b| a.0 == b.0) {
+                rivals.clear();
+                rivals.extend(in_row.iter().map(|(_, claim)| *claim));
+                match self.matcher.choose(column, &rivals) {
+                    Ok(value) => {
+                        rows.push(in_row[0].0);
+                        chosen.push(*value);
+                    }
+                    Err(failure) => _ = matched.ambiguities.insert(in_row[0].0, failure),
+                }
+            }
+            matched.columns.insert(column, Values::Sparse(rows, interleave(&sources, &chosen)?));
+        }
+        Ok(matched)
+    }
+
+    /// What the record in `row` needs of the target, or why it cannot land.
+    fn needs(&self, record: &[u8], row: u32, matched: &mut Matched) -> Result<Option<Arc<Needs>>, Failure> {
+        if let Some(failure) = oversized(record.len(), self.limits.max_record_bytes) {
+            return Err(failure);
+        }
+        if !is_object(record) {
+            let reason = "the record is not a JSON object, so it has no keys to match with columns; \
+                          read it with a pipe that selects $1";
+            return Err(Failure::of_record(Cause::Malformed, reason));
+        }
+        if matched.ambiguities.is_empty() && matched.new_columns.is_empty() && self.relaxable.is_empty() {
+            return Ok(None);
+        }
+        if let Some(failure) = matched.ambiguities.remove(&row) {
+            return Err(failure);
+        }
+        let is_omitted = |column: &usize| matched.columns.get(column).is_none_or(|values| !values.has(row));
+        let omitted = self.relaxable.iter().copied().filter(is_omitted).collect();
+        Needs::of(&self.matcher.target, matched.new_columns.remove(&row).unwrap_or_default(), omitted)
+    }
+
+    fn columns_in(&self, matched: &Matched, rows: &Range<usize>) -> Result<Vec<ArrayRef>> {
+        let mut absent = None;
+        let column = |position| match matched.columns.get(position).map(|values| values.within(rows)) {
+            Some(json) => Ok(variant::wrap(json?, &SqlType::Variant)),
+            None => Ok(Arc::clone(absent.get_or_insert_with(|| {
+                variant::wrap(StringViewArray::new_null(rows.len()), &SqlType::Variant)
+            }))),
+        };
+        self.wanted.iter().map(column).collect()
+    }
+}
+
+impl Scan for MemberScan {
+    fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches> {
+        let records = json_records(run)?;
+        let mut expected = Arc::clone(&self.expected.lock());
+        // Every expected key costs every record, which must stay in proportion to their size.
+        let bytes: usize = records.iter().map(<[u8]>::len).sum();
+        if (expected.keys.len() + expected.ignored.len()).saturating_mul(records.len()) > bytes {
+            expected = Expected::new(Vec::new(), Vec::new(), self.limits.max_nesting);
+        }
+        let scanned = scan(&expected.scanner, records, run);
+        self.learn(&expected, &scanned);
+        let mut matched = self.match_members(&expected, &scanned.columns, &scanned.others)?;
+
+        let (numbers, mut misfits) = (scanned.records, Vec::new());
+        let keep = reject_where(&numbers, run, |row| {
+            let needs = self.needs(records.get(numbers[row] as usize), row as u32, &mut matched);
+            needs.map(|needs| misfits.extend(needs.map(|needs| (row, needs)))).err()
+        });
+        let passes = if misfits.is_empty() {
+            vec![keep]
+        } else {
+            let (mut first, mut rest) =
+                (vec![false; numbers.len()], keep.unwrap_or(vec![true; numbers.len()]));
+            for (row, needs) in misfits {
+                (first[row], rest[row]) = (true, false);
+                run.ledger().needs.insert(numbers[row], needs);
+            }
+            vec![Some(first), Some(rest)]
+        };
+
+        let (all, step) = (numbers.len(), (BATCH_CELLS / matched.columns.len().max(1)).max(1));
+        let ranges = move || (0..all).step_by(step).map(move |start| start..all.min(start + step));
+        let batches = (0..passes.len()).flat_map(move |pass| ranges().map(move |rows| (pass, rows)));
+        Ok(Box::new(batches.map(move |(pass, rows)| {
+            let keep = passes[pass].as_ref().map(|keep| keep[rows.clone()].to_vec());
+            batch_of(numbers[rows.clone()].to_vec(), self.columns_in(&matched, &rows)?, keep)
+        })))
+    }
+}
+
+impl Values {
+    fn has(&self, row: u32) -> bool {
+        match self {
+            Self::Dense(values) => values.is_valid(row as usize),
+            Self::Sparse(rows, _) => rows.binary_search(&row).is_ok(),
+        }
+    }
+
+    fn within(&self, range: &Range<usize>) -> Result<StringViewArray> {
+        let (rows, values) = match self {
+            Self::Dense(values) => return Ok(values.slice(range.start, range.len())),
+            Self::Sparse(rows, values) => (rows, values),
+        };
+        let [first, end] =
+            [range.start, range.end].map(|edge| rows.partition_point(|&row| (row as usize) < edge));
+        let mut present = BooleanBufferBuilder::new(range.len());
+        present.append_n(range.len(), false);
+        for &row in &rows[first..end] {
+            present.set_bit(row as usize - range.start, true);
+        }
+        let json = scatter(&BooleanArray::new(present.finish(), None), &values.slice(first, end - first))?;
+        Ok(json.as_string_view().clone())
+    }
+}

@@ -1,0 +1,241 @@
+//! The first operator: gets all that the plan reads out of a chunk's records, and rejects those that are unreadable.
+//!
+//! `paths` and `members` do that for JSON, in one validating pass, and `columns` for typed input.
+
+mod columns;
+mod members;
+mod paths;
+
+use std::fmt::{self, Debug, Formatter};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampMicrosecondArray, UInt32Array,
+};
+use datafusion::arrow::compute::{cast, take};
+use datafusion::arrow::datatypes::{DataType, SchemaRef, UInt32Type};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_pipes_json::Path;
+use datafusion_pipes_sql::types::SqlType;
+
+use self::columns::ColumnScan;
+use self::members::MemberScan;
+use self::paths::PathScan;
+use super::filter::keep_rows;
+use super::{chunk_properties, listed};
+use crate::pipe::PipeSpec;
+use crate::pipe::matching::Matcher;
+use crate::pipe::report::{Cause, Failure};
+use crate::pipe::run::{ChunkInput, ChunkRun};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(in crate::pipe) enum SourceColumn {
+    /// The record, or a path into it, as a VARIANT.
+    Value(Path),
+    /// A column of typed input, or a field in one, as it is.
+    Typed(Path, DataType),
+    /// The member of a JSON record that matches this column of the target by name.
+    Matched(usize),
+    /// The elements of a JSON array that will be flattened, with the paths that are read from each.
+    Elements {
+        array: Path,
+        paths: Vec<Path>,
+    },
+    Name,
+    RecordNumber,
+    ScanTime,
+    /// One of the arrays that a pipeline's connector supplies.
+    Metadata(usize, SqlType),
+}
+
+impl SourceColumn {
+    pub(in crate::pipe) fn data_type(&self) -> DataType {
+        match self {
+            Self::Value(_) | Self::Matched(_) => SqlType::Variant.arrow_type(),
+            Self::Typed(_, data_type) => data_type.clone(),
+            Self::Elements { paths, .. } => {
+                DataType::new_list(DataType::Struct(paths::element_fields(paths.len())), true)
+            }
+            Self::Name => DataType::Utf8View,
+            Self::RecordNumber => DataType::Int64,
+            Self::ScanTime => SqlType::TimestampLtz.arrow_type(),
+            Self::Metadata(_, sql_type) => sql_type.arrow_type(),
+        }
+    }
+
+    fn is_in_record(&self) -> bool {
+        matches!(self, Self::Value(_) | Self::Typed(..) | Self::Matched(_) | Self::Elements { .. })
+    }
+}
+
+/// How a plan reads its records.
+pub(in crate::pipe) struct Reads {
+    /// Their columns, unless they are JSON.
+    pub schema: Option<SchemaRef>,
+    pub by_name: Option<Arc<Matcher>>,
+    /// Present if they must be objects.
+    pub required: Option<Vec<RequiredKey>>,
+}
+
+/// A NOT NULL column of a pipeline's source, and the keys under which a record may hold its value.
+pub(in crate::pipe) struct RequiredKey {
+    pub column: String,
+    pub spellings: Vec<String>,
+}
+
+impl RequiredKey {
+    fn missing(&self) -> Failure {
+        let reason =
+            format!("the value is null or missing, but the source declares {} NOT NULL", self.column);
+        Failure { cause: Cause::NullValue, place: Some(Arc::from(self.column.as_str())), reason }
+    }
+}
+
+/// Reads one form of input.
+trait Scan: Send + Sync {
+    /// Batches that have the number of each good record, and then each column that [is in it](SourceColumn::is_in_record).
+    ///
+    /// No record that needs the target to change may come in a later batch than one that does not.
+    fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches>;
+}
+
+type Batches = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send>;
+
+#[derive(Clone)]
+pub(in crate::pipe) struct StreamingSourceExec {
+    /// The output, after the origins.
+    columns: Arc<[SourceColumn]>,
+    scan: Arc<dyn Scan>,
+    by_name: Option<Arc<Matcher>>,
+    properties: Arc<PlanProperties>,
+}
+
+impl StreamingSourceExec {
+    pub(in crate::pipe) fn new(
+        columns: Vec<SourceColumn>,
+        reads: Reads,
+        schema: SchemaRef,
+        spec: &PipeSpec,
+    ) -> Self {
+        let wanted: Vec<_> = columns.iter().filter(|column| column.is_in_record()).cloned().collect();
+        let by_name = reads.by_name.clone();
+        let scan: Arc<dyn Scan> = match (reads.schema, reads.by_name) {
+            (Some(input), by_name) => {
+                Arc::new(ColumnScan::new(input, &wanted, reads.required.unwrap_or_default(), by_name, spec))
+            }
+            (None, Some(matcher)) => Arc::new(MemberScan::new(&wanted, matcher, spec.limits)),
+            (None, None) => Arc::new(PathScan::new(wanted, reads.required, spec.limits)),
+        };
+        Self { columns: columns.into(), scan, by_name, properties: chunk_properties(schema) }
+    }
+
+    /// Puts the metadata columns among those that were `found` in the records.
+    fn assemble(&self, found: Vec<ArrayRef>, input: &ChunkInput) -> Result<RecordBatch> {
+        let mut found = found.into_iter();
+        let mut next = || found.next().ok_or_else(|| internal_datafusion_err!("the scan lacks a column"));
+        let mut columns = vec![next()?];
+        let records = columns[0].as_primitive::<UInt32Type>().clone();
+        for column in self.columns.iter() {
+            columns.push(match column {
+                SourceColumn::Name => ScalarValue::Utf8View(Some(input.source_name.to_string()))
+                    .to_array_of_size(records.len())?,
+                SourceColumn::RecordNumber => {
+                    let numbers: Int64Array =
+                        records.unary(|record| input.records_before as i64 + i64::from(record) + 1);
+                    Arc::new(numbers)
+                }
+                SourceColumn::ScanTime => Arc::new(
+                    TimestampMicrosecondArray::from_value(input.scan_time, records.len())
+                        .with_data_type(column.data_type()),
+                ),
+                SourceColumn::Metadata(index, _) => {
+                    let values = input.metadata.get(*index).filter(|values| values.len() == input.data.len());
+                    let values =
+                        values.ok_or_else(|| internal_datafusion_err!("a record lacks its metadata"))?;
+                    cast(&take(values, &records, None)?, &column.data_type())?
+                }
+                _ => next()?,
+            });
+        }
+        Ok(RecordBatch::try_new(self.schema(), columns)?)
+    }
+}
+
+/// Rejects each of `records` in whose row `check` finds a failure, and returns which rows are left if not all are.
+fn reject_where(
+    records: &[u32],
+    run: &ChunkRun,
+    mut check: impl FnMut(usize) -> Option<Failure>,
+) -> Option<Vec<bool>> {
+    let mut keep = None;
+    for (row, &record) in records.iter().enumerate() {
+        if let Some(failure) = check(row) {
+            run.ledger().reject(record, failure);
+            keep.get_or_insert_with(|| vec![true; records.len()])[row] = false;
+        }
+    }
+    keep
+}
+
+/// The batch of a [`Scan`], with only the rows to `keep`.
+fn batch_of(records: Vec<u32>, values: Vec<ArrayRef>, keep: Option<Vec<bool>>) -> Result<Vec<ArrayRef>> {
+    let columns: Vec<_> =
+        [Arc::new(UInt32Array::from(records)) as ArrayRef].into_iter().chain(values).collect();
+    match keep {
+        Some(keep) => keep_rows(&columns, &BooleanArray::from(keep)),
+        None => Ok(columns),
+    }
+}
+
+fn oversized(bytes: usize, limit: usize) -> Option<Failure> {
+    (bytes > limit).then(|| {
+        let reason = format!(
+            "the record has {bytes} bytes, more than the limit of {limit}; split it, or raise pipes.max_record_bytes"
+        );
+        Failure::of_record(Cause::Limit, reason)
+    })
+}
+
+impl Debug for StreamingSourceExec {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl DisplayAs for StreamingSourceExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
+        let schema = self.schema();
+        let reads = listed(schema.fields().iter().skip(1).map(|field| field.name()));
+        write!(f, "StreamingSourceExec: reads=[{reads}]")?;
+        self.by_name.iter().try_for_each(|matcher| {
+            write!(f, ", by_name={:?}, adds_columns={}", matcher.case, matcher.target.evolves)
+        })
+    }
+}
+
+impl ExecutionPlan for StreamingSourceExec {
+    fn name(&self) -> &'static str {
+        "StreamingSourceExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, _partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (this, run) = (self.clone(), ChunkRun::of(&context)?);
+        let batches = Arc::clone(&self.scan).scan(&run)?.map(move |found| this.assemble(found?, &run.input));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
+    }
+}

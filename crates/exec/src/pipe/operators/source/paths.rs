@@ -1,0 +1,131 @@
+//! Finds the paths that a plan reads in JSON records.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, ListArray, StringViewArray, StructArray};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion_pipes_json::{
+    self as json, Elements, Path, Records, Scanned, Scanner, Selection, Split, SyntaxError,
+};
+use datafusion_pipes_source::Data;
+use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_sql::variant;
+
+use super::{Batches, RequiredKey, Scan, SourceColumn, batch_of, oversized, reject_where};
+use crate::pipe::PipeLimits;
+use crate::pipe::report::{Cause, Failure};
+use crate::pipe::run::ChunkRun;
+
+pub(super) struct PathScan {
+    wanted: Vec<SourceColumn>,
+    /// Present if records must be objects. The scan finds these keys after the wanted paths.
+    required: Option<Vec<RequiredKey>>,
+    scanner: Scanner,
+    max_record_bytes: usize,
+}
+
+impl PathScan {
+    pub(super) fn new(
+        wanted: Vec<SourceColumn>,
+        required: Option<Vec<RequiredKey>>,
+        limits: PipeLimits,
+    ) -> Self {
+        let mut selection = Selection::default();
+        for column in wanted.iter().cloned() {
+            match column {
+                SourceColumn::Value(path) => selection.paths.push(path),
+                SourceColumn::Elements { array, paths } => {
+                    selection.split = Some(Split { array, element_paths: paths });
+                }
+                _ => {}
+            }
+        }
+        let spellings = required.iter().flatten().flat_map(|key| &key.spellings);
+        selection.paths.extend(spellings.map(|key| Path::of_key(key)));
+        let scanner = Scanner::new(&selection, limits.max_nesting);
+        Self { wanted, required, scanner, max_record_bytes: limits.max_record_bytes }
+    }
+
+    /// Why a record does not have the shape that its source declares. `found` has a column for each spelling.
+    fn misfit(keys: &[RequiredKey], record: &[u8], found: &[StringViewArray], row: usize) -> Option<Failure> {
+        if !is_object(record) {
+            let reason = "the record is not a JSON object, so it has no keys to fill the source's columns; \
+                          read it as $1, from a source that declares none";
+            return Some(Failure::of_record(Cause::Malformed, reason));
+        }
+        let mut found = found.iter();
+        let is_missing = |key: &&RequiredKey| {
+            let places = found.by_ref().take(key.spellings.len());
+            places.filter(|values| values.is_valid(row) && values.value(row) != "null").count() == 0
+        };
+        keys.iter().find(is_missing).map(RequiredKey::missing)
+    }
+}
+
+impl Scan for PathScan {
+    fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches> {
+        let records = json_records(run)?;
+        let Scanned { records: rows, columns, mut elements, .. } = scan(&self.scanner, records, run);
+        let (mut found, mut values) = (columns.into_iter(), Vec::new());
+        for column in &self.wanted {
+            let value = match column {
+                SourceColumn::Elements { .. } => elements.take().map(element_lists).transpose()?,
+                _ => found.next().map(|json| variant::wrap(json, &SqlType::Variant)),
+            };
+            values.push(value.ok_or_else(|| internal_datafusion_err!("the scan lacks a column"))?);
+        }
+        let may_reject = self.required.is_some() || records.byte_len() > self.max_record_bytes;
+        let check = |row: usize| {
+            let record = records.get(rows[row] as usize);
+            let misfit =
+                self.required.as_ref().and_then(|keys| Self::misfit(keys, record, found.as_slice(), row));
+            misfit.or_else(|| oversized(record.len(), self.max_record_bytes))
+        };
+        let keep = may_reject.then(|| reject_where(&rows, run, check)).flatten();
+        Ok(Box::new(std::iter::once(batch_of(rows, values, keep))))
+    }
+}
+
+pub(super) fn json_records(run: &ChunkRun) -> Result<&Records> {
+    match &run.input.data {
+        Data::Json(records) => Ok(records),
+        Data::Typed(_) => internal_err!("a plan for JSON was given typed rows"),
+    }
+}
+
+/// Scans `records`, and rejects those that are not JSON.
+pub(super) fn scan(scanner: &Scanner, records: &Records, run: &ChunkRun) -> Scanned {
+    let mut found = scanner.scan(records);
+    let mut ledger = run.ledger();
+    for (record, error) in found.malformed.drain(..) {
+        ledger.reject(record, unreadable(error));
+    }
+    found
+}
+
+pub(super) fn is_object(record: &[u8]) -> bool {
+    record.trim_ascii_start().starts_with(b"{")
+}
+
+pub(super) fn unreadable(error: SyntaxError) -> Failure {
+    if error.cause == json::Cause::TooDeep {
+        let reason =
+            "the record's objects and arrays nest too deeply; flatten it, or raise pipes.max_nesting";
+        return Failure::of_record(Cause::Limit, reason);
+    }
+    Failure::of_record(Cause::Malformed, error.to_string())
+}
+
+pub(super) fn element_fields(count: usize) -> Fields {
+    (0..count).map(|field| Field::new(field.to_string(), DataType::Utf8View, true)).collect()
+}
+
+fn element_lists(Elements { offsets, columns }: Elements) -> Result<ArrayRef> {
+    let fields = element_fields(columns.len());
+    let count = offsets.last().map_or(0, |&end| end as usize);
+    let columns = columns.into_iter().map(|column: StringViewArray| Arc::new(column) as ArrayRef).collect();
+    let item = Arc::new(Field::new_list_field(DataType::Struct(fields.clone()), true));
+    let elements = StructArray::try_new_with_length(fields, columns, None, count)?;
+    Ok(Arc::new(ListArray::try_new(item, offsets, Arc::new(elements), None)?))
+}

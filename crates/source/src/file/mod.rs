@@ -1,0 +1,25 @@
+//! Finds files, objects and streams, and cuts each into chunks that end in a bookmark.
+
+mod address;
+mod bookmark;
+mod chunk;
+mod content;
+mod expand;
+mod folder;
+mod format;
+mod input;
+mod object;
+mod reader;
+mod row_groups;
+mod section;
+mod text;
+mod trickle;
+
+pub use self::address::Address;
+pub use self::bookmark::Bookmark;
+pub use self::chunk::Chunk;
+pub use self::expand::expand;
+pub use self::folder::Folder;
+pub use self::input::{Input, Limits, Stamp};
+pub use self::reader::Reader;
+pub use self::section::{Section, Survey};
