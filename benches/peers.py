@@ -1,10 +1,14 @@
 """The four workloads on other engines, each in its fastest form: a declared schema, zstd level 1.
 
-Every function takes (workload, input file, dimension folder, output file) and writes Parquet.
+Each of `PEERS` takes (workload, input file, dimension folder, output file) and writes Parquet.
 """
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from polars import LazyFrame
 
 Peer = Callable[[str, Path, Path, Path], None]
 
@@ -86,23 +90,33 @@ DATAFUSION = {
 }
 
 
-def duckdb(workload: str, src: Path, data: Path, out: Path) -> None:
+def write_duckdb(query: str, out: Path) -> None:
     import duckdb
 
-    query = DUCKDB[workload].format(src=src, data=data)
     duckdb.connect().execute(
         "SET preserve_insertion_order = false; SET enable_progress_bar = false;"
         f"COPY ({query}) TO '{out}' (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1)")
 
 
-def clickhouse(workload: str, src: Path, data: Path, out: Path) -> None:
+def write_clickhouse(query: str, out: Path) -> None:
     import chdb
 
-    query = CLICKHOUSE[workload].format(src=src, data=data)
     chdb.query(  # type: ignore[no-untyped-call, unused-ignore]
         f"INSERT INTO FUNCTION file('{out}', Parquet) {query} SETTINGS join_use_nulls = 1,"
         " output_format_parquet_compression_method = 'zstd', output_format_compression_level = 1,"
         " output_format_parquet_write_bloom_filter = 0, date_time_input_format = 'basic'")
+
+
+def write_polars(frame: "LazyFrame", out: Path) -> None:
+    frame.sink_parquet(out, compression="zstd", compression_level=1, maintain_order=False)
+
+
+def duckdb(workload: str, src: Path, data: Path, out: Path) -> None:
+    write_duckdb(DUCKDB[workload].format(src=src, data=data), out)
+
+
+def clickhouse(workload: str, src: Path, data: Path, out: Path) -> None:
+    write_clickhouse(CLICKHOUSE[workload].format(src=src, data=data), out)
 
 
 def polars(workload: str, src: Path, data: Path, out: Path) -> None:
@@ -149,7 +163,7 @@ def polars(workload: str, src: Path, data: Path, out: Path) -> None:
         frame = (
             pl.scan_lines(src).select(payload="line", f=fields).unnest("f")
             .filter(col("event_type").is_in(["click", "purchase"])).with_columns(time("ts")))
-    frame.sink_parquet(out, compression="zstd", compression_level=1, maintain_order=False)
+    write_polars(frame, out)
 
 
 def datafusion(workload: str, src: Path, data: Path, out: Path) -> None:
