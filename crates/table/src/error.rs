@@ -51,14 +51,15 @@ pub enum Error {
     #[error(
         "table {table} was rolled back past snapshot {snapshot_id}, so it lacks rows that its inputs count as \
          loaded; make that snapshot current again, replace the table, or accept the loss by removing the table \
-         property {}",
-        crate::ledger::LAST_MOVE
+         property {property}"
     )]
     RolledBack {
         /// The table.
         table: TableName,
         /// The last snapshot that moved a position.
         snapshot_id: i64,
+        /// The table property that records that snapshot.
+        property: &'static str,
     },
     /// Something was stored by a later release.
     #[error(
@@ -107,13 +108,13 @@ impl Error {
         Self::Storage(location.into(), cause)
     }
 
-    /// The same, when the cause is an outage or a silence that may be over in a moment.
-    pub(crate) fn passing(location: impl Into<String>, cause: impl Into<BoxError>) -> Self {
-        Self::Storage(location.into(), Box::new(Passing(cause.into())))
+    /// A storage error that is worth retrying: an outage or a timeout.
+    pub(crate) fn retryable(location: impl Into<String>, cause: impl Into<BoxError>) -> Self {
+        Self::Storage(location.into(), Box::new(Retryable(cause.into())))
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
-        matches!(self, Self::Storage(_, cause) if cause.is::<Passing>())
+    pub(crate) fn is_retryable(&self) -> bool {
+        matches!(self, Self::Storage(_, cause) if cause.is::<Retryable>())
     }
 
     pub(crate) fn damaged(what: impl Into<String>, cause: impl Into<BoxError>) -> Self {
@@ -123,4 +124,4 @@ impl Error {
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-struct Passing(BoxError);
+struct Retryable(BoxError);

@@ -4,55 +4,35 @@
 //! a [`FileWriter`] and become visible through [`Table::commit`], together with the [`Position`]s in the inputs
 //! that they came from. `docs/formats.md` describes everything that is stored. This crate knows no SQL.
 
-mod alter;
-mod cache;
 mod catalog;
-mod columns;
 mod commit;
-mod document;
-mod entries;
 mod error;
-mod health;
-mod history;
-mod ledger;
-mod literal;
-mod manifests;
+mod metadata;
+mod name;
 mod partition;
-mod portable;
-mod position;
-mod publish;
 mod read;
-mod rejected;
-mod row_id;
-mod staging;
 mod storage;
 mod stored;
-mod table;
-mod timeout;
 mod upkeep;
 mod warehouse;
 mod write;
 
-pub use alter::Alteration;
 pub use catalog::{RestOptions, Reveal, SignIn};
-pub use commit::{Commit, Outcome, Remove};
-pub use document::{Document, DocumentWrite};
+pub use commit::{Alteration, Commit, Outcome, Remove, TableSpec, rejected_schema};
 pub use error::{BoxError, Error, Result};
-pub use health::{Failure, Health};
-pub use history::{Difference, Gap, History, Point};
 pub use iceberg::spec::Transform;
+pub use metadata::position::{Advance, Expect, InputId, Position};
+pub use metadata::row_id::ROW_ID_TYPE;
+pub use name::TableName;
 pub use partition::{Partition, PartitionBy};
-pub use portable::{PinnedSnapshot, PortableFile};
-pub use position::{Advance, Expect, InputId, Position};
-pub use read::{Comparison, Condition, Inserted, Pruning, Scan, Split, StoredFile, Tally};
-pub use rejected::rejected_schema;
-pub use row_id::ROW_ID_TYPE;
-pub use storage::Stores;
+pub use read::{
+    Comparison, Condition, Difference, Gap, History, Inserted, Point, Pruning, Scan, Split, StoredFile, Tally,
+};
 #[cfg(feature = "cloud")]
 pub use storage::cloud::cloud_store;
-pub use table::{Format, Table, TableName};
+pub use storage::{Document, DocumentWrite, Failure, Stores};
 pub use upkeep::{
     Compacted, Compaction, Effort, FOLLOWER_PREFIX, Pin, Pins, Swept, UpkeepSettings, made_on_ms, ms_ago,
 };
-pub use warehouse::{Database, IfExists, TableSpec, Warehouse, WarehouseOptions};
-pub use write::{FileWriter, WrittenFile};
+pub use warehouse::{Database, Format, Health, IfExists, Table, Warehouse, WarehouseOptions};
+pub use write::{FileWriter, PinnedSnapshot, PortableFile, WrittenFile};

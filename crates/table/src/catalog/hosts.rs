@@ -17,11 +17,11 @@ use iceberg::{
     Catalog, ErrorKind, Namespace, NamespaceIdent, TableCommit, TableCreation, TableIdent, TableUpdate,
 };
 
-use super::managed::{Loaded, Managed, Sent, identifier, levels, sorted};
+use super::managed::{Base, Loaded, Managed, Sent, identifier, levels, sorted};
 use super::{Namespaces, Swap};
-use crate::commit::summary;
-use crate::timeout::Timeout;
-use crate::{Error, Result, Table, TableName};
+use crate::metadata::summary;
+use crate::storage::timeout::Timeout;
+use crate::{Error, Result, TableName};
 
 const ONLY_APPENDS: &str = "is in a catalog that the application supplies, through which rows can only be added; \
                             make this change with another engine, or reach the catalog through its REST endpoint";
@@ -64,13 +64,13 @@ impl HostsCatalog {
                 ErrorKind::Unexpected => Ok(Sent::Setback(Swap::Unanswered(self.failure(error)))),
                 _ => Err(self.failure(error)),
             },
-            Err(silence) => Ok(Sent::Setback(Swap::Unanswered(silence))),
+            Err(timed_out) => Ok(Sent::Setback(Swap::Unanswered(timed_out))),
         }
     }
 
     fn failure(&self, error: iceberg::Error) -> Error {
         match error.kind() {
-            ErrorKind::Unexpected => Error::passing(&self.title, error),
+            ErrorKind::Unexpected => Error::retryable(&self.title, error),
             _ => Error::storage(&self.title, error),
         }
     }
@@ -146,23 +146,25 @@ impl Managed for HostsCatalog {
 
     async fn update(
         &self,
-        base: &Table,
+        base: &Base<'_>,
         updates: Vec<TableUpdate>,
         files: &[(String, Bytes)],
     ) -> Result<Sent<Loaded>> {
         let state = |metadata: &TableMetadata| {
             (metadata.uuid(), metadata.current_snapshot_id(), metadata.last_sequence_number())
         };
-        let table = self.table(base.name()).await?;
-        let Some(table) = table.filter(|table| state(table.metadata()) == state(base.metadata())) else {
+        let table = self.table(base.name).await?;
+        let Some(table) = table.filter(|table| state(table.metadata()) == state(base.metadata)) else {
             return Ok(Sent::Setback(Swap::Refused));
         };
         let transaction = restate(base, &table, updates, files)?;
         // The append writes manifests of its own.
-        let segments = base.warehouse.segment_folder(base.uuid());
-        let files: Vec<_> =
-            files.iter().filter(|(location, _)| location.starts_with(&segments)).cloned().collect();
-        base.storage().write_all(&files).await?;
+        let files: Vec<_> = files
+            .iter()
+            .filter(|(location, _)| location.starts_with(&base.segment_folder))
+            .cloned()
+            .collect();
+        base.storage.write_all(&files).await?;
 
         let pinned = Pinned { catalog: self.catalog.as_ref(), table, has_sent: AtomicBool::new(false) };
         match self.send(Box::pin(transaction.commit(&pinned))).await? {
@@ -178,7 +180,7 @@ impl Managed for HostsCatalog {
 }
 
 fn restate(
-    base: &Table,
+    base: &Base<'_>,
     table: &IcebergTable,
     updates: Vec<TableUpdate>,
     files: &[(String, Bytes)],
@@ -215,7 +217,7 @@ fn restate(
                     iceberg::transaction::UpdatePropertiesAction::remove,
                 )
                 .apply(transaction)?,
-            _ => return Err(base.unsupported(ONLY_APPENDS)),
+            _ => return Err(Error::Unsupported(base.name.clone(), ONLY_APPENDS.to_owned())),
         };
     }
     Ok(transaction)

@@ -9,13 +9,26 @@ use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableIdent, TableUpdate};
 
 use super::{Namespaces, Swap};
-use crate::{Error, Result, Table, TableName};
+use crate::storage::Storage;
+use crate::{Error, Result, TableName};
 
 /// One version of a table, as its catalog gives it.
 pub(crate) struct Loaded {
-    /// Of the metadata file. A table that is created again may use it again.
+    /// The location of the metadata file. A table that is created again may use it again.
     pub(crate) location: String,
     pub(crate) metadata: TableMetadata,
+}
+
+/// The version of a table that an update was made from.
+pub(crate) struct Base<'a> {
+    pub(crate) name: &'a TableName,
+    /// The location of its metadata file.
+    #[cfg_attr(not(feature = "rest"), expect(dead_code))]
+    pub(crate) location: &'a str,
+    pub(crate) metadata: &'a TableMetadata,
+    pub(crate) storage: &'a Storage,
+    /// The folder of the table's position segments.
+    pub(crate) segment_folder: String,
 }
 
 /// How a change ended, when it did not plainly fail.
@@ -48,7 +61,7 @@ pub(crate) trait Managed: Namespaces {
     /// After an `Err` that has not happened and never will.
     async fn update(
         &self,
-        base: &Table,
+        base: &Base<'_>,
         updates: Vec<TableUpdate>,
         files: &[(String, Bytes)],
     ) -> Result<Sent<Loaded>>;

@@ -1,5 +1,6 @@
 //! Where each table's current metadata file is recorded, and the compare-and-swap that every change comes down to.
 
+mod backoff;
 mod hosts;
 mod in_document;
 mod managed;
@@ -10,9 +11,10 @@ mod sql;
 
 use async_trait::async_trait;
 
+pub(crate) use self::backoff::{Backoff, CONTENDED};
 pub(crate) use self::hosts::HostsCatalog;
 pub(crate) use self::in_document::DocumentCatalog;
-pub(crate) use self::managed::{Loaded, Managed, Sent};
+pub(crate) use self::managed::{Base, Loaded, Managed, Sent};
 #[cfg(feature = "rest")]
 pub(crate) use self::rest::RestCatalog;
 pub use self::rest_options::{RestOptions, Reveal, SignIn};

@@ -3,24 +3,27 @@
 //! Every attempt starts from the table's latest version, checks the fence against it, and swaps the catalog only if
 //! that version is still current. So no two commits can both continue from one position.
 
-mod patience;
+mod alter;
+mod create;
+mod draft;
+mod manifests;
+mod positions;
+mod publish;
+mod rejected;
 mod retry;
 mod snapshot;
-pub(crate) mod summary;
 mod updates;
-mod writers;
 
 use std::collections::{BTreeMap, HashSet};
 
 use iceberg::spec::MAIN_BRANCH;
 
-pub(crate) use self::patience::Patience;
-pub(crate) use self::retry::{
-    ChangeQueue, DELETE_OLD_METADATA, Proposal, Step, keeps_old_metadata, metadata_file,
-};
-pub(crate) use self::writers::Writers;
-use crate::ledger::{self, LastMove};
-use crate::publish::Publication;
+pub use self::alter::Alteration;
+pub use self::create::TableSpec;
+pub use self::rejected::rejected_schema;
+pub(crate) use self::retry::{DELETE_OLD_METADATA, Proposal, Step, keeps_old_metadata};
+use crate::metadata::ledger::{self, LastMove};
+use crate::metadata::publication::Publication;
 use crate::{Advance, Error, InputId, Result, Table, WrittenFile};
 
 /// Everything that lands at once.

@@ -11,19 +11,13 @@ use iceberg::spec::{TableMetadata, TableMetadataBuildResult, TableMetadataBuilde
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::patience::{OUTRUN, Patience};
 use super::updates;
-use crate::catalog::{Loaded, Managed, Sent, Swap};
-use crate::ledger::{self, Edits};
-use crate::stored::to_json;
-use crate::table::Version;
+use crate::catalog::{Base, CONTENDED, Loaded, Managed, Sent, Swap};
+use crate::metadata::ledger::{self, Edits};
+use crate::warehouse::{Version, metadata_file};
 use crate::{Error, Outcome, Result, Table};
 
 pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
-
-/// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
-/// doubt does not put the id back, so that the next one cannot mistake its late arrival for its own.
-pub(crate) type ChangeQueue = Arc<tokio::sync::Mutex<Option<Uuid>>>;
 
 /// The next version of a table.
 pub(crate) struct Proposal {
@@ -61,7 +55,7 @@ impl Table {
         let mut idle_writer = queue.lock().await;
         let writer = idle_writer.take().unwrap_or_else(Uuid::new_v4);
         let mut change = Change { table: self, writer, doubt: None };
-        let mut patience = Patience::new(&self.warehouse, self.name());
+        let mut backoff = self.warehouse.backoff(self.name());
         loop {
             let progress = change.attempt(&propose).await;
             self.note_health(&progress);
@@ -76,12 +70,12 @@ impl Table {
                 Err(error) => match self.latest().await {
                     // Dropping a table deletes the files that an attempt reads and the folder that it writes to.
                     Ok(None) => return Ok(Outcome::Replaced),
-                    Ok(Some(_)) if error.is_passing() => Swap::Unanswered(error),
+                    Ok(Some(_)) if error.is_retryable() => Swap::Unanswered(error),
                     _ => return Err(error),
                 },
             };
-            if let Err(unknown) = patience.pause(setback).await {
-                return change.give_up(unknown, patience.last_silence).await;
+            if let Err(unknown) = backoff.wait(setback).await {
+                return change.give_up(unknown, backoff.last_error).await;
             }
         }
     }
@@ -95,10 +89,6 @@ impl Table {
             }
             _ => {}
         }
-    }
-
-    pub(crate) fn next_metadata(&self) -> TableMetadataBuilder {
-        self.metadata().clone().into_builder(Some(self.version.location.clone()))
     }
 }
 
@@ -118,7 +108,7 @@ struct Doubt {
 
 impl Doubt {
     /// A catalog that takes updates compares the snapshot alone, so a late one can land after other changes.
-    fn is_overtaken_by(&self, latest: &Table) -> bool {
+    fn is_fenced_by(&self, latest: &Table) -> bool {
         match latest.name().database {
             Some(_) => self.base.snapshot_id() != latest.snapshot_id(),
             None => self.base.version.location != latest.version.location,
@@ -157,7 +147,7 @@ impl Change<'_> {
         }
     }
 
-    /// Takes a last look, which may yet settle the doubt.
+    /// Reloads the table once more at the deadline, in case a swap that is in doubt has landed.
     async fn give_up(&mut self, unknown: Error, last_failure: Option<Error>) -> Result<Outcome> {
         match self.answered(self.table.latest()).await {
             Ok(Ok(Some(latest))) if self.has_landed(&latest).await? => {
@@ -165,14 +155,12 @@ impl Change<'_> {
                 Ok(landed(latest))
             }
             _ if self.doubt.is_some() => Err(unknown),
-            _ => {
-                Err(last_failure
-                    .unwrap_or_else(|| Error::Conflict(self.table.name().clone(), OUTRUN.to_owned())))
-            }
+            _ => Err(last_failure
+                .unwrap_or_else(|| Error::Conflict(self.table.name().clone(), CONTENDED.to_owned()))),
         }
     }
 
-    /// Settles the doubt, as far as the latest version can.
+    /// Whether `latest` holds a swap that is in doubt. Discards the files of swaps that can no longer land.
     async fn has_landed(&mut self, latest: &Table) -> Result<bool> {
         let Some(doubt) = &self.doubt else { return Ok(false) };
         match latest.ledger().writers.has_changed_since(self.writer, doubt.base.ledger().writers.sequence()) {
@@ -183,7 +171,7 @@ impl Change<'_> {
                 return Err(Error::UnknownOutcome(latest.name().clone(), why));
             }
         }
-        let is_dead = |doubt: &mut Doubt| !doubt.may_still_land || doubt.is_overtaken_by(latest);
+        let is_dead = |doubt: &mut Doubt| !doubt.may_still_land || doubt.is_fenced_by(latest);
         if let Some(dead) = self.doubt.take_if(is_dead) {
             self.discard(&dead.files).await;
         }
@@ -233,7 +221,7 @@ impl Change<'_> {
 
         base.storage().write_all(files).await?;
         let swap = base.warehouse.shared.catalog.swap(base.name(), from, Some(&next.location));
-        match self.answered(swap).await.unwrap_or_else(|silence| Ok(Swap::Unanswered(silence)))? {
+        match self.answered(swap).await.unwrap_or_else(|timed_out| Ok(Swap::Unanswered(timed_out)))? {
             Swap::Done => {
                 // Each holds every snapshot, so keeping them all would take space by the square of the commits.
                 self.discard(&expired).await;
@@ -243,12 +231,12 @@ impl Change<'_> {
         }
     }
 
-    /// Gives up on a silent catalog early enough to leave time for more attempts.
+    /// Times out a catalog request early enough to leave time for more attempts.
     async fn answered<T>(&self, request: impl Future<Output = T>) -> Result<T> {
         let limit = self.table.warehouse.retry_deadline / 4;
         timeout(limit, request)
             .await
-            .map_err(|_| Error::passing("the catalog", format!("no reply within {limit:?}")))
+            .map_err(|_| Error::retryable("the catalog", format!("no reply within {limit:?}")))
     }
 
     async fn discard(&self, files: &[String]) {
@@ -271,7 +259,14 @@ async fn send_updates(
     files: &mut Vec<(String, Bytes)>,
 ) -> Result<Sent<Version>> {
     let updates = updates::moving_main(base, next, files).await?;
-    Ok(match catalog.update(base, updates, files).await? {
+    let from = Base {
+        name: base.name(),
+        location: &base.version.location,
+        metadata: base.metadata(),
+        storage: base.storage(),
+        segment_folder: base.warehouse.segment_folder(base.uuid()),
+    };
+    Ok(match catalog.update(&from, updates, files).await? {
         // It has landed, so no failure may be reported from here on.
         Sent::Landed(Loaded { location, metadata }) => Version::new(base.name().clone(), location, metadata)
             .map_or_else(|error| Sent::Setback(Swap::Unanswered(error)), Sent::Landed),
@@ -283,13 +278,4 @@ async fn send_updates(
 pub(crate) fn keeps_old_metadata(metadata: &TableMetadata) -> bool {
     let enabled = metadata.properties().get(DELETE_OLD_METADATA);
     enabled.is_some_and(|enabled| !enabled.trim().eq_ignore_ascii_case("true"))
-}
-
-/// The location and content of the metadata file that follows the one at `previous`.
-pub(crate) fn metadata_file(metadata: &TableMetadata, previous: Option<&str>) -> Result<(String, Bytes)> {
-    let number =
-        |location: &str| location.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok()?.checked_add(1);
-    let number = previous.and_then(number).unwrap_or(0);
-    let location = format!("{}/metadata/{number:05}-{}.metadata.json", metadata.location(), Uuid::new_v4());
-    Ok((location, to_json(metadata)?.into()))
 }

@@ -9,10 +9,12 @@ use bytes::Bytes;
 use chrono::Utc;
 use iceberg::spec::{DataFile, ManifestContentType, ManifestEntry, ManifestFile, ManifestStatus, Snapshot};
 
-use super::summary::Changes;
-use crate::manifests::{EncodedList, Entries, SnapshotFiles, has_live_files};
+use super::manifests::{EncodedList, SnapshotFiles};
+use crate::metadata::entries;
+use crate::metadata::manifests::{Entries, has_live_files};
+use crate::metadata::summary::Changes;
 use crate::read::deletes::only_target;
-use crate::{Commit, Error, Remove, Result, Table, WrittenFile, entries};
+use crate::{Commit, Error, Remove, Result, Table, WrittenFile};
 
 /// This many manifests of one size class become one of the next.
 const MERGE_WIDTH: u32 = 16;
@@ -61,6 +63,7 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
     }
 
     let Producer { files, changes, .. } = producer;
+    let parent = base.metadata().current_snapshot().map(AsRef::as_ref);
     let snapshot = Snapshot::builder()
         .with_snapshot_id(files.snapshot_id)
         .with_parent_snapshot_id(base.snapshot_id())
@@ -68,7 +71,13 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
         // Iceberg refuses a snapshot from before the last one, as a clock that was set back would give.
         .with_timestamp_ms(Utc::now().timestamp_millis().max(base.metadata().last_updated_ms()))
         .with_schema_id(base.schema_id())
-        .with_summary(changes.summary(base, files.snapshot_id, &manifests, &commit.summary));
+        .with_summary(changes.summary(
+            parent,
+            base.data_version(),
+            files.snapshot_id,
+            &manifests,
+            &commit.summary,
+        ));
     let EncodedList { location, row_range, files } = files.finish(manifests).await?;
     let snapshot = snapshot.with_manifest_list(location);
     let snapshot = match row_range {

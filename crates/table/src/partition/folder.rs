@@ -10,8 +10,10 @@ use iceberg::spec::{PrimitiveLiteral, Transform};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use twox_hash::XxHash3_64;
 
-use super::{Values, avro_name};
-use crate::{Result, Table, literal};
+use super::Values;
+use crate::metadata::entries::avro_name;
+use crate::metadata::literal;
+use crate::{Result, Table};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

@@ -6,8 +6,9 @@ use foldhash::HashMap;
 use iceberg::spec::Transform;
 
 use super::{Values, transform};
-use crate::columns::Leaf;
-use crate::{Result, Table, literal};
+use crate::metadata::columns::Leaf;
+use crate::metadata::literal;
+use crate::{Result, Table};
 
 pub(crate) struct Partitioner {
     /// For each field of the spec; `None` where the value is always NULL.

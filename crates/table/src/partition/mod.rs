@@ -11,7 +11,9 @@ use iceberg::spec::{
 };
 
 pub(crate) use self::grouping::{Group, Partitioner};
-use crate::{Error, Result, Table, literal};
+use crate::metadata::entries::avro_name;
+use crate::metadata::literal;
+use crate::{Error, Result, Table};
 
 /// One value for each field of a spec.
 pub(crate) type Values = Vec<Option<PrimitiveLiteral>>;
@@ -110,14 +112,4 @@ fn suffix(transform: Transform) -> String {
         Transform::Void => "_null".to_owned(),
         other => format!("_{other}"),
     }
-}
-
-/// A name as a manifest can hold it, spelled as other Iceberg writers do. It is also safe in any path.
-pub(crate) fn avro_name(name: &str) -> String {
-    let spelled = name.chars().enumerate().map(|(index, character)| match character {
-        '0'..='9' if index == 0 => format!("_{character}"),
-        'a'..='z' | 'A'..='Z' | '0'..='9' | '_' => character.to_string(),
-        other => format!("_x{:X}", u32::from(other)),
-    });
-    spelled.collect()
 }

@@ -6,7 +6,7 @@
 use arrow::array::{Array, ArrayRef};
 use iceberg::spec::{PartitionField, PartitionSpec, PrimitiveLiteral, Transform};
 
-use crate::literal;
+use crate::metadata::literal;
 use crate::partition::transform;
 
 /// Holds for every row that a reader wants. A scan may leave out the others. The default holds for all.

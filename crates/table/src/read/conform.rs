@@ -12,8 +12,9 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use iceberg::spec::{Literal, PrimitiveLiteral, Transform};
 
 use super::StoredFile;
-use crate::columns::{Leaf, field_id, within};
-use crate::{Result, Table, literal};
+use crate::metadata::columns::{Leaf, field_id, within};
+use crate::metadata::literal;
+use crate::{Result, Table};
 
 /// Where a file has the wanted field: by id, or by name if neither the file nor a name mapping gives it one.
 pub(super) fn find(in_file: &Fields, wanted: &Field) -> Option<usize> {

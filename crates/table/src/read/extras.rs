@@ -6,7 +6,7 @@ use arrow::array::{Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 
 use crate::Result;
-use crate::row_id::RowIds;
+use crate::metadata::row_id::RowIds;
 
 /// Follows the batches of one split.
 pub(super) struct Extras {

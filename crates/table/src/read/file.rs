@@ -16,9 +16,9 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::name_mapping;
-use crate::columns::with_views;
-use crate::storage::{Storage, if_present};
-use crate::{Error, Result, Table, staging};
+use crate::metadata::columns::with_views;
+use crate::storage::{Storage, if_present, staging};
+use crate::{Error, Result, Table};
 
 pub(super) const BATCH_ROWS: usize = 8192;
 /// Enough for most footers to come in one request.

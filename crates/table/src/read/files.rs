@@ -9,7 +9,7 @@ use iceberg::spec::{DataFile, DataFileFormat, ManifestContentType, Snapshot};
 use super::deletes::{DeleteFile, DeleteIndex};
 use super::prune::Pruner;
 use super::{Condition, Pruning, Split};
-use crate::manifests::has_live_files;
+use crate::metadata::manifests::has_live_files;
 use crate::storage::CONCURRENCY;
 use crate::{Error, Partition, ROW_ID_TYPE, Result, Table};
 

@@ -6,6 +6,7 @@ pub(crate) mod deletes;
 mod extras;
 mod file;
 mod files;
+mod history;
 mod name_mapping;
 mod prune;
 mod split;
@@ -14,9 +15,10 @@ use iceberg::spec::{ManifestContentType, ManifestStatus, Operation, Snapshot};
 
 pub use self::condition::{Comparison, Condition};
 pub use self::files::{Scan, StoredFile};
+pub use self::history::{Difference, Gap, History, Point};
 pub use self::prune::{Pruning, Tally};
 pub use self::split::Split;
-use crate::commit::summary;
+use crate::metadata::summary;
 use crate::{Result, Table};
 
 /// The answer of [`Table::inserted_since`].

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use iceberg::spec::{MappedField, NameMapping};
 
-use crate::columns::{field_id, with_field_id};
+use crate::metadata::columns::{field_id, with_field_id};
 use crate::{Error, Result, Table};
 
 const PROPERTY: &str = "schema.name-mapping.default";

@@ -8,7 +8,7 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use super::condition::Extent;
 use super::{Condition, StoredFile, conform};
 use crate::Table;
-use crate::write::metrics;
+use crate::metadata::metrics;
 
 /// What a scan left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use super::extras::Extras;
 use super::file::{BATCH_ROWS, FileReader};
 use super::prune::Pruner;
 use super::{Scan, StoredFile};
-use crate::row_id::{self, Directory, RowIds};
+use crate::metadata::row_id::{self, Directory, RowIds};
 use crate::{Error, Result, Table};
 
 /// A smaller file is one split if its manifest does not say where its row groups are.

@@ -8,11 +8,15 @@
 mod bulk;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
+mod document;
+mod failures;
 mod grants;
 mod local;
 mod local_file;
 mod remote;
 mod sink;
+pub(crate) mod staging;
+pub(crate) mod timeout;
 mod tree;
 mod upload;
 
@@ -30,12 +34,14 @@ use tokio::runtime::Handle;
 use url::Url;
 
 pub(crate) use self::bulk::Listed;
+pub use self::document::{Document, DocumentWrite};
+pub use self::failures::Failure;
+use self::failures::Failures;
 #[cfg(feature = "rest")]
 pub(crate) use self::grants::Grant;
 use self::grants::Grants;
 pub(crate) use self::sink::Sink;
-use crate::health::Failures;
-use crate::timeout::Timeout;
+use self::timeout::Timeout;
 use crate::{Error, Result};
 
 /// How many requests one operation has in flight.
@@ -207,7 +213,7 @@ impl Storage {
         if_present(deleted).map(drop)
     }
 
-    /// Deletes a file that nothing refers to; failing to only wastes space.
+    /// Deletes a file that nothing refers to; a failure only wastes space.
     pub(crate) async fn discard(&self, location: &str) {
         if let Err(error) = self.delete(location).await {
             tracing::warn!(%error, "an unused file was left behind");

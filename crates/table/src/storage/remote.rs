@@ -8,7 +8,7 @@ use object_store::{Error as StoreError, ObjectMeta, ObjectStore};
 use tokio::time::timeout;
 
 use super::Storage;
-use crate::timeout::retried;
+use super::timeout::retried;
 use crate::{BoxError, Error, Result};
 
 impl Storage {
@@ -32,14 +32,16 @@ impl Storage {
         store: &dyn ObjectStore,
         path: &Path,
     ) -> Result<Vec<ObjectMeta>> {
-        let silence = |_| {
+        let timed_out = |_| {
             let cause =
                 io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {:?}", self.timeout.0));
             StoreError::Generic { store: "listing", source: cause.into() }
         };
         let request = || async {
             let (mut objects, mut listed) = (store.list(Some(path)), Vec::new());
-            while let Some(object) = timeout(self.timeout.0, objects.try_next()).await.map_err(silence)?? {
+            while let Some(object) =
+                timeout(self.timeout.0, objects.try_next()).await.map_err(timed_out)??
+            {
                 listed.push(object);
             }
             Ok(listed)
@@ -47,13 +49,13 @@ impl Storage {
         retried(|| self.authorized(folder, &request)).await
     }
 
-    /// Sends a request again, with new credentials, if those that a catalog vended were refused.
+    /// Sends a request again, with new credentials, if those that a catalog vended may have been refused.
     pub(super) async fn authorized<T, F>(&self, location: &str, request: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
         match request().await {
-            Err(error) if is_refusal(&error) && self.grants.note_refusal(location) => {}
+            Err(error) if may_be_refusal(&error) && self.grants.note_refusal(location) => {}
             reply => return reply.map_err(|error| failure(location, error)),
         }
         request().await.map_err(|error| failure(location, error))
@@ -63,7 +65,7 @@ impl Storage {
 pub(super) fn failure(location: &str, error: StoreError) -> Error {
     match error {
         StoreError::NotFound { .. } => Error::Missing(location.to_owned()),
-        _ if is_outage(&error) => Error::passing(location, cause(error)),
+        _ if is_outage(&error) => Error::retryable(location, cause(error)),
         _ => Error::storage(location, cause(error)),
     }
 }
@@ -75,13 +77,17 @@ pub(super) fn cause(error: StoreError) -> BoxError {
     end.map_or_else(|| error.into(), |end| text[..end].into())
 }
 
-/// S3 answers an expired token with a 400, which `object_store` does not tell from others.
-fn is_refusal(error: &StoreError) -> bool {
-    matches!(error, StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. })
-        || error.to_string().contains("ExpiredToken")
+/// Whether new credentials may help. S3 answers an expired token with a 400, which `object_store` reports as generic.
+fn may_be_refusal(error: &StoreError) -> bool {
+    match error {
+        StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. } => true,
+        StoreError::Generic { .. } => !is_outage(error),
+        _ => false,
+    }
 }
 
-/// `object_store` keeps the type that holds the status to itself, so that is read from the message.
+/// The status is read from the message: `object_store` does not export the type that holds it, and an `HttpConnector`
+/// cannot be added to the stores that the host builds.
 fn is_outage(error: &StoreError) -> bool {
     let message = error.to_string();
     let mut causes =

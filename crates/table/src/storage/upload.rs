@@ -85,5 +85,5 @@ impl Storage {
 }
 
 fn stalled(location: &str) -> crate::Error {
-    crate::Error::passing(location, "the upload of a part did not end in time")
+    crate::Error::retryable(location, "the upload of a part did not end in time")
 }

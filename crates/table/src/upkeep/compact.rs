@@ -9,14 +9,14 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use iceberg::spec::{DataFileFormat, FormatVersion, ManifestContentType};
-use serde::{Deserialize, Serialize};
 
 use super::{UpkeepSettings, ms_ago};
 use crate::commit::{Proposal, Step};
-use crate::manifests::has_live_files;
+use crate::metadata::ledger::{self, Hold};
+use crate::metadata::manifests::has_live_files;
 use crate::write::blocking;
 use crate::{
-    Commit, Error, Format, Outcome, Partition, Remove, Result, Scan, StoredFile, Table, WrittenFile, ledger,
+    Commit, Error, Format, Outcome, Partition, Remove, Result, Scan, StoredFile, Table, WrittenFile,
 };
 
 const MERGE_WIDTH: u64 = 16;
@@ -57,13 +57,6 @@ impl std::ops::AddAssign for Compacted {
         self.files_added += other.files_added;
         self.rows += other.rows;
     }
-}
-
-/// A statement's request to be left in peace, which ends when any statement changes rows.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Hold {
-    row_changes: u64,
-    since_ms: i64,
 }
 
 impl Table {

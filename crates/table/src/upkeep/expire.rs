@@ -11,8 +11,9 @@ use serde::Deserialize;
 use super::settings::ICEBERG_SNAPSHOT_RETENTION;
 use super::{Effort, Pins, UpkeepSettings, ms_ago};
 use crate::commit::{Proposal, Step};
+use crate::metadata::ledger;
 use crate::stored::to_json;
-use crate::{Error, Outcome, Result, Table, ledger};
+use crate::{Error, Outcome, Result, Table};
 
 /// Routine expiry waits until it can remove this fraction of the snapshots to keep, to be worth a commit.
 const SLACK_DIVISOR: usize = 4;

@@ -4,15 +4,15 @@
 //! forward. So a position that was read before an expiry errs on the side of keeping, and a follower whose position
 //! is not known keeps everything.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use iceberg::spec::SnapshotRef;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{UpkeepSettings, made_on_ms, ms_ago};
 use crate::Table;
-use crate::commit::summary;
+use crate::metadata::ledger::{Lapse, Lapses, Limit};
+use crate::metadata::summary;
 
 /// How a registration's name begins. It ends with a dot and the follower's id.
 pub const FOLLOWER_PREFIX: &str = "pipes.follower.";
@@ -28,23 +28,6 @@ pub enum Pin {
 
 /// By the id of the follower.
 pub type Pins = HashMap<Uuid, Pin>;
-
-/// The followers that fell too far behind, by id.
-pub(crate) type Lapses = BTreeMap<Uuid, Lapse>;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Lapse {
-    /// Where the follower stood. It pins nothing while it stays there.
-    snapshot_id: Option<i64>,
-    limit: Limit,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Limit {
-    Lag,
-    Snapshots,
-}
 
 /// What the followers of one version ask of an expiry.
 pub(super) struct Demands {
@@ -106,18 +89,5 @@ impl Table {
         unread()
             .any(|snapshot| snapshot.timestamp_ms() < too_old && summary::may_change_rows(snapshot))
             .then_some(Limit::Lag)
-    }
-
-    /// Why the snapshots after this one were not kept for a follower, if it passed a limit there.
-    pub(crate) fn lapse_at(&self, snapshot_id: Option<i64>) -> Option<String> {
-        let lapse = self.ledger().lapses.values().find(|lapse| lapse.snapshot_id == snapshot_id)?;
-        let setting = match lapse.limit {
-            Limit::Lag => "MAX_FOLLOWER_LAG",
-            Limit::Snapshots => "MAX_FOLLOWER_SNAPSHOTS",
-        };
-        Some(format!(
-            "it fell further behind than the {setting} of table {} allows, and the snapshots that it needed have expired",
-            self.name()
-        ))
     }
 }

@@ -17,9 +17,7 @@ use std::time::Duration;
 use chrono::Utc;
 use uuid::Uuid;
 
-pub(crate) use self::compact::Hold;
 pub use self::compact::{Compacted, Compaction, Effort};
-pub(crate) use self::followers::Lapses;
 pub use self::followers::{FOLLOWER_PREFIX, Pin, Pins};
 pub use self::settings::UpkeepSettings;
 pub use self::sweep::Swept;

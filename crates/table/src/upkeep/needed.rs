@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::publish::Publication;
+use crate::metadata::publication::Publication;
 use crate::storage::CONCURRENCY;
 use crate::{Result, Table};
 

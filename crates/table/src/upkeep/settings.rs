@@ -1,6 +1,5 @@
 //! A table's settings for upkeep. They are properties, under Iceberg's names where it has them.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use crate::{Error, Result, Table};
@@ -12,8 +11,6 @@ const DEFAULT_FILE_RETENTION: Duration = Duration::from_hours(3);
 const DEFAULT_MAX_FOLLOWER_LAG: Duration = Duration::from_hours(14 * 24);
 const DEFAULT_MAX_FOLLOWER_SNAPSHOTS: usize = 10_000;
 const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
-/// By this other engines say that a table shares its files with another.
-const MAY_DELETE: &str = "gc.enabled";
 
 /// How a table is kept.
 #[derive(Clone, Copy, Debug)]
@@ -76,28 +73,5 @@ impl Table {
             target_file_size: (self.setting(UpkeepSettings::TARGET_FILE_SIZE)?)
                 .unwrap_or(DEFAULT_TARGET_FILE_SIZE),
         })
-    }
-
-    /// Fails if files that this table no longer needs may be another's.
-    pub(crate) fn check_owns_its_files(&self) -> Result<()> {
-        if self.setting(MAY_DELETE)? == Some(false) {
-            return Err(self.unsupported(&format!(
-                "has {MAY_DELETE} = false, so none of its snapshots or files may be removed; \
-                 unset that with the engine that set it"
-            )));
-        }
-        self.check_is_no_copy()
-    }
-
-    fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let parse = |text: &String| {
-            text.trim().to_ascii_lowercase().parse().map_err(|_| {
-                Error::Invalid(format!(
-                    "property {key} of table {} cannot be '{text}'; set it anew, or unset it",
-                    self.name()
-                ))
-            })
-        };
-        self.properties().get(key).map(parse).transpose()
     }
 }

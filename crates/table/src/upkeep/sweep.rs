@@ -2,7 +2,7 @@
 //!
 //! The order is what makes it safe. It lists the files, commits a cutoff, and only then asks what the table needs.
 //! A listed file that is not needed by then never will be: a data file was begun before the cutoff, and any other
-//! belongs to a proposal that the cutoff's commit has overtaken. Such files then wait for their readers in a list,
+//! belongs to a proposal that the cutoff's commit has fenced. Such files then wait for their readers in a list,
 //! which is why the metadata need not keep a snapshot for each of them.
 
 use std::collections::HashMap;
@@ -15,8 +15,8 @@ use super::needed::{Needed, name_of};
 use super::waiting::listed_on_ms;
 use super::{made_on_ms, ms_ago};
 use crate::commit::keeps_old_metadata;
-use crate::storage::Listed;
-use crate::{Error, Result, Table, staging};
+use crate::storage::{Listed, staging};
+use crate::{Error, Result, Table};
 
 /// No cutoff stops another engine's writer, so its files get what Iceberg's own cleaners allow.
 const FOREIGN_WRITE: Duration = Duration::from_hours(3 * 24);

@@ -1,10 +1,11 @@
 //! A folder or a prefix that holds a catalog, tables and documents. Several processes may use it at once.
 
 mod databases;
-mod draft;
-mod lifecycle;
+mod drop;
+mod health;
 mod managed;
 mod options;
+mod table;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -18,20 +19,24 @@ use uuid::Uuid;
 
 pub use self::databases::Database;
 use self::databases::Databases;
-pub(crate) use self::draft::DRAFT_PREFIX;
-pub use self::lifecycle::{IfExists, TableSpec};
+pub(crate) use self::drop::{DRAFT_PREFIX, purges, ticket};
+pub use self::health::Health;
 pub use self::options::WarehouseOptions;
-use crate::cache::Cache;
-use crate::catalog::Catalog;
-use crate::commit::ChangeQueue;
-use crate::manifests::Manifests;
-use crate::position::{CACHED_POSITIONS, Entries};
+pub use self::table::{Format, IfExists, Table};
+pub(crate) use self::table::{Version, metadata_file};
+use crate::catalog::{Backoff, Catalog};
+use crate::metadata::cache::Cache;
+use crate::metadata::manifests::Manifests;
+use crate::metadata::position::{CACHED_POSITIONS, Entries};
 use crate::storage::Storage;
-use crate::table::Version;
-use crate::timeout::Timeout;
-use crate::{Document, Error, Result, Stores, Table, TableName};
+use crate::storage::timeout::Timeout;
+use crate::{Document, Error, Result, Stores, TableName};
 
 type Observer = Box<dyn Fn(&Table) + Send + Sync>;
+
+/// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
+/// doubt does not put the id back, so that the next one cannot mistake its late arrival for its own.
+pub(crate) type ChangeQueue = Arc<tokio::sync::Mutex<Option<Uuid>>>;
 
 /// An open warehouse. Clones share their connection and their caches.
 #[derive(Clone)]
@@ -166,20 +171,25 @@ impl Warehouse {
         TableMetadata::read_from(&memory, location).await.map_err(|error| Error::damaged(location, error))
     }
 
-    /// Spares the next load the reading of a version that is at hand.
+    /// Caches a version, so that the next load need not read its metadata file.
     pub(crate) fn remember(&self, version: Version) -> Table {
         let table = Table { warehouse: self.clone(), version: Arc::new(version) };
         self.shared.versions.lock().insert(table.name().clone(), Arc::clone(&table.version));
         table
     }
 
-    /// Outside the table's own folder, where another engine would take segments for orphans.
+    /// The backoff for one change to `table`.
+    pub(crate) fn backoff<'a>(&self, table: &'a TableName) -> Backoff<'a> {
+        Backoff::new(self.retry_deadline, table)
+    }
+
+    /// The folder of a table's position segments. It is outside the table's own, where another engine would take segments for orphans.
     pub(crate) fn segment_folder(&self, table: Uuid) -> String {
         format!("{}/positions/{table}", self.shared.root)
     }
 
     /// The name only helps people find the folder; the UUID makes it unique.
-    fn table_folder(&self, name: &TableName, table: Uuid) -> String {
+    pub(crate) fn table_folder(&self, name: &TableName, table: Uuid) -> String {
         format!("{}/tables/{}.{}-{table}", self.shared.root, slug(&name.namespace), slug(&name.name))
     }
 }
@@ -194,7 +204,7 @@ pub(crate) fn is_internal(table: &str) -> bool {
     table.starts_with('$')
 }
 
-/// A likeness of a name that is safe in any path, URL or glob.
+/// A shortened form of a name that is safe in any path, URL or glob.
 fn slug(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
     if name.is_empty() { "_".to_owned() } else { name.chars().take(40).map(safe).collect() }

@@ -11,10 +11,12 @@ use parquet::errors::ParquetError;
 
 use super::parquet_file::ParquetFile;
 use super::rows::Rows;
-use super::{WrittenFile, description, metrics};
+use super::{WrittenFile, description};
+use crate::metadata::metrics;
+use crate::metadata::row_id::Directory;
 use crate::partition::Values;
-use crate::row_id::Directory;
-use crate::{Error, Result, Table, staging};
+use crate::storage::staging;
+use crate::{Error, Result, Table};
 
 /// Dropped unfinished, it removes its file. After an error it must be dropped.
 pub(super) struct OpenFile {

@@ -4,8 +4,8 @@ mod encode;
 mod fanout;
 mod file;
 mod input;
-pub(crate) mod metrics;
 mod parquet_file;
+mod portable;
 mod rows;
 
 use std::ops::Range;
@@ -16,9 +16,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat};
 
 use self::fanout::Fanout;
+pub use self::portable::{PinnedSnapshot, PortableFile};
 use self::rows::Rows;
-use crate::storage::CONCURRENCY;
-use crate::{Error, Result, Scan, StoredFile, Table, staging};
+use crate::storage::{CONCURRENCY, staging};
+use crate::{Error, Result, Scan, StoredFile, Table};
 
 /// Streams rows into new Parquet files: one for an unpartitioned table, and otherwise one for each partition, as
 /// far as bounded memory allows.

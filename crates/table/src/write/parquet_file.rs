@@ -12,7 +12,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
 use super::encode::{self, Compressor, Encoder};
-use crate::row_id::{Directory, RowIds};
+use crate::metadata::row_id::{Directory, RowIds};
 use crate::storage::Sink;
 
 /// A row group ends once it has this many rows, or holds this much memory.

@@ -100,7 +100,7 @@ async fn a_crash_leaves_the_old_table_or_the_new_one() {
     for changes in 0..8 {
         let fixture = Fixture::in_store();
         append(&fixture.create().await, 0..2).await;
-        let warehouse = fixture.open_impatiently().await;
+        let warehouse = fixture.open_with_short_deadline().await;
         let draft = warehouse.draft_table(&name(), spec(), IfExists::Replace).await.unwrap();
         let commit = insert(&draft, 5..7);
         fixture.store.crash_after(changes);

@@ -54,7 +54,7 @@ impl Fixture {
     }
 
     /// The same, for a process that soon gives up on a failing store.
-    pub(crate) async fn open_impatiently(&self) -> Warehouse {
+    pub(crate) async fn open_with_short_deadline(&self) -> Warehouse {
         self.open().await.with_retry_deadline(Duration::from_millis(30))
     }
 

@@ -90,7 +90,7 @@ async fn a_last_look_at_the_deadline_finds_a_commit_that_landed() {
 }
 
 /// Commits 0..5 and loses the reply, which comes to light only after other processes have added a row each.
-async fn overtaken_by(fixture: &Fixture, writers: i64) -> datafusion_pipes_table::Result<Outcome> {
+async fn lost_behind(fixture: &Fixture, writers: i64) -> datafusion_pipes_table::Result<Outcome> {
     fixture.create().await;
     let table = load(&fixture.open().await.with_retry_deadline(Duration::from_hours(1))).await;
     let gate = Arc::new(Gate::default());
@@ -108,12 +108,12 @@ async fn overtaken_by(fixture: &Fixture, writers: i64) -> datafusion_pipes_table
 
 #[tokio::test]
 async fn a_lost_reply_is_settled_after_other_writers_have_moved_on() {
-    assert!(matches!(overtaken_by(&Fixture::in_store(), 3).await, Ok(Outcome::Committed(_))));
+    assert!(matches!(lost_behind(&Fixture::in_store(), 3).await, Ok(Outcome::Committed(_))));
 }
 
 #[tokio::test]
 async fn a_writer_that_the_record_has_forgotten_does_not_guess() {
-    assert!(matches!(overtaken_by(&Fixture::in_store(), 64).await, Err(Error::UnknownOutcome(..))));
+    assert!(matches!(lost_behind(&Fixture::in_store(), 64).await, Err(Error::UnknownOutcome(..))));
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ async fn an_overwrite_is_rolled_forward_from_any_crash() {
     for changes in 0..CRASH_POINTS {
         let fixture = Fixture::in_store();
         append(&append(&fixture.create_parquet().await, 0..2).await, 2..4).await;
-        let table = load(&fixture.open_impatiently().await).await;
+        let table = load(&fixture.open_with_short_deadline().await).await;
         let commit = Commit {
             files: vec![file(&table, 2..5), file(&table, 5..8)],
             remove: Remove::All,
@@ -94,7 +94,7 @@ async fn a_crash_while_replacing_or_dropping_never_mixes_two_tables() {
     for (changes, drops) in (0..CRASH_POINTS).flat_map(|changes| [(changes, false), (changes, true)]) {
         let fixture = Fixture::in_store();
         let old = append(&append(&fixture.create_parquet().await, 0..2).await, 2..4).await;
-        let warehouse = fixture.open_impatiently().await;
+        let warehouse = fixture.open_with_short_deadline().await;
         fixture.store.crash_after(changes);
         if drops {
             warehouse.drop_table(&name()).await.ok();

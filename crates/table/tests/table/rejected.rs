@@ -37,7 +37,7 @@ async fn rejected_records_appear_once_after_any_crash() {
     for changes in 0..14 {
         let fixture = Fixture::in_store();
         fixture.create().await;
-        let table = load(&fixture.open_impatiently().await).await;
+        let table = load(&fixture.open_with_short_deadline().await).await;
         let commit = rejecting(&table, 0..3).await;
         fixture.store.crash_after(changes);
         table.commit(&commit).await.ok();

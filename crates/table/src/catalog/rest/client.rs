@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use crate::catalog::{RestOptions, Reveal, SignIn};
-use crate::timeout::Timeout;
+use crate::storage::timeout::Timeout;
 use crate::{Error, Result};
 
 /// The protocol's status for a token that has expired.
@@ -63,7 +63,7 @@ impl Client {
         self.timeout.repeated(self.location(), request).await
     }
 
-    /// Sends a change once. After an error of a kind that passes, it may yet take effect.
+    /// Sends a change once. After an error that is retryable, it may yet take effect.
     pub(super) async fn change(&self, method: Method, path: &str, body: Option<String>) -> Result<Reply> {
         let request = async {
             let request = self.request(method, path).await?;
@@ -173,7 +173,7 @@ async fn exchange(request: RequestBuilder, location: &str, secret: Option<String
         // The outer errors only say that a request failed.
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
         let cause = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
-        if error.is_builder() { Error::storage(location, cause) } else { Error::passing(location, cause) }
+        if error.is_builder() { Error::storage(location, cause) } else { Error::retryable(location, cause) }
     };
     let response = request.send().await.map_err(failed)?;
     let status = response.status();
@@ -186,7 +186,7 @@ async fn exchange(request: RequestBuilder, location: &str, secret: Option<String
     if status.is_server_error()
         || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
     {
-        return Err(Error::passing(location, reply.reason()));
+        return Err(Error::retryable(location, reply.reason()));
     }
     Ok(reply)
 }

@@ -19,11 +19,11 @@ use serde::de::DeserializeOwned;
 
 use self::client::{Client, Reply};
 use self::vended::Leases;
-use super::managed::{Loaded, Managed, Sent, identifier, levels, sorted};
+use super::managed::{Base, Loaded, Managed, Sent, identifier, levels, sorted};
 use super::{Namespaces, RestOptions, Swap};
 use crate::storage::Storage;
 use crate::stored::to_json;
-use crate::{Error, Result, Table, TableName};
+use crate::{Error, Result, TableName};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -67,7 +67,7 @@ impl RestCatalog {
                 Ok(Sent::Setback(Swap::Refused))
             }
             Ok(reply) => Err(reply.failure()),
-            Err(error) if error.is_passing() => Ok(Sent::Setback(Swap::Unanswered(error))),
+            Err(error) if error.is_retryable() => Ok(Sent::Setback(Swap::Unanswered(error))),
             Err(error) => Err(error),
         }
     }
@@ -141,14 +141,14 @@ impl Managed for RestCatalog {
 
     async fn update(
         &self,
-        base: &Table,
+        base: &Base<'_>,
         updates: Vec<TableUpdate>,
         files: &[(String, Bytes)],
     ) -> Result<Sent<Loaded>> {
-        base.storage().write_all(files).await?;
-        let identifier = Some(identifier(base.name())?);
-        let request = CommitTableRequest { identifier, requirements: unchanged(base.metadata()), updates };
-        match self.send(Method::POST, &table_path(base.name())?, Some(to_json(&request)?)).await {
+        base.storage.write_all(files).await?;
+        let identifier = Some(identifier(base.name)?);
+        let request = CommitTableRequest { identifier, requirements: unchanged(base.metadata), updates };
+        match self.send(Method::POST, &table_path(base.name)?, Some(to_json(&request)?)).await {
             Ok(Sent::Landed(reply)) => Ok(match reply.parse() {
                 Ok(CommitTableResponse { metadata_location, metadata }) => {
                     Sent::Landed(Loaded { location: metadata_location, metadata })
@@ -158,7 +158,7 @@ impl Managed for RestCatalog {
             Ok(Sent::Setback(setback)) => Ok(Sent::Setback(setback)),
             // A commit to another branch takes our sequence number, which some catalogs call a bad request.
             Err(Error::Invalid(_))
-                if self.load(base.name()).await?.is_none_or(|now| now.location != base.version.location) =>
+                if self.load(base.name).await?.is_none_or(|now| now.location != base.location) =>
             {
                 Ok(Sent::Setback(Swap::Refused))
             }

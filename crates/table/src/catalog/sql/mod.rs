@@ -61,7 +61,7 @@ impl SqlCatalog {
     /// A database that was too busy to try counts as a rival that came first.
     async fn send_swap(&self, sql: &str, parameters: &[&str]) -> Result<Swap> {
         match self.0.change(sql, parameters).await {
-            Err(error) if error.is_passing() => Ok(Swap::Refused),
+            Err(error) if error.is_retryable() => Ok(Swap::Refused),
             sent => sent,
         }
     }

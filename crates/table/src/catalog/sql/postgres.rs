@@ -11,12 +11,12 @@ use url::Url;
 
 use super::{Driver, IN_NAMESPACE, setup};
 use crate::catalog::{DEFAULT_NAMESPACE, Swap};
-use crate::timeout::Timeout;
+use crate::storage::timeout::Timeout;
 use crate::{Error, Result};
 
 const CONNECTIONS: usize = 4;
 /// The classes of SQLSTATE for a lost connection, a rolled-back transaction, a lack of resources and a shutdown.
-const PASSING_CLASSES: [&str; 4] = ["08", "40", "53", "57"];
+const RETRYABLE_CLASSES: [&str; 4] = ["08", "40", "53", "57"];
 
 pub(crate) struct Postgres {
     /// The server and the database, for messages.
@@ -91,8 +91,8 @@ impl Postgres {
 
     fn failure(&self, error: sqlx::Error) -> Error {
         let state = error.as_database_error().and_then(sqlx::error::DatabaseError::code);
-        if state.is_none_or(|state| PASSING_CLASSES.iter().any(|class| state.starts_with(class))) {
-            Error::passing(&self.address, error)
+        if state.is_none_or(|state| RETRYABLE_CLASSES.iter().any(|class| state.starts_with(class))) {
+            Error::retryable(&self.address, error)
         } else {
             Error::storage(&self.address, error)
         }
@@ -109,7 +109,7 @@ impl Driver for Postgres {
     async fn change(&self, sql: &str, parameters: &[&str]) -> Result<Swap> {
         match self.timeout.once(&self.address, self.run(&format!("{sql} RETURNING 1"), parameters)).await {
             Ok(changed) => Ok(if changed.is_empty() { Swap::Refused } else { Swap::Done }),
-            Err(error) if error.is_passing() => Ok(Swap::Unanswered(error)),
+            Err(error) if error.is_retryable() => Ok(Swap::Unanswered(error)),
             Err(error) => Err(error),
         }
     }

@@ -68,7 +68,7 @@ impl Driver for Sqlite {
         match query.execute(&mut *self.connection.lock().await).await {
             Ok(done) => Ok(if done.rows_affected() > 0 { Swap::Done } else { Swap::Refused }),
             Err(error) => match primary_code(&error) {
-                Some(SQLITE_BUSY) => Err(Error::passing(&self.path, error)),
+                Some(SQLITE_BUSY) => Err(Error::retryable(&self.path, error)),
                 Some(SQLITE_IOERR) | None => Ok(Swap::Unanswered(failure(&self.path, error))),
                 Some(_) => Err(failure(&self.path, error)),
             },

@@ -13,7 +13,7 @@ use iceberg::spec::{DataContentType, DataFile, DataFileFormat, ManifestEntry, Pr
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 
-use crate::columns::{Columns, Leaf};
+use crate::metadata::columns::{Columns, Leaf};
 use crate::read::conform::{self, Conformer};
 use crate::read::file::FileReader;
 use crate::{Error, Result, Table};

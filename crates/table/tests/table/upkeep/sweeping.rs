@@ -86,7 +86,7 @@ async fn a_writer_keeps_its_files_for_the_retention_and_is_refused_once_they_are
 async fn rejected_records_stay_while_they_are_pending_and_a_late_writer_of_them_is_refused() {
     let fixture = Fixture::in_store();
     fixture.create().await;
-    let table = load(&fixture.open_impatiently().await).await;
+    let table = load(&fixture.open_with_short_deadline().await).await;
     let (pending, late) = (rejecting(&table, 0..2).await, rejecting(&table, 2..4).await);
     fixture.store.fail(|path| path.contains("_errors").then_some(Fault::Drop));
     land(&table, pending).await;
@@ -222,7 +222,7 @@ async fn upkeep_that_crashes_at_any_step_loses_nothing_and_is_finished_by_the_ne
         let table = fixture.create().await;
         land(&table, ingest(&table, 0..1)).await;
         land(&table, ingest(&table, 1..2)).await;
-        let table = load(&fixture.open_impatiently().await).await;
+        let table = load(&fixture.open_with_short_deadline().await).await;
         fixture.store.crash_after(changes);
         let has_finished = tidy(&table).await.is_ok();
         fixture.store.heal();

@@ -1,8 +1,7 @@
-//! Creating, replacing and dropping tables.
+//! Creating and replacing tables.
 //!
-//! The catalog changes first, which fences every writer of the old table; its files go afterwards. Other programs
-//! see a Parquet table's files without asking the catalog, so their removal is recorded in that same change and
-//! rolled forward after a crash.
+//! The catalog changes first, which fences every writer of the old table. The removal of a replaced Parquet table's
+//! files is a publication of the new table, so it is rolled forward after a crash.
 
 use std::collections::HashMap;
 
@@ -10,13 +9,12 @@ use arrow::datatypes::Schema;
 use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
 use uuid::Uuid;
 
-use super::Warehouse;
-use crate::catalog::Swap;
-use crate::commit::{Patience, metadata_file};
-use crate::ledger::{self, Edits, Ledger};
-use crate::publish::Publication;
-use crate::table::Version;
-use crate::{Error, Format, PartitionBy, Result, Table, TableName, columns, partition};
+use super::DELETE_OLD_METADATA;
+use crate::catalog::{Managed, Swap};
+use crate::metadata::columns;
+use crate::metadata::ledger::{self, Edits, Ledger};
+use crate::warehouse::{Version, metadata_file, purges};
+use crate::{Error, Format, IfExists, PartitionBy, Result, Table, TableName, Warehouse, partition};
 
 /// What a new table looks like.
 #[derive(Clone, Debug)]
@@ -36,15 +34,6 @@ impl TableSpec {
     pub fn new(schema: Schema) -> Self {
         Self { schema, properties: HashMap::new(), format: Format::Iceberg, partition_by: Vec::new() }
     }
-}
-
-/// What to do when a new table's name is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IfExists {
-    /// Fail with [`Error::TableExists`].
-    Fail,
-    /// Start afresh. The old table's rows, positions and rejected records are deleted at once.
-    Replace,
 }
 
 impl Warehouse {
@@ -67,6 +56,54 @@ impl Warehouse {
         self.finish_creation(&table, replaced.as_ref()).await?;
         table.publish().await?;
         Ok(table)
+    }
+
+    async fn create_in(
+        &self,
+        catalog: &dyn Managed,
+        name: &TableName,
+        mut spec: TableSpec,
+        if_exists: IfExists,
+    ) -> Result<Table> {
+        if spec.format != Format::Iceberg {
+            return Err(Error::Invalid(format!(
+                "{name} cannot be a Parquet table, since its database holds only Iceberg tables; create it in lake"
+            )));
+        }
+        spec.properties.entry(DELETE_OLD_METADATA.to_owned()).or_insert_with(|| "true".to_owned());
+        let metadata = self.first_metadata(name, spec).await?;
+        let creation = format!("\"{}\"", metadata.uuid());
+        let metadata = TableMetadataBuilder::new_from_metadata(metadata, None);
+        let metadata = metadata
+            .set_properties([(ledger::CREATION.to_owned(), creation.clone())].into())?
+            .build()?
+            .metadata;
+
+        let (mut backoff, mut has_sent) = (self.backoff(name), false);
+        loop {
+            let found = match self.load_from(catalog, name).await {
+                Err(error) if has_sent => return Err(Error::UnknownOutcome(name.clone(), error.to_string())),
+                found => found?,
+            };
+            match found {
+                Some(table) if table.metadata().properties().get(ledger::CREATION) == Some(&creation) => {
+                    return Ok(table);
+                }
+                Some(_) if if_exists == IfExists::Fail => return Err(Error::TableExists(name.clone())),
+                Some(_) => {
+                    return Err(Error::Invalid(format!(
+                        "table {name} exists, and its catalog cannot replace a table in one step; drop it first"
+                    )));
+                }
+                None => self.require_namespace(name).await?,
+            }
+            has_sent = true;
+            // Even a success is paced, in case the catalog is slow to show the table.
+            match catalog.create(name, &metadata).await? {
+                Swap::Done => backoff.wait(Swap::Refused).await?,
+                setback => backoff.wait(setback).await?,
+            }
+        }
     }
 
     /// Checks a new table, and describes it.
@@ -118,31 +155,6 @@ impl Warehouse {
         }
     }
 
-    /// Drops a table and deletes its files and its rejected records. Returns false if it was not there.
-    pub async fn drop_table(&self, name: &TableName) -> Result<bool> {
-        if let Some(catalog) = self.managed(name)? {
-            return Box::pin(self.drop_from(catalog.as_ref(), name)).await;
-        }
-        let mut patience = Patience::new(self, name);
-        let Some(mut table) = self.load_even_if_dropped(name).await? else { return Ok(false) };
-        loop {
-            let swap = if table.ledger().is_dropped {
-                return self.finish_drop(&table).await.map(|()| true);
-            } else if purges(&table).is_empty() {
-                self.shared.catalog.swap(name, Some(&table.version.location), None).await?
-            } else {
-                self.mark_dropped(&table).await?
-            };
-            patience.pause(swap).await?;
-            match self.load_even_if_dropped(name).await? {
-                Some(current) if current.uuid() == table.uuid() => table = current,
-                _ => break,
-            }
-        }
-        self.delete_remains(&table).await;
-        Ok(true)
-    }
-
     /// Puts a new table in the catalog. Returns it, and the one that it replaced.
     async fn register(
         &self,
@@ -150,7 +162,7 @@ impl Warehouse {
         metadata: &TableMetadata,
         if_exists: IfExists,
     ) -> Result<(Table, Option<Table>)> {
-        let mut patience = Patience::new(self, name);
+        let mut backoff = self.backoff(name);
         let mut old = self.load_table(name).await?;
         loop {
             if old.is_some() && if_exists == IfExists::Fail {
@@ -167,57 +179,13 @@ impl Warehouse {
             let from = old.as_ref().map(|old| old.version.location.as_str());
             match self.shared.catalog.swap(name, from, Some(&version.location)).await? {
                 Swap::Done => return Ok((self.remember(version), old)),
-                other => patience.pause(other).await?,
+                other => backoff.wait(other).await?,
             }
             match self.load_table(name).await {
                 Ok(Some(table)) if table.uuid() == metadata.uuid() => return Ok((table, old)),
                 Ok(current) => old = current,
                 Err(error) => return Err(Error::UnknownOutcome(name.clone(), error.to_string())),
             }
-        }
-    }
-
-    /// Fences the writers of a table but keeps its entry, so that whoever loads it next finishes the drop.
-    async fn mark_dropped(&self, table: &Table) -> Result<Swap> {
-        let mut edits = Edits::default();
-        edits.set(ledger::DROPPED, &true)?;
-        let from = Some(table.version.location.as_str());
-        let file = metadata_file(&edits.apply(table.next_metadata())?.build()?.metadata, from)?;
-        self.shared.storage.write_all(std::slice::from_ref(&file)).await?;
-        self.shared.catalog.swap(table.name(), from, Some(&file.0)).await
-    }
-
-    pub(super) async fn finish_drop(&self, table: &Table) -> Result<()> {
-        for purge in purges(table) {
-            purge.apply_to_folder(&self.shared.storage).await?;
-        }
-        match self.shared.catalog.swap(table.name(), Some(&table.version.location), None).await? {
-            Swap::Done => self.delete_remains(table).await,
-            Swap::Refused => {}
-            Swap::Unanswered(error) => return Err(error),
-        }
-        Ok(())
-    }
-
-    /// Deletes what a table that has left the catalog kept in this warehouse. Failing to only wastes space.
-    pub(super) async fn delete_remains(&self, table: &Table) {
-        self.shared.change_queues.lock().remove(&table.uuid());
-        let errors = table.errors_name();
-        if let Ok(Some(errors)) = self.load_even_if_dropped(&errors).await
-            && let Ok(Swap::Done) =
-                self.shared.catalog.swap(errors.name(), Some(&errors.version.location), None).await
-        {
-            self.shared.change_queues.lock().remove(&errors.uuid());
-            self.discard_folder(&self.table_folder(errors.name(), errors.uuid())).await;
-        }
-        // Not the location in its metadata: that may be another engine's, or another copy of the warehouse.
-        self.discard_folder(&self.table_folder(table.name(), table.uuid())).await;
-        self.discard_folder(&self.segment_folder(table.uuid())).await;
-    }
-
-    pub(super) async fn discard_folder(&self, folder: &str) {
-        if let Err(error) = self.shared.storage.delete_folder(folder).await {
-            tracing::warn!(%error, "the files of a dropped table were left behind");
         }
     }
 
@@ -239,13 +207,4 @@ impl Warehouse {
         }
         Ok(())
     }
-}
-
-/// What has to leave Parquet folders when a table goes: its own files, and those of tables that it replaced.
-pub(super) fn purges(table: &Table) -> Vec<Publication> {
-    let inherited =
-        table.ledger().pending.values().filter(|pending| matches!(pending, Publication::Purge { .. }));
-    let folder = table.ledger().folder.clone().filter(|_| !table.is_of_another_warehouse());
-    let own = folder.map(|folder| Publication::Purge { folder, table: table.uuid() });
-    inherited.cloned().chain(own).collect()
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::Storage;
 use crate::Result;
-use crate::storage::Storage;
 
 /// A versioned file in the warehouse.
 #[derive(Clone, Debug)]

@@ -1,7 +1,4 @@
-//! What a commit makes visible outside its own table: a Parquet table's files, and rejected records.
-//!
-//! The commit records a numbered [`Publication`]. Anyone may then carry out the pending ones, in order, and confirm
-//! them. Every step can be repeated, by several processes at once, without effect.
+//! The record of what a commit still has to publish outside its own table, and its effect on a Parquet table's folder.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::commit::{Proposal, Step};
-use crate::rejected::RejectedFile;
-use crate::storage::{CONCURRENCY, Storage};
-use crate::{Error, Outcome, Result, Table, staging};
+use crate::storage::{CONCURRENCY, Storage, staging};
+use crate::{Error, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -25,35 +20,12 @@ pub(crate) enum Publication {
     Purge { folder: String, table: Uuid },
 }
 
-impl Table {
-    /// Carries out whatever a crash left unpublished as of this version. Free when nothing is pending.
-    pub async fn publish(&self) -> Result<()> {
-        self.published().await.map(drop)
-    }
-
-    /// Returns the version in which this one's publications are confirmed.
-    pub(crate) async fn published(&self) -> Result<Self> {
-        let pending = &self.own_pending();
-        if pending.is_empty() {
-            return Ok(self.clone());
-        }
-        for publication in pending.values() {
-            publication.apply_to_folder(self.storage()).await?;
-        }
-        self.publish_rejected().await?;
-
-        let confirm = |base: Self| async move {
-            if !pending.keys().any(|number| base.ledger().pending.contains_key(number)) {
-                return Ok(Step::Stop(Outcome::Committed(base)));
-            }
-            let mut proposal = Proposal::on(&base);
-            for &number in pending.keys() {
-                proposal.edits.confirm_publication(number);
-            }
-            Ok(proposal.into())
-        };
-        Ok(self.change(confirm).await?.committed().unwrap_or_else(|| self.clone()))
-    }
+/// A file of rejected records, as a pending publication names it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RejectedFile {
+    pub(crate) location: String,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
 }
 
 impl Publication {

@@ -8,7 +8,7 @@ use iceberg::spec::{DataFileBuilder, Datum, PrimitiveType, Schema};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 
-pub(super) fn describe(file: &mut DataFileBuilder, footer: &ParquetMetaData, schema: &Schema) {
+pub(crate) fn describe(file: &mut DataFileBuilder, footer: &ParquetMetaData, schema: &Schema) {
     let (mut sizes, mut values, mut nulls) = (HashMap::new(), HashMap::new(), HashMap::new());
     let (mut lower_bounds, mut upper_bounds) = (HashMap::new(), HashMap::new());
     for (index, leaf) in footer.file_metadata().schema_descr().columns().iter().enumerate() {

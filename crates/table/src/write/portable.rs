@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::description;
 use crate::partition::values_of;
-use crate::table::Version;
-use crate::write::description;
+use crate::warehouse::Version;
 use crate::{Error, Result, Table, TableName, WrittenFile};
 
 /// A [`WrittenFile`] on its way to the process that will commit it.

@@ -9,8 +9,9 @@ use std::time::SystemTime;
 use arrow::datatypes::{Field, Schema};
 use chrono::{DateTime, Utc};
 
-use crate::commit::{Proposal, Step};
-use crate::{Error, Result, Table, columns, ledger};
+use super::{Proposal, Step};
+use crate::metadata::{columns, ledger};
+use crate::{Error, Result, Table};
 
 /// One atomic change. Columns are dropped before others are added, and properties removed before others are set.
 #[derive(Clone, Debug, Default)]

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, HashMap};
 use iceberg::spec::TableMetadataBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::commit::Writers;
-use crate::position::Segment;
-use crate::publish::Publication;
+use super::position::Segment;
+use super::publication::Publication;
+use super::writers::Writers;
 use crate::stored::{check_version, to_json};
-use crate::upkeep::{Hold, Lapses};
 use crate::{Error, Result, TableName};
 
 const CURRENT_VERSION: u32 = 1;
@@ -65,6 +65,30 @@ pub(crate) struct Ledger {
 pub(crate) struct LastMove {
     pub(crate) snapshot_id: i64,
     pub(crate) sequence_number: i64,
+}
+
+/// The followers that fell too far behind, by id.
+pub(crate) type Lapses = BTreeMap<Uuid, Lapse>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lapse {
+    /// Where the follower stood. It pins nothing while it stays there.
+    pub(crate) snapshot_id: Option<i64>,
+    pub(crate) limit: Limit,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Limit {
+    Lag,
+    Snapshots,
+}
+
+/// Pauses compaction, so that a conflicting statement can succeed on its retry. Any change of rows ends the pause.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub(crate) row_changes: u64,
+    pub(crate) since_ms: i64,
 }
 
 impl Ledger {

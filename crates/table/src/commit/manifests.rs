@@ -1,108 +1,38 @@
-//! Reads and encodes manifests and manifest lists, through a cache that outlives table versions.
+//! Encodes the manifests and the manifest list of a new snapshot.
 //!
 //! Encoding happens in memory, so that all the files of a commit can be written and synced side by side.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, FormatVersion, ManifestEntry, ManifestFile, ManifestList, ManifestListWriter,
-    ManifestStatus, ManifestWriterBuilder, Snapshot,
+    DataContentType, FormatVersion, ManifestEntry, ManifestFile, ManifestListWriter, ManifestStatus,
+    ManifestWriterBuilder,
 };
 use uuid::Uuid;
 
-use crate::cache::Cache;
-use crate::storage::{CONCURRENCY, Storage};
-use crate::{Error, Result, Table, entries};
-
-const CACHED_ENTRIES: usize = 32 * 1024;
-const CACHED_LIST_ENTRIES: usize = 4 * 1024;
-
-/// The entries of a manifest, with what they inherit from the manifest list filled in.
-pub(crate) type Entries = Arc<Vec<ManifestEntry>>;
-
-pub(crate) struct Manifests {
-    storage: Storage,
-    lists: Cache<Vec<ManifestFile>>,
-    entries: Cache<Vec<ManifestEntry>>,
-}
-
-impl Manifests {
-    pub(crate) fn new(storage: Storage) -> Self {
-        Self { storage, lists: Cache::new(CACHED_LIST_ENTRIES), entries: Cache::new(CACHED_ENTRIES) }
-    }
-
-    /// The manifests of a snapshot; of no snapshot, none.
-    pub(crate) async fn list(
-        &self,
-        snapshot: Option<&Snapshot>,
-        version: FormatVersion,
-    ) -> Result<Arc<Vec<ManifestFile>>> {
-        let Some(location) = snapshot.map(Snapshot::manifest_list) else { return Ok(Arc::default()) };
-        if let Some(cached) = self.lists.get(location) {
-            return Ok(cached);
-        }
-        let list = ManifestList::parse_with_version(&self.storage.read(location).await?, version)
-            .map_err(|error| Error::damaged(location, error))?;
-        Ok(self.lists.insert(location, list.entries().to_vec(), list.entries().len()))
-    }
-
-    /// The entries of a manifest that the snapshot with this id and sequence number added.
-    pub(crate) async fn read(
-        &self,
-        location: &str,
-        snapshot_id: i64,
-        sequence_number: i64,
-    ) -> Result<Entries> {
-        if let Some(cached) = self.entries.get(location) {
-            return Ok(cached);
-        }
-        let manifest = entries::parse(&self.storage.read(location).await?)
-            .map_err(|error| Error::damaged(location, error))?;
-        let inherit = |entry| {
-            let mut entry: ManifestEntry = Arc::unwrap_or_clone(entry);
-            entry.snapshot_id.get_or_insert(snapshot_id);
-            entry.sequence_number.get_or_insert(sequence_number);
-            entry.file_sequence_number.get_or_insert(sequence_number);
-            entry
-        };
-        let entries: Vec<_> = manifest.into_parts().0.into_iter().map(inherit).collect();
-        let weight = entries.len();
-        Ok(self.entries.insert(location, entries, weight))
-    }
-
-    /// The entries of each manifest, in the order given.
-    pub(crate) async fn read_all(&self, manifests: &[ManifestFile]) -> Result<Vec<Entries>> {
-        let reads: Vec<_> = manifests
-            .iter()
-            .map(|file| self.read(&file.manifest_path, file.added_snapshot_id, file.sequence_number))
-            .collect();
-        stream::iter(reads).buffered(CONCURRENCY).try_collect().await
-    }
-}
+use crate::metadata::entries;
+use crate::{Result, Table};
 
 /// Encodes the manifests of one new snapshot, and then their list.
-pub(crate) struct SnapshotFiles<'a> {
+pub(super) struct SnapshotFiles<'a> {
     base: &'a Table,
-    pub(crate) snapshot_id: i64,
-    pub(crate) sequence_number: i64,
+    pub(super) snapshot_id: i64,
+    pub(super) sequence_number: i64,
     memory: FileIO,
     files: Vec<(String, Bytes)>,
 }
 
 /// The manifest list of a new snapshot.
-pub(crate) struct EncodedList {
-    pub(crate) location: String,
+pub(super) struct EncodedList {
+    pub(super) location: String,
     /// In format version 3, the first of Iceberg's own row ids that it gives out, and their number.
-    pub(crate) row_range: Option<(u64, u64)>,
+    pub(super) row_range: Option<(u64, u64)>,
     /// The list and the new manifests, still to be written.
-    pub(crate) files: Vec<(String, Bytes)>,
+    pub(super) files: Vec<(String, Bytes)>,
 }
 
 impl<'a> SnapshotFiles<'a> {
-    pub(crate) fn new(base: &'a Table) -> Self {
+    pub(super) fn new(base: &'a Table) -> Self {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self {
             base,
@@ -114,7 +44,7 @@ impl<'a> SnapshotFiles<'a> {
     }
 
     /// A manifest of entries that have their snapshot id and sequence numbers: all of data files, or none.
-    pub(crate) async fn manifest(
+    pub(super) async fn manifest(
         &mut self,
         spec_id: i32,
         entries: Vec<ManifestEntry>,
@@ -156,13 +86,13 @@ impl<'a> SnapshotFiles<'a> {
             manifest.min_sequence_number = self.sequence_number;
         }
         let weight = entries.len();
-        self.base.warehouse.shared.manifests.entries.insert(&location, entries, weight);
+        self.base.manifests().entries.insert(&location, entries, weight);
         self.keep(location).await?;
         Ok(manifest)
     }
 
     /// Encodes the list, which completes the files.
-    pub(crate) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<EncodedList> {
+    pub(super) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<EncodedList> {
         let metadata = self.base.metadata();
         let mark = self.base.file_mark().unwrap_or(0);
         let location = format!(
@@ -186,7 +116,7 @@ impl<'a> SnapshotFiles<'a> {
         // Otherwise the writer has numbered the manifests' rows, in its own copy.
         if row_range.is_none() {
             let weight = manifests.len();
-            self.base.warehouse.shared.manifests.lists.insert(&location, manifests, weight);
+            self.base.manifests().lists.insert(&location, manifests, weight);
         }
         self.keep(location.clone()).await?;
         Ok(EncodedList { location, row_range, files: self.files })
@@ -197,19 +127,4 @@ impl<'a> SnapshotFiles<'a> {
         self.files.push((location, bytes));
         Ok(())
     }
-}
-
-impl Table {
-    pub(crate) fn manifests(&self) -> &Manifests {
-        &self.warehouse.shared.manifests
-    }
-
-    pub(crate) async fn current_manifests(&self) -> Result<Arc<Vec<ManifestFile>>> {
-        let metadata = self.metadata();
-        self.manifests().list(metadata.current_snapshot().map(AsRef::as_ref), metadata.format_version()).await
-    }
-}
-
-pub(crate) fn has_live_files(manifest: &ManifestFile) -> bool {
-    manifest.has_added_files() || manifest.has_existing_files()
 }

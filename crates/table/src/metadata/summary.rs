@@ -6,8 +6,6 @@ use iceberg::spec::{
     DataContentType, DataFile, ManifestContentType, ManifestFile, Operation, Snapshot, Summary,
 };
 
-use crate::Table;
-
 /// The last snapshot that changed rows, or empty. Every snapshot of ours has it.
 const DATA_VERSION: &str = "pipes.data-version";
 /// The manifest that lists the files of newly inserted rows, and no others. For any partition spec but the first,
@@ -25,39 +23,40 @@ const TOTAL_KEYS: &str = "total-equality-deletes";
 
 /// What a snapshot does to the data files.
 #[derive(Default)]
-pub(super) struct Changes {
-    pub(super) added: Vec<DataFile>,
-    pub(super) removed: Vec<DataFile>,
+pub(crate) struct Changes {
+    pub(crate) added: Vec<DataFile>,
+    pub(crate) removed: Vec<DataFile>,
     /// Delete files that leave with the last data files that they applied to.
-    pub(super) spent_deletes: Vec<DataFile>,
+    pub(crate) spent_deletes: Vec<DataFile>,
     /// By spec id.
-    pub(super) inserted_manifests: BTreeMap<i32, String>,
-    pub(super) only_compacts: bool,
+    pub(crate) inserted_manifests: BTreeMap<i32, String>,
+    pub(crate) only_compacts: bool,
 }
 
 impl Changes {
-    /// As far as counts can tell, which is less when delete files hid some of the rows removed.
-    pub(super) fn keeps_its_rows(&self, some_were_hidden: bool) -> bool {
+    /// Whether the row counts fit a compaction. It may add fewer rows than it removes if delete files hid some.
+    pub(crate) fn keeps_its_rows(&self, some_were_hidden: bool) -> bool {
         let (added, removed) = (rows(&self.added), rows(&self.removed));
         self.inserted_manifests.is_empty() && (added == removed || some_were_hidden && added < removed)
     }
 
-    pub(super) fn summary(
+    pub(crate) fn summary(
         &self,
-        base: &Table,
+        parent: Option<&Snapshot>,
+        parent_data_version: Option<i64>,
         snapshot_id: i64,
         manifests: &[ManifestFile],
         notes: &BTreeMap<String, String>,
     ) -> Summary {
         let mut entries: HashMap<_, _> = notes.clone().into_iter().collect();
-        for (key, count) in self.counts(base, manifests) {
+        for (key, count) in self.counts(parent, manifests) {
             match count {
                 Some(count) => entries.insert(key.to_owned(), count.to_string()),
                 None => entries.remove(key),
             };
         }
         let is_unchanged = self.only_compacts || self.added.is_empty() && self.removed.is_empty();
-        let data_version = if is_unchanged { base.data_version() } else { Some(snapshot_id) };
+        let data_version = if is_unchanged { parent_data_version } else { Some(snapshot_id) };
         entries.insert(DATA_VERSION.to_owned(), data_version.map(|id| id.to_string()).unwrap_or_default());
         entries.retain(|key, _| !key.starts_with(INSERTED_MANIFEST));
         for (&spec_id, location) in &self.inserted_manifests {
@@ -79,9 +78,13 @@ impl Changes {
     }
 
     /// A total is left out when the parent, written by another engine, leaves it unknown.
-    fn counts(&self, base: &Table, manifests: &[ManifestFile]) -> Vec<(&'static str, Option<u64>)> {
+    fn counts(
+        &self,
+        parent: Option<&Snapshot>,
+        manifests: &[ManifestFile],
+    ) -> Vec<(&'static str, Option<u64>)> {
         let size = |files: &[DataFile]| files.iter().map(DataFile::file_size_in_bytes).sum::<u64>();
-        let before = |key| base.metadata().current_snapshot().map_or(Some(0), |parent| number(parent, key));
+        let before = |key| parent.map_or(Some(0), |parent| number(parent, key));
         let listing = |content| manifests.iter().filter(move |manifest| manifest.content == content);
         let files = |content| -> Option<u64> {
             listing(content)
@@ -154,7 +157,7 @@ pub(crate) fn may_change_rows(snapshot: &Snapshot) -> bool {
     !is_ours(snapshot) || data_version(snapshot) == Some(snapshot.snapshot_id())
 }
 
-/// By spec id.
+/// The manifests of a snapshot's newly inserted files, by spec id.
 pub(crate) fn inserted_manifests(snapshot: &Snapshot) -> BTreeMap<i32, &str> {
     let spec_id = |key: &str| match key.strip_prefix(INSERTED_MANIFEST)? {
         "" => Some(0),

@@ -1,82 +1,26 @@
-//! How far each input has been loaded into a table, and the fence that this gives a commit.
+//! Reads and moves the positions of a table's inputs, and checks the fence that they give a commit.
 //!
 //! Live positions are table properties. Once enough of them are finished or idle they move to an immutable segment,
 //! so a commit's cost does not grow with the number of inputs ever seen. A property overrides the segments, and a
 //! newer segment an older one. Segments are merged so that their number stays logarithmic.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::commit::Proposal;
-use crate::ledger::{self, POSITION};
+use super::Proposal;
+use crate::metadata::ledger::{self, POSITION};
+use crate::metadata::position::{Entries, Segment};
 use crate::stored::{parse_versioned, to_compressed_json};
-use crate::{Error, Result, Table};
+use crate::{Advance, Error, Expect, InputId, Position, Result, Table};
 
 const SEGMENT_VERSION: u32 = 1;
 /// How many finished or idle positions make a segment.
 const SEGMENT_THRESHOLD: usize = 128;
 /// A position is idle once this many snapshots have passed it by.
 const IDLE_SNAPSHOTS: i64 = 64;
-pub(crate) const CACHED_POSITIONS: usize = 1 << 20;
-
-/// Names a channel, a file or anything else whose rows land in a table.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InputId(pub String);
-
-impl fmt::Display for InputId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// How far an input has been loaded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    /// Identifies who is loading it. A new one fences the previous writer, and none may recur.
-    pub epoch: Uuid,
-    /// Grows with every commit of that epoch.
-    pub offset: u64,
-    /// The caller's own; stored, and never compared.
-    pub state: serde_json::Value,
-}
-
-/// The position that a commit continues from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Expect {
-    /// The table has none for the input.
-    Absent,
-    /// The table has exactly this one.
-    At {
-        /// See [`Position::epoch`].
-        epoch: Uuid,
-        /// See [`Position::offset`].
-        offset: u64,
-    },
-}
-
-impl Expect {
-    /// Expects a position, as it was read, to be unchanged.
-    pub fn of(position: Option<&Position>) -> Self {
-        position.map_or(Self::Absent, |position| Self::At { epoch: position.epoch, offset: position.offset })
-    }
-}
-
-/// Moves one input's position.
-#[derive(Clone, Debug)]
-pub struct Advance {
-    /// The input.
-    pub input: InputId,
-    /// The commit is fenced unless this holds.
-    pub from: Expect,
-    /// The new position; `None` removes it.
-    pub to: Option<Position>,
-    /// A hint that it will not move again soon. It still may.
-    pub finished: bool,
-}
 
 /// A position in the properties.
 #[derive(Serialize, Deserialize)]
@@ -84,18 +28,9 @@ struct Live {
     /// `None` hides a position in a segment.
     position: Option<Position>,
     finished: bool,
-    /// Of the snapshot that moved it.
+    /// The sequence number of the snapshot that moved the position.
     sequence_number: i64,
 }
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Segment {
-    pub(crate) location: String,
-    entries: usize,
-}
-
-/// Positions by input. `None` hides one in an older segment.
-pub(crate) type Entries = BTreeMap<String, Option<Position>>;
 
 #[derive(Serialize, Deserialize)]
 struct SegmentFile<E> {

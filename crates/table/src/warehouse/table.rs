@@ -2,44 +2,29 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use iceberg::spec::{FormatVersion, Operation, SnapshotRef, TableMetadata};
+use arrow::datatypes::{DataType, SchemaRef};
+use bytes::Bytes;
+use iceberg::spec::{
+    FormatVersion, ManifestFile, Operation, PrimitiveType, SnapshotRef, TableMetadata, TableMetadataBuilder,
+};
 use uuid::Uuid;
 
-use crate::columns::Columns;
-use crate::commit::summary;
-use crate::ledger::{self, Ledger};
+use crate::catalog::DEFAULT_NAMESPACE;
+use crate::metadata::columns::{Columns, field_id};
+use crate::metadata::ledger::{self, Ledger};
+use crate::metadata::manifests::Manifests;
+use crate::metadata::summary;
 use crate::storage::Storage;
-use crate::{Error, IfExists, Result, Warehouse};
+use crate::stored::to_json;
+use crate::{Error, Result, TableName, Warehouse};
 
-/// A table's name. Its parts are case-sensitive and may hold any text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TableName {
-    /// The database that holds it, unless that is the warehouse's own catalog.
-    pub database: Option<String>,
-    /// The Iceberg namespace, which SQL calls a schema.
-    pub namespace: String,
-    /// The name within it. One that starts with `$` is internal, and not listed.
-    pub name: String,
-}
-
-impl TableName {
-    /// The name `namespace.name` in the warehouse's own catalog.
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { database: None, namespace: namespace.into(), name: name.into() }
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(database) = &self.database {
-            write!(f, "{database}.")?;
-        }
-        write!(f, "{}.{}", self.namespace, self.name)
-    }
-}
+/// Other engines set this to false when a table shares its files with another.
+const MAY_DELETE: &str = "gc.enabled";
+/// An error table is named by this and the UUID of its owner.
+const ERRORS_PREFIX: &str = "$errors-";
 
 /// How other programs read a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,6 +39,15 @@ pub enum Format {
     },
 }
 
+/// What to do when a new table's name is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfExists {
+    /// Fail with [`Error::TableExists`].
+    Fail,
+    /// Start afresh. The old table's rows, positions and rejected records are deleted at once.
+    Replace,
+}
+
 /// One version of a table. It never changes, and is cheap to clone.
 #[derive(Clone)]
 pub struct Table {
@@ -63,7 +57,7 @@ pub struct Table {
 
 pub(crate) struct Version {
     name: TableName,
-    /// Of the metadata file.
+    /// The location of the metadata file.
     pub(crate) location: String,
     metadata: TableMetadata,
     ledger: Ledger,
@@ -113,6 +107,26 @@ impl Table {
     /// The id that a column keeps for life, and that no later column gets. `column` must be an index into the schema.
     pub fn field_id(&self, column: usize) -> i32 {
         self.columns().iceberg.as_struct().fields()[column].id
+    }
+
+    /// The id of a struct's first field. `column` must be an index into the schema.
+    pub fn first_member_id(&self, column: usize) -> Option<i32> {
+        let DataType::Struct(members) = self.columns().stored.field(column).data_type() else { return None };
+        field_id(members.first()?)
+    }
+
+    /// Whether a column of 16 bytes holds UUIDs.
+    pub fn holds_uuids(&self, column: usize) -> bool {
+        let field = self.columns().iceberg.field_by_id(self.field_id(column));
+        field.is_some_and(|field| field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid))
+    }
+
+    /// The columns that Iceberg's schema says identify a row, if it names any.
+    pub fn identifier_columns(&self) -> Option<Vec<usize>> {
+        let ids = self.columns().iceberg.identifier_field_ids();
+        let mut columns: Vec<_> = ids.map(|id| self.columns().index_of(id)).collect::<Option<_>>()?;
+        columns.sort_unstable();
+        (!columns.is_empty()).then_some(columns)
     }
 
     /// Changes when the columns do.
@@ -193,6 +207,42 @@ impl Table {
         if self.name().database.is_none() { self.check_is_no_copy() } else { Ok(()) }
     }
 
+    /// Fails if files that this table no longer needs may be another's.
+    pub(crate) fn check_owns_its_files(&self) -> Result<()> {
+        if self.setting(MAY_DELETE)? == Some(false) {
+            return Err(self.unsupported(&format!(
+                "has {MAY_DELETE} = false, so none of its snapshots or files may be removed; \
+                 unset that with the engine that set it"
+            )));
+        }
+        self.check_is_no_copy()
+    }
+
+    /// Whether it is the error table of another.
+    pub fn holds_errors(&self) -> bool {
+        self.name().name.starts_with(ERRORS_PREFIX)
+    }
+
+    pub(crate) fn errors_name(&self) -> TableName {
+        // Another catalog's table keeps its rejected records in the warehouse.
+        let namespace =
+            if self.name().database.is_some() { DEFAULT_NAMESPACE } else { &self.name().namespace };
+        TableName::new(namespace, format!("{ERRORS_PREFIX}{}", self.uuid()))
+    }
+
+    /// The parsed value of a property, if the table has it.
+    pub(crate) fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |text: &String| {
+            text.trim().to_ascii_lowercase().parse().map_err(|_| {
+                Error::Invalid(format!(
+                    "property {key} of table {} cannot be '{text}'; set it anew, or unset it",
+                    self.name()
+                ))
+            })
+        };
+        self.properties().get(key).map(parse).transpose()
+    }
+
     /// The name of a new data file, without an ending. It begins with a UUID that tells the time.
     pub(crate) fn new_file_stem(&self) -> String {
         let id = Uuid::now_v7();
@@ -256,11 +306,19 @@ impl Table {
         if is_expired || parent_id.is_some() {
             return Ok(());
         }
-        Err(Error::RolledBack { table: self.name().clone(), snapshot_id: moved.snapshot_id })
+        Err(Error::RolledBack {
+            table: self.name().clone(),
+            snapshot_id: moved.snapshot_id,
+            property: ledger::LAST_MOVE,
+        })
     }
 
     pub(crate) fn unsupported(&self, what: &str) -> Error {
         Error::Unsupported(self.name().clone(), what.to_owned())
+    }
+
+    pub(crate) fn next_metadata(&self) -> TableMetadataBuilder {
+        self.metadata().clone().into_builder(Some(self.version.location.clone()))
     }
 
     pub(crate) fn metadata(&self) -> &TableMetadata {
@@ -275,6 +333,15 @@ impl Table {
         &self.version.columns
     }
 
+    pub(crate) fn manifests(&self) -> &Manifests {
+        &self.warehouse.shared.manifests
+    }
+
+    pub(crate) async fn current_manifests(&self) -> Result<Arc<Vec<ManifestFile>>> {
+        let metadata = self.metadata();
+        self.manifests().list(metadata.current_snapshot().map(AsRef::as_ref), metadata.format_version()).await
+    }
+
     pub(crate) fn storage(&self) -> &Storage {
         &self.warehouse.shared.storage
     }
@@ -284,4 +351,13 @@ impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table").field("name", self.name()).field("snapshot_id", &self.snapshot_id()).finish()
     }
+}
+
+/// The location and content of the metadata file that follows the one at `previous`.
+pub(crate) fn metadata_file(metadata: &TableMetadata, previous: Option<&str>) -> Result<(String, Bytes)> {
+    let number =
+        |location: &str| location.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok()?.checked_add(1);
+    let number = previous.and_then(number).unwrap_or(0);
+    let location = format!("{}/metadata/{number:05}-{}.metadata.json", metadata.location(), Uuid::new_v4());
+    Ok((location, to_json(metadata)?.into()))
 }

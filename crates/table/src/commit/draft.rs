@@ -6,21 +6,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use uuid::Uuid;
 
-use super::lifecycle::purges;
-use super::{IfExists, TableSpec, Warehouse};
+use super::{Proposal, Step};
 use crate::catalog::Swap;
-use crate::commit::{Patience, Proposal, Step, metadata_file};
-use crate::ledger::Edits;
-use crate::table::Version;
-use crate::{Commit, Error, Outcome, Result, Table, TableName};
-
-pub(crate) const DRAFT_PREFIX: &str = "$draft-";
-
-fn ticket(name: &TableName, table: Uuid) -> TableName {
-    TableName::new(&name.namespace, format!("{DRAFT_PREFIX}{table}"))
-}
+use crate::metadata::ledger::Edits;
+use crate::warehouse::{Version, metadata_file, purges, ticket};
+use crate::{Commit, Error, IfExists, Outcome, Result, Table, TableName, TableSpec, Warehouse};
 
 impl Warehouse {
     /// A table that can be written, and that nobody else sees. Its first [commit](Table::commit) creates it.
@@ -34,40 +25,12 @@ impl Warehouse {
         let (ticket, file) = (ticket(name, metadata.uuid()), metadata_file(&metadata, None)?);
         let draft = Version::new(name.clone(), file.0.clone(), metadata)?.into_draft(if_exists);
         self.shared.storage.write_all(&[file]).await?;
-        let mut patience = Patience::new(self, name);
+        let mut backoff = self.backoff(name);
         while self.shared.catalog.locate(&ticket).await?.is_none() {
             self.require_namespace(name).await?;
-            patience.pause(self.shared.catalog.swap(&ticket, None, Some(&draft.location)).await?).await?;
+            backoff.wait(self.shared.catalog.swap(&ticket, None, Some(&draft.location)).await?).await?;
         }
         Ok(Table { warehouse: self.clone(), version: Arc::new(draft) })
-    }
-
-    /// Sees to it that the draft with this UUID never becomes a table, unless it has already, and deletes its files.
-    /// For a table that is no draft it does nothing.
-    pub async fn abandon_draft(&self, name: &TableName, table: Uuid) -> Result<()> {
-        if name.database.is_some() {
-            return Ok(());
-        }
-        let (ticket, mut patience) = (ticket(name, table), Patience::new(self, name));
-        while let Some(draft) = self.load_even_if_dropped(&ticket).await? {
-            match self.shared.catalog.swap(&ticket, Some(&draft.version.location), None).await? {
-                Swap::Done => self.delete_draft(&draft).await,
-                setback => patience.pause(setback).await?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Failing to only wastes space.
-    async fn delete_draft(&self, draft: &Table) {
-        for purge in purges(draft) {
-            if let Err(error) = purge.apply_to_folder(&self.shared.storage).await {
-                tracing::warn!(%error, "the files of a table that was not created were left behind");
-            }
-        }
-        if draft.is_ours() {
-            self.discard_folder(draft.metadata().location()).await;
-        }
     }
 }
 
@@ -77,7 +40,7 @@ impl Table {
         let (warehouse, name) = (&self.warehouse, self.name());
         let (catalog, ticket) = (&warehouse.shared.catalog, ticket(name, self.uuid()));
         let (read, commit) = (commit.read.as_ref(), &Commit { read: None, ..commit.clone() });
-        let mut patience = Patience::new(warehouse, name);
+        let mut backoff = warehouse.backoff(name);
         let (mut replaced, mut has_sent, mut is_in_doubt) = (None, false, false);
         loop {
             let attempt = async {
@@ -88,7 +51,7 @@ impl Table {
                     Some(table) if table.uuid() == self.uuid() => Ok(Progress::Created(table)),
                     _ if !has_ticket => Ok(Progress::Abandoned),
                     Some(_) if if_exists == IfExists::Fail => Err(Error::TableExists(name.clone())),
-                    _ if read.is_some_and(|read| !read.has_rows_of(old.as_ref())) => Ok(Progress::Overtaken),
+                    _ if read.is_some_and(|read| !read.has_rows_of(old.as_ref())) => Ok(Progress::Conflict),
                     _ => {
                         replaced = old;
                         self.take_name(commit, &ticket, replaced.as_ref()).await
@@ -103,15 +66,15 @@ impl Table {
                 Ok(Progress::Setback(swap)) => {
                     has_sent = true;
                     is_in_doubt |= matches!(swap, Swap::Unanswered(_));
-                    patience.pause(swap).await?;
+                    backoff.wait(swap).await?;
                 }
                 // The unanswered attempt may have landed since the ticket was seen.
-                Ok(Progress::Overtaken)
+                Ok(Progress::Conflict)
                     if is_in_doubt && !matches!(catalog.locate(&ticket).await, Ok(Some(_))) =>
                 {
-                    patience.pause(Swap::Refused).await?;
+                    backoff.wait(Swap::Refused).await?;
                 }
-                Ok(Progress::Overtaken) => {
+                Ok(Progress::Conflict) => {
                     return Err(Error::Conflict(
                         name.clone(),
                         "its rows changed after they were read".to_owned(),
@@ -123,7 +86,7 @@ impl Table {
                 }
                 // A refusal too may hide a success, if a client below repeated the request.
                 Err(error) if is_in_doubt || has_sent && !matches!(error, Error::TableExists(_)) => {
-                    patience.pause(Swap::Unanswered(error)).await?;
+                    backoff.wait(Swap::Unanswered(error)).await?;
                 }
                 Ok(Progress::Abandoned) => {
                     warehouse.delete_draft(self).await;
@@ -133,7 +96,7 @@ impl Table {
                 Err(Error::Storage(..) | Error::Missing(_))
                     if matches!(catalog.locate(&ticket).await, Ok(None)) =>
                 {
-                    patience.pause(Swap::Refused).await?;
+                    backoff.wait(Swap::Refused).await?;
                 }
                 Err(error) => return Err(error),
             }
@@ -189,6 +152,6 @@ enum Progress {
     Created(Table),
     Abandoned,
     /// The table to replace no longer has the rows that were read.
-    Overtaken,
+    Conflict,
     Setback(Swap),
 }

@@ -8,16 +8,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use serde::{Deserialize, Serialize};
 
-use crate::catalog::DEFAULT_NAMESPACE;
-use crate::publish::Publication;
+use crate::metadata::publication::{Publication, RejectedFile};
 use crate::{
-    Advance, Commit, Error, Expect, IfExists, InputId, Outcome, Position, Remove, Result, Table, TableName,
-    TableSpec, WrittenFile,
+    Advance, Commit, Error, Expect, IfExists, InputId, Outcome, Position, Remove, Result, Table, TableSpec,
+    WrittenFile,
 };
 
-const NAME_PREFIX: &str = "$errors-";
 const MARK: &str = "publications";
 
 /// The columns of an error table. The last two hold JSON objects.
@@ -29,14 +26,6 @@ pub fn rejected_schema() -> SchemaRef {
         Field::new("error_metadata", DataType::Utf8View, true),
         Field::new("error_data", DataType::Utf8View, true),
     ]))
-}
-
-/// A file of rejected records, as a pending publication names it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct RejectedFile {
-    pub(crate) location: String,
-    rows: u64,
-    bytes: u64,
 }
 
 impl From<&WrittenFile> for RejectedFile {
@@ -52,7 +41,7 @@ impl Table {
         self.warehouse.load_table(&self.errors_name()).await
     }
 
-    /// The same, created if need be. Its [`writer`](Self::writer) makes the files for [`Commit::rejected`].
+    /// The error table, created if need be. Its [`writer`](Self::writer) makes the files for [`Commit::rejected`].
     pub async fn errors_or_create(&self) -> Result<Self> {
         let name = self.errors_name();
         if let Some(errors) = self.errors().await? {
@@ -77,18 +66,6 @@ impl Table {
             let _ = errors.commit(&Commit { remove: Remove::All, ..Commit::default() }).await?;
         }
         Ok(())
-    }
-
-    /// Whether it is the error table of another.
-    pub fn holds_errors(&self) -> bool {
-        self.name().name.starts_with(NAME_PREFIX)
-    }
-
-    pub(crate) fn errors_name(&self) -> TableName {
-        // Another catalog's table keeps its rejected records in the warehouse.
-        let namespace =
-            if self.name().database.is_some() { DEFAULT_NAMESPACE } else { &self.name().namespace };
-        TableName::new(namespace, format!("{NAME_PREFIX}{}", self.uuid()))
     }
 
     /// The pending publications, less the rejected records of another warehouse that writes to the same catalog.

@@ -8,7 +8,8 @@ use std::fmt;
 use iceberg::spec::{FormatVersion, Operation, Snapshot, SnapshotRef};
 use serde::{Deserialize, Serialize};
 
-use crate::commit::summary;
+use crate::metadata::ledger::Limit;
+use crate::metadata::summary;
 use crate::{Error, Result, StoredFile, Table};
 
 /// A place in a table's history: just after a snapshot, or before the first.
@@ -144,6 +145,19 @@ impl Table {
     fn expired(&self, after: Option<i64>) -> Gap {
         let unexplained = || format!("snapshots of table {} have expired or were rolled back", self.name());
         Gap(self.lapse_at(after).unwrap_or_else(unexplained))
+    }
+
+    /// Why the snapshots after this one were not kept for a follower, if it passed a limit there.
+    fn lapse_at(&self, snapshot_id: Option<i64>) -> Option<String> {
+        let lapse = self.ledger().lapses.values().find(|lapse| lapse.snapshot_id == snapshot_id)?;
+        let setting = match lapse.limit {
+            Limit::Lag => "MAX_FOLLOWER_LAG",
+            Limit::Snapshots => "MAX_FOLLOWER_SNAPSHOTS",
+        };
+        Some(format!(
+            "it fell further behind than the {setting} of table {} allows, and the snapshots that it needed have expired",
+            self.name()
+        ))
     }
 }
 

@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use iceberg::arrow::{arrow_schema_to_schema, schema_to_arrow_schema};
-use iceberg::spec::{NestedFieldRef, PrimitiveType, SchemaRef as IcebergSchemaRef};
+use iceberg::spec::{NestedFieldRef, SchemaRef as IcebergSchemaRef};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{Error, Result, Table};
+use crate::{Error, Result};
 
 pub(crate) struct Columns {
     pub(crate) iceberg: IcebergSchemaRef,
@@ -36,6 +36,11 @@ impl Columns {
     /// The field with this id, unless it lies in a list or a map.
     pub(crate) fn leaf(&self, id: i32) -> Option<Leaf> {
         Leaf::find(self.stored.fields(), id)
+    }
+
+    /// The index of the top-level column with this id.
+    pub(crate) fn index_of(&self, id: i32) -> Option<usize> {
+        self.stored.fields().iter().position(|field| field_id(field) == Some(id))
     }
 }
 
@@ -84,29 +89,6 @@ impl Leaf {
 /// A member of a struct, with NULL where the struct is NULL.
 pub(crate) fn within(parent: &dyn Array, member: ArrayRef) -> Result<ArrayRef> {
     Ok(if parent.null_count() == 0 { member } else { nullif(&member, &is_null(parent)?)? })
-}
-
-impl Table {
-    /// The id of a struct's first field. `column` must be an index into the schema.
-    pub fn first_member_id(&self, column: usize) -> Option<i32> {
-        let DataType::Struct(members) = self.columns().stored.field(column).data_type() else { return None };
-        field_id(members.first()?)
-    }
-
-    /// Whether a column of 16 bytes holds UUIDs.
-    pub fn holds_uuids(&self, column: usize) -> bool {
-        let field = self.columns().iceberg.field_by_id(self.field_id(column));
-        field.is_some_and(|field| field.field_type.as_primitive_type() == Some(&PrimitiveType::Uuid))
-    }
-
-    /// The columns that Iceberg's schema says identify a row, if it names any.
-    pub fn identifier_columns(&self) -> Option<Vec<usize>> {
-        let column = |id| self.columns().leaf(id).filter(|leaf| leaf.inner.is_none()).map(|leaf| leaf.index);
-        let mut columns: Vec<_> =
-            self.columns().iceberg.identifier_field_ids().map(column).collect::<Option<_>>()?;
-        columns.sort_unstable();
-        (!columns.is_empty()).then_some(columns)
-    }
 }
 
 /// The schema with strings as `Utf8View` and bytes as `Binary`, at every depth.

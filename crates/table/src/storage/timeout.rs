@@ -6,12 +6,12 @@ use backon::{ExponentialBuilder, Retryable};
 
 use crate::{Error, Result};
 
-/// A transfer gets the whole timeout again for each so many bytes.
+/// A transfer's timeout is multiplied by its size in units of this many bytes.
 const BYTES_PER_TIMEOUT: u64 = 16 << 20;
 const TIMEOUTS_PER_DEADLINE: u32 = 4;
 const RETRIES: usize = 2;
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeout(pub(crate) Duration);
@@ -28,11 +28,11 @@ impl Timeout {
 
     /// A request that runs out of time may still take effect.
     pub(crate) async fn once<T>(self, location: &str, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let silence = |_| Error::passing(location, format!("no reply within {:?}", self.0));
-        tokio::time::timeout(self.0, request).await.map_err(silence)?
+        let timed_out = |_| Error::retryable(location, format!("no reply within {:?}", self.0));
+        tokio::time::timeout(self.0, request).await.map_err(timed_out)?
     }
 
-    /// Tries a few times, while the failure is of a kind that passes.
+    /// Tries a few times, while the failure is retryable.
     pub(crate) async fn repeated<T, F>(self, location: &str, request: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -40,7 +40,7 @@ impl Timeout {
         retried(|| self.once(location, request())).await
     }
 
-    /// The same until the [deadline](Self::deadline), telling `notify` of each failure.
+    /// Retries until the [deadline](Self::deadline), and calls `notify` with each error.
     pub(crate) async fn persistently<T, F>(
         self,
         location: &str,
@@ -52,8 +52,8 @@ impl Timeout {
     {
         let started = tokio::time::Instant::now();
         (|| self.once(location, request()))
-            .retry(pauses().without_max_times())
-            .when(|error| error.is_passing() && started.elapsed() < self.deadline())
+            .retry(backoff().without_max_times())
+            .when(|error| error.is_retryable() && started.elapsed() < self.deadline())
             .notify(|error, _| notify(error))
             .await
     }
@@ -64,9 +64,9 @@ pub(crate) async fn retried<T, F>(request: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    request.retry(pauses().with_max_times(RETRIES)).when(Error::is_passing).await
+    request.retry(backoff().with_max_times(RETRIES)).when(Error::is_retryable).await
 }
 
-fn pauses() -> ExponentialBuilder {
-    ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).with_jitter()
+fn backoff() -> ExponentialBuilder {
+    ExponentialBuilder::new().with_min_delay(MIN_DELAY).with_max_delay(MAX_DELAY).with_jitter()
 }

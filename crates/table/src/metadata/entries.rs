@@ -6,8 +6,8 @@ use iceberg::spec::{
     PrimitiveLiteral, PrimitiveType, StructType,
 };
 
-use crate::partition::avro_name;
-use crate::{BoxError, Error, Result, literal};
+use super::literal;
+use crate::{BoxError, Error, Result};
 
 const SPEC_KEY: &str = "partition-spec";
 
@@ -96,4 +96,14 @@ pub(crate) fn changed(
         builder.sort_order_id(order);
     }
     change(&mut builder).build().map_err(|error| Error::Invalid(error.to_string()))
+}
+
+/// A name as a manifest can hold it, spelled as other Iceberg writers do. It is also safe in any path.
+pub(crate) fn avro_name(name: &str) -> String {
+    let spelled = name.chars().enumerate().map(|(index, character)| match character {
+        '0'..='9' if index == 0 => format!("_{character}"),
+        'a'..='z' | 'A'..='Z' | '0'..='9' | '_' => character.to_string(),
+        other => format!("_x{:X}", u32::from(other)),
+    });
+    spelled.collect()
 }

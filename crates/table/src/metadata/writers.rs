@@ -20,12 +20,12 @@ pub(crate) struct Writers {
 
 impl Writers {
     /// The number of the table's last change.
-    pub(super) fn sequence(&self) -> u64 {
+    pub(crate) fn sequence(&self) -> u64 {
         self.latest.values().copied().max().unwrap_or(0)
     }
 
     /// The record after one more change by `writer`.
-    pub(super) fn after_change_by(&self, writer: Uuid) -> Self {
+    pub(crate) fn after_change_by(&self, writer: Uuid) -> Self {
         let mut next = self.clone();
         next.latest.insert(writer, self.sequence() + 1);
         if next.latest.len() > REMEMBERED_WRITERS {
@@ -37,7 +37,7 @@ impl Writers {
     }
 
     /// Whether `writer` made a change later than number `sequence`; `None` if that is forgotten.
-    pub(super) fn has_changed_since(&self, writer: Uuid, sequence: u64) -> Option<bool> {
+    pub(crate) fn has_changed_since(&self, writer: Uuid, sequence: u64) -> Option<bool> {
         match self.latest.get(&writer) {
             Some(&latest) => Some(latest > sequence),
             None => (self.forgotten <= sequence).then_some(false),

@@ -1,0 +1,38 @@
+//! What a commit makes visible outside its own table: a Parquet table's files, and rejected records.
+//!
+//! The commit records a numbered publication. Anyone may then carry out the pending ones, in order, and confirm
+//! them. Every step can be repeated, by several processes at once, without effect.
+
+use super::{Proposal, Step};
+use crate::{Outcome, Result, Table};
+
+impl Table {
+    /// Carries out whatever a crash left unpublished as of this version. Free when nothing is pending.
+    pub async fn publish(&self) -> Result<()> {
+        self.published().await.map(drop)
+    }
+
+    /// Returns the version in which this one's publications are confirmed.
+    pub(crate) async fn published(&self) -> Result<Self> {
+        let pending = &self.own_pending();
+        if pending.is_empty() {
+            return Ok(self.clone());
+        }
+        for publication in pending.values() {
+            publication.apply_to_folder(self.storage()).await?;
+        }
+        self.publish_rejected().await?;
+
+        let confirm = |base: Self| async move {
+            if !pending.keys().any(|number| base.ledger().pending.contains_key(number)) {
+                return Ok(Step::Stop(Outcome::Committed(base)));
+            }
+            let mut proposal = Proposal::on(&base);
+            for &number in pending.keys() {
+                proposal.edits.confirm_publication(number);
+            }
+            Ok(proposal.into())
+        };
+        Ok(self.change(confirm).await?.committed().unwrap_or_else(|| self.clone()))
+    }
+}
