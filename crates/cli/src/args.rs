@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use datafusion_pipes::parse_duration;
 
 use crate::generate::GenerateArgs;
-use crate::load::LoadArgs;
+use crate::load::{LoadArgs, STANDARD_INPUT};
 use crate::output::Format;
 use crate::serve::ServeArgs;
-
-/// The file name that stands for standard input.
-pub(crate) const STANDARD_INPUT: &str = "-";
 
 /// Turns JSON into Iceberg or Parquet tables, exactly once.
 ///
@@ -129,10 +127,4 @@ fn with_tip(mut error: clap::Error) -> clap::Error {
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
-}
-
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
-    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
-    time.ok_or("give a time between a millisecond and a day, with its unit: 200ms, 5s or 1m")
 }

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use datafusion_pipes::Pipes;
 
+use crate::exit::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 use crate::summary::{count, list_rejected, tell_of_rowless, warn_of_unfinished};
-use crate::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 
 pub(crate) async fn run(pipes: &Pipes, pipeline: &str) -> Result<Exit> {
     let started = Instant::now();

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use datafusion_pipes_model::Model;
 
-use crate::{Exit, Result, output};
+use crate::exit::{Exit, Result};
+use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct GenerateArgs {

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use datafusion_pipes::{Load, LoadReport, Pipes};
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::args::STANDARD_INPUT;
+use crate::exit::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 use crate::output::{self, Format};
 use crate::summary::{count, list_rejected, tell_of_rowless, warn_of_unfinished};
-use crate::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 
 const DRY_RUN_ROWS: usize = 20;
+
+/// The file name that stands for standard input.
+pub(crate) const STANDARD_INPUT: &str = "-";
 
 #[derive(clap::Args)]
 pub(crate) struct LoadArgs {

@@ -4,6 +4,7 @@
 
 mod args;
 mod drain;
+mod exit;
 mod generate;
 mod load;
 mod output;
@@ -12,13 +13,14 @@ mod serve;
 mod shell;
 mod summary;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_pipes::{Pipes, PipesBuilder};
 
 use crate::args::{Args, Command, ScriptSource};
+use crate::exit::{Exit, Result, tell};
 use crate::script::Script;
 
 #[global_allocator]
@@ -26,18 +28,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Plans are walked by recursion on the worker threads too, so they get as much as the main thread.
 const STACK_BYTES: usize = 8 << 20;
-
-/// Every failure ends the same way, with its message, so its type does not matter.
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-/// How the program ends. Wrong usage ends it with 2, in the argument parser.
-#[derive(Clone, Copy)]
-enum Exit {
-    Success = 0,
-    Failure = 1,
-    Rejections = 3,
-    Interrupted = 130,
-}
 
 fn main() -> ExitCode {
     let args = Args::from_command_line();
@@ -109,24 +99,4 @@ async fn open(args: &Args) -> Result<Pipes> {
         .commit_interval(args.commit_interval)
         .request_timeout(args.request_timeout);
     Ok(args.catalog.iter().fold(builder, PipesBuilder::catalog).install(&context).await?)
-}
-
-async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Option<T> {
-    tokio::select! {
-        biased;
-        Ok(()) = tokio::signal::ctrl_c() => None,
-        outcome = work => Some(outcome),
-    }
-}
-
-/// Ends an interrupted command. A second interruption ends it without the commit.
-async fn commit_and_stop(pipes: &Pipes, remedy: &str) -> Result<Exit> {
-    tell(format_args!("Interrupted. Committing what was read; {remedy} to go on from there."));
-    unless_interrupted(pipes.shutdown()).await.transpose()?;
-    Ok(Exit::Interrupted)
-}
-
-/// Writes a line to standard error. Unlike `eprintln!`, it does not panic when nobody is reading.
-fn tell(line: impl std::fmt::Display) {
-    _ = writeln!(io::stderr(), "{line}");
 }

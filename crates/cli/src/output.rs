@@ -15,7 +15,7 @@ use datafusion_pipes::datafusion::arrow::util::pretty::pretty_format_batches_wit
 use datafusion_pipes::{Error, render};
 use futures::{Stream, TryStreamExt};
 
-use crate::Result;
+use crate::exit::Result;
 
 /// A table's columns are as wide as their contents, so a long result is drawn as several tables.
 const PAGE_ROWS: usize = 10_000;

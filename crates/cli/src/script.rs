@@ -5,8 +5,8 @@ use std::{fs, io};
 use datafusion_pipes::{Error, Pipes, ScriptStatement, split_script};
 use futures::TryStreamExt;
 
-use crate::Result;
 use crate::args::ScriptSource;
+use crate::exit::Result;
 use crate::output::{self, Format};
 
 pub(crate) struct Script {

@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use datafusion_pipes::Pipes;
+use datafusion_pipes::{Pipes, parse_size};
 use datafusion_pipes_server::{Credentials, Error, Limits, Server, Tls};
 
-use crate::{Exit, Result, tell};
+use crate::exit::{Exit, Result, tell};
 
 /// What a server logs unless `DFPIPE_LOG` says otherwise.
 pub(crate) const LOG_FILTER: &str = "warn,datafusion_pipes=info";
@@ -168,7 +168,7 @@ fn parse_user(text: &str) -> std::result::Result<(String, PathBuf), &'static str
     Ok((name.to_owned(), key.into()))
 }
 
-/// A number of bytes, written as for `dfpipe-cluster --task-size`. Units count in powers of 1024, as in the settings.
+/// A number of bytes, which the help shows in its largest whole unit.
 #[derive(Clone, Copy)]
 struct Size(usize);
 
@@ -178,11 +178,7 @@ impl FromStr for Size {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let text = text.to_ascii_uppercase();
-        let bytes = UNITS
-            .iter()
-            .find_map(|&(unit, scale)| text.strip_suffix(unit)?.parse::<usize>().ok()?.checked_mul(scale));
-        bytes.filter(|&bytes| bytes > 0).map(Self).ok_or("give a size such as 64MB or 1GB")
+        parse_size(text)?.get().try_into().map(Self).map_err(|_| "the size is too large for this machine")
     }
 }
 
@@ -223,6 +219,6 @@ impl Signals {
     }
 
     async fn next(&mut self) {
-        crate::unless_interrupted(std::future::pending::<()>()).await;
+        crate::exit::unless_interrupted(std::future::pending::<()>()).await;
     }
 }

@@ -7,9 +7,9 @@ use rustyline::error::ReadlineError;
 use rustyline::history::{FileHistory, History};
 use rustyline::{Behavior, Config, DefaultEditor};
 
+use crate::exit::{Exit, Result, tell};
 use crate::output::Format;
 use crate::script::run_statement;
-use crate::{Exit, Result, tell};
 
 const HELP: &str = "End each statement with a semicolon. SHOW TABLES; and SHOW PIPES; list what is here.\n\
                     Started pipelines run while this shell is open.\n\

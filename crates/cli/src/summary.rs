@@ -3,7 +3,7 @@
 use datafusion_pipes::{RejectedRecord, UnfinishedFile};
 use indicatif::HumanCount;
 
-use crate::tell;
+use crate::exit::tell;
 
 /// Accounts for the records that gave no row.
 pub(crate) fn tell_of_rowless(filtered: u64, rejected: u64, error_table: Option<&str>) {

@@ -33,6 +33,7 @@ mod views;
 mod writing;
 
 pub use datafusion;
+pub use datafusion_pipes_sql::quantity::{parse_duration, parse_size};
 pub use datafusion_pipes_sql::statement::{ScriptStatement, split_script};
 pub use iceberg;
 

@@ -6,15 +6,17 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{Result, ScalarValue, utils::take_function_args};
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 
 use crate::builtin::Typed;
 use crate::cast::unify;
-use crate::kernel::{Kernel, arguments_of};
-use crate::types::{Settings, SqlType, holds_json, instant, ordered};
-use crate::variant::sort_key;
+use crate::kernel::{Batch, Kernel, RowResult, as_call_of};
+use crate::types::{Settings, SqlType, Zoned, holds_json, ordered};
+use crate::variant::write_sort_key;
 
 /// `left op right`, for an equality, an inequality or `IS [NOT] DISTINCT FROM`.
 pub fn compare(left: Typed, op: Operator, right: Typed, settings: &Settings) -> Result<Expr> {
@@ -34,7 +36,8 @@ pub fn key(value: Typed) -> Typed {
 
 /// The FLOAT or the `TIMESTAMP_TZ` whose [`key`] `expr` is, if it is one.
 pub fn value_of_key(expr: &Expr) -> Option<&Expr> {
-    arguments_of(expr, "float_key").or_else(|| arguments_of(expr, "instant"))?.first()
+    let (_, args) = as_call_of(expr, ordered_floats).or_else(|| as_call_of(expr, instant_of))?;
+    args.first()
 }
 
 /// Whether values of this type are among ours that no operator of DataFusion understands.
@@ -78,6 +81,28 @@ fn float_key(value: Typed) -> Expr {
         expr if value.data_type == DataType::Float64 => expr,
         expr => cast(expr, DataType::Float64),
     };
-    Kernel::new("float_key", SqlType::Float, [expr])
-        .batch(|batch| Ok(Arc::new(batch.column::<f64>(0)?.unary::<_, Float64Type>(ordered))))
+    Kernel::new("float_key", SqlType::Float, [expr]).batch(ordered_floats)
+}
+
+fn ordered_floats(batch: &Batch) -> Result<ArrayRef> {
+    Ok(Arc::new(batch.column::<f64>(0)?.unary::<_, Float64Type>(ordered)))
+}
+
+/// The `TIMESTAMP_LTZ` by which a `TIMESTAMP_TZ` is compared, sorted and grouped.
+fn instant(timestamp_tz: Expr) -> Expr {
+    Kernel::new("instant", SqlType::TimestampLtz, [timestamp_tz]).map(instant_of)
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "it is the body of a kernel")]
+fn instant_of(value: Zoned) -> RowResult<i64> {
+    Ok(value.instant)
+}
+
+/// The BINARY by which a VARIANT, an ARRAY or an OBJECT is compared, sorted and grouped.
+fn sort_key(value: Expr) -> Expr {
+    Kernel::new("sort_key", SqlType::Binary, [value]).map(|json: &str| {
+        let mut key = Vec::with_capacity(json.len() + 12);
+        write_sort_key(&mut key, json);
+        Ok(key)
+    })
 }

@@ -1,11 +1,9 @@
 //! The changes of a table or a view, given the files in which each of its tables changed.
 //!
 //! Every row of the source has an id, made from those of the table rows that it came from. `tracked` plans the rows
-//! that the changed files had a part in, once as they were and once as they are, and `net` compares the two by id.
+//! that the changed files had a part in, once as they were and once as they are, and the scan compares the two by id.
 //! A table is the simplest view, so both go the same way.
 
-mod net;
-mod scan;
 mod shape;
 mod table_rows;
 mod tracked;
@@ -13,24 +11,17 @@ mod tracked;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion_pipes_table::{Difference, Point};
 use uuid::Uuid;
 
-pub use self::scan::StreamScanExec;
-pub(crate) use self::scan::check_reads_no_stream;
 use self::shape::Shape;
 use self::tracked::{Side, Tracker};
 use crate::table::SqlTable;
-
-/// The columns that follow the source's own.
-pub(crate) const METADATA: [(&str, DataType); 3] = [
-    ("metadata$action", DataType::Utf8View),
-    ("metadata$isupdate", DataType::Boolean),
-    ("metadata$row_id", DataType::Utf8View),
-];
+pub(crate) use crate::table::stream_scan::METADATA;
+pub use crate::table::stream_scan::{Changes, StreamScanExec};
 
 /// A query whose changes follow from those of its tables.
 #[derive(Debug)]
@@ -58,15 +49,6 @@ pub enum Wanted {
     InitialRows,
     /// Those that the changes deleted, inserted or updated.
     Changes,
-}
-
-/// The rows of one reading of a stream.
-#[derive(Debug)]
-pub struct Changes {
-    schema: SchemaRef,
-    /// Plans of the source's columns and a row id. No id occurs twice on one side.
-    before: Vec<LogicalPlan>,
-    after: Vec<LogicalPlan>,
 }
 
 impl StreamSource {
@@ -117,44 +99,4 @@ impl StreamSource {
         };
         Ok(Changes { schema: self.schema(), before, after })
     }
-}
-
-impl Changes {
-    /// Whether a row can be on both sides.
-    fn needs_netting(&self) -> bool {
-        !self.before.is_empty() && !self.after.is_empty()
-    }
-
-    /// The source's `columns`, the row id and whether the row is from after, for both sides; `None` without any.
-    fn both_sides(&self, columns: &[usize]) -> Result<Option<LogicalPlan>> {
-        let sides =
-            (self.before.iter().map(|rows| (rows, false))).chain(self.after.iter().map(|rows| (rows, true)));
-        let branch = |(rows, is_after): (&LogicalPlan, bool)| {
-            let values = columns.iter().map(|&index| column_at(rows, index));
-            let all = values.chain([row_id(rows), lit(is_after)]).enumerate();
-            project(rows.clone(), all.map(|(index, value)| value.alias(format!("#{index}"))))
-        };
-        union(sides.map(branch).collect::<Result<_>>()?)
-    }
-}
-
-fn column_at(plan: &LogicalPlan, index: usize) -> Expr {
-    Expr::Column(plan.schema().qualified_field(index).into())
-}
-
-/// The last column, which is where a tracked plan has its row id.
-fn row_id(tracked: &LogicalPlan) -> Expr {
-    column_at(tracked, tracked.schema().fields().len() - 1)
-}
-
-fn project(input: LogicalPlan, columns: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    LogicalPlanBuilder::from(input).project(columns)?.build()
-}
-
-/// The rows of all `plans`, whose columns must have distinct names.
-fn union(mut plans: Vec<LogicalPlan>) -> Result<Option<LogicalPlan>> {
-    if plans.len() < 2 {
-        return Ok(plans.pop());
-    }
-    Ok(Some(LogicalPlan::Union(Union::try_new_with_loose_types(plans.into_iter().map(Arc::new).collect())?)))
 }

@@ -17,8 +17,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_sql::kernel::Kernel;
 use datafusion_pipes_table::{Difference, Point, ROW_ID_TYPE, Scan, StoredFile};
 
+use super::TableChanges;
 use super::tracked::{Part, Side};
-use super::{TableChanges, row_id};
+use crate::table::stream_scan::row_id;
 use crate::table::{SqlTable, external};
 
 const VALUES: &str = "#values";

@@ -20,9 +20,10 @@ use datafusion_pipes_table::ROW_ID_TYPE;
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
+use super::TableChanges;
 use super::shape::stored_table;
 use super::table_rows::TableRows;
-use super::{TableChanges, column_at, project, row_id, union};
+use crate::table::stream_scan::{column_at, project, row_id, union};
 
 const ROW_ID: &str = "#row";
 const ROW_ID_BYTES: i32 = 16;

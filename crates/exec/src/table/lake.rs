@@ -18,8 +18,8 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::lookup::{Found, Relations};
 use super::provider::Reader;
+use super::views::{ViewCatalog, is_view};
 use super::{SqlTable, external, namesake};
-use crate::view::{ViewCatalog, is_view};
 
 /// The name of the warehouse's database.
 pub const CATALOG: &str = "lake";

@@ -19,7 +19,9 @@ mod partitioning;
 mod provider;
 mod row_writer;
 mod scan;
+pub(crate) mod stream_scan;
 mod upkeep;
+pub(crate) mod views;
 
 use std::sync::Arc;
 

@@ -148,7 +148,7 @@ impl TableProvider for SqlTable {
                 self.name()
             );
         }
-        crate::stream::check_reads_no_stream(&input)?;
+        super::stream_scan::check_reads_no_stream(&input)?;
         self.schema().logically_equivalent_names_and_types(&input.schema())?;
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(InsertSink::new(self.clone())), None)))
     }

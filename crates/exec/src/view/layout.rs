@@ -10,8 +10,15 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{DFSchema, Result, internal_err, plan_datafusion_err};
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::functions::math::expr_fn::sqrt;
+use datafusion::functions_aggregate::average::avg_udaf;
+use datafusion::functions_aggregate::bit_and_or_xor::{bit_and_udaf, bit_or_udaf, bit_xor_udaf};
+use datafusion::functions_aggregate::bool_and_or::{bool_and_udaf, bool_or_udaf};
 use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::functions_aggregate::stddev::{stddev_pop_udaf, stddev_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::functions_aggregate::variance::{var_pop_udaf, var_samp_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
@@ -101,36 +108,46 @@ impl Layout {
             let merge = |state| moments::function().call(vec![state]);
             Ok(moments::variance(self.add(moments::NAME, instead(moments::function()), merge)?, of))
         };
-        match call.func.name() {
-            "var" => variance(Of::Sample),
-            "var_pop" => variance(Of::Population),
-            "stddev" => variance(Of::Sample).map(sqrt),
-            "stddev_pop" => variance(Of::Population).map(sqrt),
-            "count" => self.add("count", whole, sum),
-            "sum" => self.add_sum(call, &result_type),
-            "avg" => {
-                let total = self.add("sum", instead(sum_udaf()), sum)?;
-                Ok(total / cast(self.add("count", instead(count_udaf()), sum)?, DataType::Float64))
-            }
-            "min" | "max" if is_pair(&result_type) => self.add_pair(&call.func, whole),
-            name @ ("min"
-            | "max"
-            | "bit_and"
-            | "bit_or"
-            | "bit_xor"
-            | "bool_and"
-            | "bool_or"
-            | distinct::NAME) => self.add(name, whole, again),
-            "first_value" => {
-                let state = self.add("any", whole, |state| state)?;
-                self.merge_last(&[again(state.clone()).filter(state.clone().is_not_null()).build()?]);
-                Ok(state)
-            }
-            name => refuse(
-                format!("the aggregate {}", name.to_uppercase()),
+        let is = |functions: &[fn() -> Arc<AggregateUDF>]| functions.iter().any(|it| it() == call.func);
+        let merges_with_itself = is(&[
+            min_udaf,
+            max_udaf,
+            bit_and_udaf,
+            bit_or_udaf,
+            bit_xor_udaf,
+            bool_and_udaf,
+            bool_or_udaf,
+            distinct::function,
+        ]);
+        if is(&[var_samp_udaf]) {
+            variance(Of::Sample)
+        } else if is(&[var_pop_udaf]) {
+            variance(Of::Population)
+        } else if is(&[stddev_udaf]) {
+            variance(Of::Sample).map(sqrt)
+        } else if is(&[stddev_pop_udaf]) {
+            variance(Of::Population).map(sqrt)
+        } else if is(&[count_udaf]) {
+            self.add("count", whole, sum)
+        } else if is(&[sum_udaf]) {
+            self.add_sum(call, &result_type)
+        } else if is(&[avg_udaf]) {
+            let total = self.add("sum", instead(sum_udaf()), sum)?;
+            Ok(total / cast(self.add("count", instead(count_udaf()), sum)?, DataType::Float64))
+        } else if is(&[min_udaf, max_udaf]) && is_pair(&result_type) {
+            self.add_pair(&call.func, whole)
+        } else if merges_with_itself {
+            self.add(call.func.name(), whole, again)
+        } else if is(&[first_value_udaf]) {
+            let state = self.add("any", whole, |state| state)?;
+            self.merge_last(&[again(state.clone()).filter(state.clone().is_not_null()).build()?]);
+            Ok(state)
+        } else {
+            refuse(
+                format!("the aggregate {}", call.func.name().to_uppercase()),
                 "it can keep SUM, COUNT, COUNT_IF, MIN, MAX, AVG, the VARIANCE and STDDEV families, \
                  APPROX_COUNT_DISTINCT, ANY_VALUE, and the bitwise and boolean aggregates",
-            ),
+            )
         }
     }
 

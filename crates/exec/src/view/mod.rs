@@ -4,7 +4,6 @@
 //! the rows are divided and the states merged, the results are those of the query over all the rows. A state is
 //! a row of plain SQL values. Without aggregation it is simply a row of the results.
 
-mod catalog;
 mod layout;
 mod shape;
 
@@ -18,10 +17,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::types::Settings;
 
-pub use self::catalog::{VIEW_MARK, ViewCatalog, is_view};
 use self::layout::{Layout, conform, storable_type};
 pub use self::shape::base_of;
 use crate::table::Column;
+pub use crate::table::views::{VIEW_MARK, ViewCatalog, is_view};
 
 /// A query, ready to be kept up to date.
 #[derive(Debug)]

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use datafusion_pipes_sql::quantity::parse_duration;
+
 use crate::error::{Error, Result};
 
 const MAX_PARALLELISM: usize = 1024;
@@ -100,11 +102,9 @@ impl<'a> Options<'a> {
     }
 
     pub(super) fn duration(&mut self, name: &'a str) -> Result<Option<Duration>> {
-        self.parsed(
-            name,
-            "a time from a millisecond to a day, such as '500 ms' or '10 seconds'",
-            parse_duration,
-        )
+        self.parsed(name, "a time from a millisecond to a day, such as '500 ms' or '10 seconds'", |text| {
+            parse_duration(text).ok()
+        })
     }
 
     pub(super) fn bad_data(&mut self) -> Result<Option<BadData>> {
@@ -125,18 +125,4 @@ impl<'a> Options<'a> {
             known.join(", ")
         )))
     }
-}
-
-fn parse_duration(text: &str) -> Option<Duration> {
-    let (number, unit) = text.trim().split_at(text.trim().find(|c: char| !c.is_ascii_digit() && c != '.')?);
-    let scale = match unit.trim_start().to_ascii_lowercase().as_str() {
-        "ms" | "millisecond" | "milliseconds" => 0.001,
-        "s" | "sec" | "second" | "seconds" => 1.0,
-        "m" | "min" | "minute" | "minutes" => 60.0,
-        "h" | "hour" | "hours" => 3600.0,
-        "d" | "day" => 86_400.0,
-        _ => return None,
-    };
-    let seconds = number.parse::<f64>().ok()? * scale;
-    (0.001..=86_400.0).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
 }

@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{self, Expr, lit};
 
+use super::Typed;
 use super::{Cast, Mode, failure, json, list};
-use crate::builtin::Typed;
 use crate::kernel::{Batch, Kernel, RowErrors, shortened};
 use crate::render;
 use crate::types::{Settings, SqlType};

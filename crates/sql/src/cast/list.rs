@@ -14,8 +14,8 @@ use datafusion::logical_expr::{Expr, col};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_pipes_json::Value;
 
+use super::Typed;
 use super::{Cast, Mode};
-use crate::builtin::Typed;
 use crate::kernel::{Batch, RowErrors};
 use crate::types::SqlType;
 use crate::variant::wrap;

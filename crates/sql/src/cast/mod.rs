@@ -10,6 +10,7 @@ mod number;
 mod scalar;
 mod temporal;
 mod text;
+mod typed;
 mod unify;
 
 use std::fmt::Display;
@@ -20,9 +21,10 @@ use datafusion::logical_expr::{Expr, lit};
 pub(crate) use number::with_number_format;
 pub(crate) use scalar::with_binary_format;
 pub(crate) use temporal::{scaled_to_timestamp, with_date_format};
+pub use typed::Typed;
+pub(crate) use typed::as_json;
 pub use unify::{text_as_number, unify};
 
-use crate::builtin::Typed;
 use crate::kernel::Kernel;
 use crate::types::{Settings, SqlType, type_name};
 

@@ -3,8 +3,8 @@
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::lit;
 
+use super::Typed;
 use super::{Mode, cast};
-use crate::builtin::Typed;
 use crate::format::numeral::Numeral;
 use crate::types::{Settings, SqlType, type_name};
 

@@ -5,6 +5,7 @@
 //! is why a tree must be printed with [`to_sql`] if the text is ever to be parsed again.
 
 pub(crate) mod build;
+pub(crate) mod change;
 mod grammar;
 pub mod limits;
 mod strings;
@@ -12,7 +13,8 @@ pub mod walk;
 
 use std::fmt::Display;
 
-use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::common::{ResolvedTableReference, Result, TableReference, plan_datafusion_err};
+use datafusion::execution::SessionState;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, ObjectName, UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
@@ -21,10 +23,9 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use crate::types::SqlType;
 pub use grammar::PipesDialect;
 pub use strings::quote_string;
-
-use crate::types::SqlType;
 
 /// The grammar of every statement that we parse.
 pub static DIALECT: PipesDialect = PipesDialect;
@@ -160,4 +161,10 @@ pub(crate) fn simple_name(name: &ObjectName) -> Option<String> {
 /// The `n` of a name of the form `$n`.
 pub(crate) fn column_position(name: &str) -> Option<usize> {
     name.strip_prefix('$')?.parse().ok()
+}
+
+/// Completes the name of a table or a function with the session's default catalog and schema.
+pub(crate) fn resolve(name: TableReference, state: &SessionState) -> ResolvedTableReference {
+    let defaults = &state.config_options().catalog;
+    name.resolve(&defaults.default_catalog, &defaults.default_schema)
 }

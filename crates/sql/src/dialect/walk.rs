@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, ObjectName, Query, Select, Statement, TableFactor, ValueWithSpan, VisitMut, VisitorMut,
 };
 
-use crate::statement::RowChange;
+use super::change::RowChange;
 
 pub(crate) type Flow = ControlFlow<DataFusionError>;
 

@@ -11,8 +11,8 @@ use datafusion_pipes_json::{FlattenMode, FlattenOptions, Path};
 
 use super::{COLUMNS, FlattenNode, added_columns};
 use crate::builtin::Typed;
+use crate::cast::as_json;
 use crate::dialect::{normalize, simple_name};
-use crate::planner::typed::as_json;
 use crate::types::Settings;
 
 const PARAMETERS: [&str; 5] = ["input", "path", "outer", "recursive", "mode"];

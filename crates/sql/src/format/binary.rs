@@ -3,9 +3,16 @@
 use std::str::FromStr;
 
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::engine::DecodePaddingMode;
+use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig};
 
-use crate::kernel::quoted;
+use crate::message::quoted;
+
+/// Writes padding, and reads text with or without it.
+pub(crate) const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 /// An encoding of bytes as text.
 #[derive(Debug, Clone, Copy)]
@@ -36,7 +43,7 @@ impl BinaryFormat {
     pub fn write(self, out: &mut String, bytes: &[u8]) -> Result<(), &'static str> {
         match self {
             Self::Hex => out.push_str(&hex::encode_upper(bytes)),
-            Self::Base64 => BASE64_STANDARD.encode_string(bytes, out),
+            Self::Base64 => BASE64.encode_string(bytes, out),
             Self::Utf8 => out.push_str(str::from_utf8(bytes).map_err(|_| "it is not UTF-8")?),
         }
         Ok(())
@@ -47,7 +54,11 @@ impl BinaryFormat {
         match self {
             Self::Hex => hex::decode(text)
                 .map_err(|_| "it is not hexadecimal; for other text, use TO_BINARY(x, 'UTF-8') or 'BASE64'"),
-            Self::Base64 => BASE64_STANDARD.decode(text).map_err(|_| "it is not padded Base64"),
+            Self::Base64 => BASE64
+                .decode(text)
+                .ok()
+                .filter(|_| text.len().is_multiple_of(4))
+                .ok_or("it is not padded Base64"),
             Self::Utf8 => Ok(text.as_bytes().to_vec()),
         }
     }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use chrono::{Datelike, NaiveDate, Timelike};
 
 use super::cursor::{Cursor, MONTHS, WEEKDAYS, hour_of_day, time_of_day};
-use crate::kernel::quoted;
+use crate::message::quoted;
 use crate::time::{HOUR, MINUTE, Moment, SECOND, midnight};
 use crate::types::SqlType;
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::cursor::Cursor;
 use super::numeral::Numeral;
-use crate::kernel::quoted;
+use crate::message::quoted;
 use crate::types::{Decimal, MAX_PRECISION};
 
 /// A parsed format model.

@@ -1,22 +1,15 @@
 //! Hashes, and text encodings of bytes. Text is hashed and encoded as its UTF-8 bytes.
 
 use base64::Engine;
-use base64::engine::DecodePaddingMode;
-use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig};
 use datafusion::common::Result;
 use datafusion::functions::string;
 use datafusion::logical_expr::{Expr, cast};
 use sha2::Digest;
 
 use crate::builtin::{Builtin, Call};
+use crate::format::binary::BASE64;
 use crate::kernel::quoted;
 use crate::types::SqlType;
-
-/// Writes padding, and reads text with or without it.
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
 
 pub(super) const BUILTINS: &[Builtin] = &[
     Builtin {

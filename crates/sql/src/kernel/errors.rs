@@ -6,9 +6,6 @@ use std::fmt;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{DataFusionError, Result};
 
-/// The value of one row, or the message that says why it has none.
-pub type RowResult<T> = Result<T, String>;
-
 /// A finished batch in which some rows failed. It travels as [`DataFusionError::External`].
 #[derive(Debug)]
 pub struct RowErrors {
@@ -43,17 +40,4 @@ impl From<RowErrors> for DataFusionError {
     fn from(errors: RowErrors) -> Self {
         Self::External(Box::new(errors))
     }
-}
-
-/// A value cut to a length that suits a message, on one line.
-pub fn shortened(value: &str) -> String {
-    const MOST_CHARACTERS: usize = 60;
-    let mut characters = value.chars().map(|c| if c.is_control() { ' ' } else { c });
-    let start: String = characters.by_ref().take(MOST_CHARACTERS).collect();
-    if characters.next().is_some() { start + "..." } else { start }
-}
-
-/// Text as a message shows it: [`shortened`], in single quotes.
-pub fn quoted(text: &str) -> String {
-    format!("'{}'", shortened(text))
 }

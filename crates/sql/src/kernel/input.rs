@@ -8,12 +8,12 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Date32Type, Float64Type, Int32Type, Int64Type};
-use datafusion::common::cast::{as_binary_array, as_boolean_array, as_primitive_array, as_string_view_array};
+use datafusion::common::cast::{as_binary_array, as_boolean_array, as_primitive_array};
 use datafusion::common::{Result, internal_err};
 
 use crate::time::DAY;
-use crate::types::{Decimal, MAX_PRECISION, SqlType, Zoned, holds_json};
-use crate::variant;
+use crate::types::{Decimal, MAX_PRECISION, SqlType, Zoned};
+use crate::variant::text_array;
 
 /// A parameter of a kernel's body.
 ///
@@ -54,15 +54,6 @@ fn first(args: &[ArrayRef]) -> Result<&ArrayRef> {
 
 fn converted(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
-/// Text in any Arrow encoding, or the JSON text of a VARIANT, as views. No text is copied.
-pub fn text_array(array: &dyn Array) -> Result<StringViewArray> {
-    match array.as_string_view_opt() {
-        Some(views) => Ok(views.clone()),
-        None if holds_json(array.data_type()) => variant::json_text(array),
-        None => Ok(as_string_view_array(&converted(array, &DataType::Utf8View)?)?.clone()),
-    }
 }
 
 impl Input for &str {

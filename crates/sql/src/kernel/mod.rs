@@ -33,10 +33,13 @@ use datafusion::logical_expr::{
 };
 
 pub use cached::Cached;
-pub use errors::{RowErrors, RowResult, quoted, shortened};
-pub use input::{Input, Texts, Viewed, text_array};
+pub use errors::RowErrors;
+pub use input::{Input, Texts, Viewed};
 pub use output::{Output, Written};
 pub use rows::{Batch, MapRow, WriteRow};
+
+pub use crate::message::{RowResult, quoted, shortened};
+pub use crate::variant::text_array;
 
 /// A call of a function that still lacks its body.
 #[derive(Debug)]
@@ -117,10 +120,11 @@ impl Kernel {
     }
 }
 
-/// The arguments of `expr`, if it calls the kernel of this name, and not a namesake of the host's.
-pub(crate) fn arguments_of<'a>(expr: &'a Expr, name: &str) -> Option<&'a [Expr]> {
+/// The [parameters](Kernel::with) and the arguments of `expr`, if it calls a kernel whose body is the function `body`.
+pub(crate) fn as_call_of(expr: &Expr, body: impl Copy + 'static) -> Option<(&[String], &[Expr])> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    (call.name() == name && call.func.inner().is::<Function>()).then_some(&call.args)
+    let identity = &call.func.inner().downcast_ref::<Function>()?.identity;
+    (identity.source == type_id_of(&body)).then_some((&identity.parameters, &call.args))
 }
 
 fn type_id_of<T: 'static>(_: &T) -> TypeId {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -12,20 +13,23 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
 
 use crate::builtin::Typed;
-use crate::kernel::Kernel;
+use crate::kernel::{Batch, Kernel, as_call_of};
 
 const MARK: &str = "#alias";
 
 /// A use of the alias `name`, which stands for the volatile `meaning`.
 pub(super) fn mention(name: &str, meaning: Typed) -> Expr {
-    Kernel::new(MARK, meaning.data_type, [meaning.expr]).with(name).batch(|batch| batch.broadcast(0))
+    Kernel::new(MARK, meaning.data_type, [meaning.expr]).with(name).batch(unchanged)
+}
+
+fn unchanged(batch: &Batch) -> Result<ArrayRef> {
+    batch.broadcast(0)
 }
 
 /// The alias and its meaning, if `expr` is a [`mention`].
 fn as_mention(expr: &Expr) -> Option<(&str, &Expr)> {
-    let Expr::ScalarFunction(call) = expr else { return None };
-    let name = call.name().strip_prefix(MARK)?.strip_prefix('[')?.strip_suffix(']')?;
-    Some((name, call.args.first()?))
+    let (parameters, args) = as_call_of(expr, unchanged)?;
+    Some((parameters.first()?, args.first()?))
 }
 
 fn has_mention(expr: &Expr) -> bool {

@@ -10,12 +10,14 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{self, ObjectName, VisitMut, VisitorMut};
 
+use super::call::{self, Calls};
 use super::provider::Provider;
 use super::typed::Hooks;
 use super::{spellings, syntax};
+use crate::dialect::resolve;
 use crate::dialect::walk::{Flow, walk};
 use crate::types::Settings;
-use crate::udf::{self, Calls, FunctionDefinition, UserFunctions};
+use crate::udf::{FunctionDefinition, UserFunctions};
 
 /// `SqlToRel` guards its own recursion, but not the cloning and printing of the trees that it holds.
 const PLANNING_STACK_BYTES: usize = 16 << 20;
@@ -102,12 +104,6 @@ impl Context {
     }
 }
 
-/// Completes the name of a table or a function with the session's default catalog and schema.
-pub(crate) fn resolve(name: TableReference, state: &SessionState) -> ResolvedTableReference {
-    let defaults = &state.config_options().catalog;
-    name.resolve(&defaults.default_catalog, &defaults.default_schema)
-}
-
 /// What a tree names, itself or through the functions that it calls.
 pub(super) struct Reach {
     pub(super) tables: Vec<TableReference>,
@@ -122,7 +118,7 @@ impl Reach {
         while let Some(name) = names.functions.pop() {
             if seen.insert(name.clone()) {
                 for function in known.named(&name, state) {
-                    walk(&mut udf::expressions_of(&function)?, &mut names)?;
+                    walk(&mut call::expressions_of(&function)?, &mut names)?;
                     functions.push(function);
                 }
             }

@@ -13,10 +13,12 @@
 
 mod aliases;
 mod by_value;
+mod call;
 mod change;
 mod conform;
-pub(crate) mod context;
+mod context;
 mod detour;
+mod once;
 mod provider;
 mod spellings;
 mod subqueries;
@@ -38,15 +40,17 @@ use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use futures::future::BoxFuture;
 
 pub(crate) use subqueries::subquery_plan;
-pub(crate) use syntax::aggregate_names;
 
-pub use self::change::{Action, ChangePlan, LOCATION};
+pub use self::change::{Action, ChangePlan};
 pub use self::conform::rename_columns;
 use self::context::{Context, Frame, Reach};
 pub use self::spellings::Spellings;
 use crate::types::Settings;
-use crate::udf::{self, FunctionDefinition, UserFunctions};
+use crate::udf::{FunctionDefinition, UserFunctions};
 use crate::{dialect, flatten};
+
+/// The column that follows a table's own in the provider given to [`Planner::plan_change`]: where each row is.
+pub const LOCATION: &str = "#row location";
 
 /// Plans statements, queries and expressions against one session.
 ///
@@ -127,10 +131,11 @@ impl Planner {
     /// A function with the same name and argument types counts as the one being replaced.
     pub fn check_function<'a>(&'a self, function: &'a FunctionDefinition) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
+            call::check_name(function, &self.state)?;
             let functions = Arc::new(self.functions.with(function, &self.state)?);
             let planner = Self { functions, ..self.clone() };
-            let context = planner.context(&mut udf::expressions_of(function)?, Vec::new()).await?;
-            planner.with_memos(&context, || udf::check(&context, function)).await
+            let context = planner.context(&mut call::expressions_of(function)?, Vec::new()).await?;
+            planner.with_memos(&context, || call::check(&context, function)).await
         })
     }
 
@@ -141,7 +146,7 @@ impl Planner {
 
     /// Whether `function` names a table, itself or through those that it calls.
     pub fn reads_tables(&self, function: &FunctionDefinition) -> Result<bool> {
-        Ok(!Reach::of(&mut udf::expressions_of(function)?, &self.functions, &self.state)?.tables.is_empty())
+        Ok(!Reach::of(&mut call::expressions_of(function)?, &self.functions, &self.state)?.tables.is_empty())
     }
 
     async fn context(&self, node: &mut impl VisitMut, tables: Vec<TableReference>) -> Result<Arc<Context>> {

@@ -16,9 +16,10 @@ use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, Ta
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast;
 
-use super::context::{Context, resolve};
+use super::context::Context;
 use super::typed::Hooks;
 use super::{detour, syntax};
+use crate::dialect::resolve;
 use crate::functions;
 use crate::types::SqlType;
 

@@ -24,7 +24,6 @@ use std::fmt;
 use datafusion::common::TableReference;
 use datafusion::sql::parser::Statement as DataFusionStatement;
 
-pub use self::change::{Clause, RowChange, Rows, Values};
 pub use self::connector::{ColumnList, CreateEnd, End, SourceColumn};
 pub use self::cursor::parse_name;
 pub use self::database::CreateDatabase;
@@ -36,6 +35,7 @@ pub use self::stream::{CreateStream, SourceKind, StreamStatement};
 pub use self::table::{Column, CreateTable, CreateTableAs, Storage, TableChange, TableKey, TableOption};
 pub use self::upkeep::{UpkeepOption, UpkeepStatement};
 pub use self::view::{CreateView, ViewChange, ViewQuery};
+pub use crate::dialect::change::{Clause, RowChange, Rows, Values};
 use crate::types::SqlType;
 use crate::udf::FunctionDefinition;
 

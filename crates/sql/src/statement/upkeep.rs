@@ -6,27 +6,24 @@ use datafusion::common::{Result, TableReference, plan_datafusion_err};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
+use crate::quantity::{parse_any_duration, parse_size};
 
-const SECOND: u64 = 1000;
 const TIME: Measure = Measure {
-    units: &[
-        ("MILLISECOND", 1),
-        ("SECOND", SECOND),
-        ("MINUTE", 60 * SECOND),
-        ("HOUR", 60 * 60 * SECOND),
-        ("DAY", 24 * 60 * 60 * SECOND),
-    ],
+    units: &["MILLISECOND", "SECOND", "MINUTE", "HOUR", "DAY"],
+    parse: |text| parse_any_duration(text)?.as_millis().try_into().ok(),
     // Other engines keep these numbers in 64 signed bits, and counts in 32.
     range: (0, i64::MAX as u64),
     description: "a whole number of MILLISECONDS, SECONDS, MINUTES, HOURS or DAYS, such as '3 hours'",
 };
 const SIZE: Measure = Measure {
-    units: &[("KB", 1 << 10), ("MB", 1 << 20), ("GB", 1 << 30)],
+    units: &["KB", "MB", "GB"],
+    parse: |text| parse_size(text).ok().map(u64::from),
     range: (1, i64::MAX as u64),
     description: "a positive whole number of KB, MB or GB, such as '128MB'",
 };
 const COUNT: Measure = Measure {
-    units: &[("", 1)],
+    units: &[""],
+    parse: |text| text.parse().ok(),
     range: (1, i32::MAX as u64),
     description: "a whole number from 1 to 2147483647",
 };
@@ -61,17 +58,18 @@ pub enum UpkeepOption {
 
 /// A kind of quantity.
 struct Measure {
-    /// In the singular, each with its worth.
-    units: &'static [(&'static str, u64)],
+    /// The units that these statements take, in the singular.
+    units: &'static [&'static str],
+    parse: fn(&str) -> Option<u64>,
     range: (u64, u64),
     description: &'static str,
 }
 
 impl Measure {
-    fn worth(&self, unit: &str) -> Option<u64> {
+    fn find_unit(&self, unit: &str) -> Option<&'static str> {
         let unit = unit.trim().to_ascii_uppercase();
         let singular = unit.strip_suffix('S').filter(|singular| !singular.is_empty()).unwrap_or(&unit);
-        self.units.iter().find(|(name, _)| *name == singular).map(|(_, worth)| *worth)
+        self.units.iter().copied().find(|name| *name == singular)
     }
 }
 
@@ -108,13 +106,13 @@ impl Cursor<'_> {
     /// A number and its unit, in quotes or not.
     fn quantity(&mut self, clause: &str, measure: &Measure) -> Result<u64> {
         let mut text = self.value()?;
-        if let Some(unit) = self.word(0).filter(|word| measure.worth(word).is_some()) {
+        if let Some(unit) = self.word(0).filter(|word| measure.find_unit(word).is_some()) {
             self.parser.advance_token();
             text = format!("{text} {unit}");
         }
         let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        (measure.worth(unit))
-            .and_then(|worth| digits.parse::<u64>().ok()?.checked_mul(worth))
+        (measure.find_unit(unit))
+            .and_then(|unit| (measure.parse)(&format!("{digits}{unit}")))
             .filter(|quantity| (measure.range.0..=measure.range.1).contains(quantity))
             .ok_or_else(|| plan_datafusion_err!("{clause} takes {}, not '{text}'", measure.description))
     }

@@ -12,7 +12,7 @@ use chrono_tz::Tz;
 
 pub use zone::{Zone, Zones};
 
-use crate::kernel::RowResult;
+use crate::message::RowResult;
 use crate::types::{SqlType, Zoned};
 
 /// Microseconds in a second.

@@ -8,7 +8,7 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use super::{DAY, END_DAY, FIRST_DAY, Moment, SECOND, midnight};
-use crate::kernel::{RowResult, quoted};
+use crate::message::{RowResult, quoted};
 
 const LAST_LISTED_YEAR: i32 = 2099;
 

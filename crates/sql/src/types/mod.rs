@@ -14,7 +14,7 @@ use chrono_tz::Tz;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 
 pub use decimal::{Decimal, MAX_PRECISION, Rounding};
-pub use zoned::{Zoned, instant};
+pub use zoned::Zoned;
 
 /// The session settings that change what an expression means.
 #[derive(Debug, Clone, PartialEq, Eq)]

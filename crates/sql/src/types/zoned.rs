@@ -1,10 +1,8 @@
 //! The value of a `TIMESTAMP_TZ`, held in the layout of Arrow's `timestamp_with_offset`.
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::logical_expr::Expr;
 
 use super::SqlType;
-use crate::kernel::Kernel;
 
 const INSTANT_FIELD: &str = "timestamp";
 const OFFSET_FIELD: &str = "offset_minutes";
@@ -33,9 +31,4 @@ impl Zoned {
                 && offset.name() == OFFSET_FIELD
                 && offset.data_type() == &DataType::Int16)
     }
-}
-
-/// The `TIMESTAMP_LTZ` by which a `TIMESTAMP_TZ` is compared, sorted and grouped.
-pub fn instant(timestamp_tz: Expr) -> Expr {
-    Kernel::new("instant", SqlType::TimestampLtz, [timestamp_tz]).map(|value: Zoned| Ok(value.instant))
 }

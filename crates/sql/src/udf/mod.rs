@@ -3,11 +3,9 @@
 //! A function is stored as its definition alone, and bound afresh in each statement that calls it.
 //! So a body sees the current form of the functions and the tables that it names.
 
-mod call;
 mod definition;
 pub mod javascript;
-pub(crate) mod once;
-mod overload;
+pub(crate) mod overload;
 
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -17,13 +15,9 @@ use datafusion::execution::SessionState;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
-pub(crate) use call::{CallSite, Calls, check, expressions_of};
-pub use definition::{Argument, FunctionDefinition, Language};
-
-use crate::functions;
-use crate::planner::aggregate_names;
-use crate::planner::context::resolve;
+use crate::dialect::resolve;
 use crate::types::SqlType;
+pub use definition::{Argument, FunctionDefinition, Language};
 
 /// The functions that a planner may call. Their names resolve as those of tables do.
 #[derive(Clone, Debug, Default)]
@@ -50,12 +44,6 @@ impl UserFunctions {
 
     /// These functions with `new`, which replaces the one that has its signature.
     pub(crate) fn with(&self, new: &FunctionDefinition, state: &SessionState) -> Result<Self> {
-        let name = new.base_name();
-        let is_aggregate =
-            state.aggregate_functions().contains_key(&name) || aggregate_names().any(|ours| ours == name);
-        if is_aggregate || functions::find(&name).is_some() {
-            return plan_err!("{name} is the name of a built-in function; choose another");
-        }
         let mut functions = self.0.clone();
         for old in self.named(&new.name, state) {
             if old.has_signature(&new.argument_types()) {
@@ -74,7 +62,7 @@ impl UserFunctions {
 }
 
 /// Whether two types differ at most in length, precision or scale.
-fn same_family(a: &SqlType, b: &SqlType) -> bool {
+pub(crate) fn same_family(a: &SqlType, b: &SqlType) -> bool {
     match (a, b) {
         (SqlType::List(a), SqlType::List(b)) => same_family(a, b),
         _ => discriminant(a) == discriminant(b) || (a.digits().is_some() && b.digits().is_some()),

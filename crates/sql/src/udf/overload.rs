@@ -10,13 +10,13 @@ use crate::dialect::normalize;
 use crate::types::{MAX_PRECISION, Settings, SqlType, type_name};
 
 /// The overload that a call means, and a value for each argument that it does not leave to its default.
-pub(super) struct Choice {
-    pub(super) function: Arc<FunctionDefinition>,
-    pub(super) values: Vec<Option<Typed>>,
+pub(crate) struct Choice {
+    pub(crate) function: Arc<FunctionDefinition>,
+    pub(crate) values: Vec<Option<Typed>>,
 }
 
 /// The overload whose arguments need the least conversion. Of equals, the first one created wins.
-pub(super) fn choose(
+pub(crate) fn choose(
     overloads: &[Arc<FunctionDefinition>],
     names: &[Option<String>],
     values: &[Typed],
@@ -58,7 +58,7 @@ pub(super) fn choose(
 }
 
 /// `value` as the body of a function sees it. SQL ignores a declared length, precision or scale.
-pub(super) fn convert(
+pub(crate) fn convert(
     value: Typed,
     argument: &Argument,
     language: Language,
@@ -90,7 +90,7 @@ fn distance(value: &Typed, declared: &SqlType) -> usize {
 }
 
 /// Whether some call by position would fit both functions exactly.
-pub(super) fn is_ambiguous(a: &FunctionDefinition, b: &FunctionDefinition) -> bool {
+pub(crate) fn is_ambiguous(a: &FunctionDefinition, b: &FunctionDefinition) -> bool {
     let required = |function: &FunctionDefinition| {
         function.arguments.iter().filter(|argument| argument.default.is_none()).count()
     };

@@ -12,15 +12,16 @@ mod write;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StructArray};
-use datafusion::arrow::compute::{is_null, nullif};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::cast::as_string_view_array;
 use datafusion::common::{Result, exec_err};
 
 pub use canonical::{write_canonical, write_compact, write_text};
-pub use order::{sort_key, write_sort_key};
+pub use order::write_sort_key;
 pub use path::{as_path, path};
 pub(crate) use write::{write_array, write_object, write_strings};
 
-use crate::kernel::text_array;
 use crate::types::{SqlType, holds_json, type_name};
 
 /// Marks JSON texts as values of `json_type`, which is VARIANT, ARRAY or OBJECT.
@@ -43,5 +44,19 @@ pub fn json_text(array: &dyn Array) -> Result<StringViewArray> {
         text_array(json)
     } else {
         text_array(&nullif(json, &is_null(array)?)?)
+    }
+}
+
+/// Text in any Arrow encoding, or the JSON text of a VARIANT, as views. No text is copied.
+pub fn text_array(array: &dyn Array) -> Result<StringViewArray> {
+    match array.as_string_view_opt() {
+        Some(views) => Ok(views.clone()),
+        None if holds_json(array.data_type()) => json_text(array),
+        None => Ok(as_string_view_array(&cast_with_options(
+            array,
+            &DataType::Utf8View,
+            &CastOptions { safe: false, ..CastOptions::default() },
+        )?)?
+        .clone()),
     }
 }

@@ -3,12 +3,8 @@
 //! Kinds come first: boolean, number, string, object, array, `null`. Equal values have equal keys however
 //! they were written, and no key is a prefix of another, so containers compare member by member.
 
-use datafusion::logical_expr::Expr;
-
 use super::walk::{Token, walk};
 use crate::format::numeral::Numeral;
-use crate::kernel::Kernel;
-use crate::types::SqlType;
 
 /// The first byte of each token, in order.
 enum Tag {
@@ -22,15 +18,6 @@ enum Tag {
     Object,
     Array,
     Null,
-}
-
-/// The BINARY by which a VARIANT, an ARRAY or an OBJECT is compared, sorted and grouped.
-pub fn sort_key(value: Expr) -> Expr {
-    Kernel::new("sort_key", SqlType::Binary, [value]).map(|json: &str| {
-        let mut key = Vec::with_capacity(json.len() + 12);
-        write_sort_key(&mut key, json);
-        Ok(key)
-    })
 }
 
 /// Appends the sort key of one JSON text.

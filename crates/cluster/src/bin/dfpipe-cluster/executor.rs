@@ -8,8 +8,9 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
 use dfpipe_cluster::PipesCodec;
 
+use crate::access::Access;
+use crate::exit::{Result, tell};
 use crate::network::{host, parse_host_and_port, reserve};
-use crate::{Access, Result, tell};
 
 const HEARTBEAT_SECONDS: u64 = 2;
 

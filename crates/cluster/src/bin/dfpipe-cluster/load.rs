@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use datafusion_pipes::datafusion::prelude::SessionContext;
-use datafusion_pipes::{LoadProgress, LoadReport, Pipes, UnfinishedFile};
+use datafusion_pipes::{LoadProgress, LoadReport, Pipes, UnfinishedFile, parse_duration, parse_size};
 use dfpipe_cluster::Cluster;
 
-use crate::{Access, Result, parse_time, tell};
+use crate::access::Access;
+use crate::exit::{Result, tell};
 
 const EXIT_REJECTIONS: u8 = 3;
 const EXIT_INTERRUPTED: u8 = 130;
@@ -32,7 +33,7 @@ pub(crate) struct Args {
     force: bool,
 
     /// How often the tasks that have ended are committed
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     commit_interval: Duration,
 
     /// How many tasks are at the scheduler at once; give twice the cluster's cores [default: 32]
@@ -115,16 +116,6 @@ fn summarize(report: &LoadReport, elapsed: Duration) {
         };
         tell(format_args!("warning: {file}:{line}: {what}"));
     }
-}
-
-/// Units count in powers of 1024, as in the settings.
-fn parse_size(text: &str) -> std::result::Result<NonZeroU64, &'static str> {
-    let units = [("KB", 1 << 10), ("MB", 1 << 20), ("GB", 1 << 30), ("", 1)];
-    let text = text.to_ascii_uppercase();
-    let bytes = units
-        .iter()
-        .find_map(|(unit, scale)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*scale));
-    bytes.and_then(NonZeroU64::new).ok_or("give a size such as 64MB or 1GB")
 }
 
 /// The statement that makes the change.

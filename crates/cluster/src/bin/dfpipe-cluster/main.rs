@@ -1,26 +1,26 @@
 //! `dfpipe-cluster` runs a Ballista scheduler or executor that knows pipes, and loads files on a cluster of those.
 
+mod access;
 mod executor;
+mod exit;
 mod load;
 mod logging;
 mod network;
 mod scheduler;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use datafusion_pipes::PipesBuilder;
+
+use crate::access::Access;
+use crate::exit::{Result, tell};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Plans are walked by recursion, as deep on a worker thread as on the main one.
 const STACK_BYTES: usize = 8 << 20;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Loads files through a pipe on an Apache DataFusion Ballista cluster, exactly once.
 ///
@@ -41,18 +41,6 @@ struct Args {
 
     #[command(subcommand)]
     command: Command,
-}
-
-// How this process opens a warehouse. None of it is sent to another.
-#[derive(clap::Args, Clone, Default, PartialEq)]
-struct Access {
-    /// For load and executor: the URL of the warehouse's catalog in PostgreSQL; its password may be in PGPASSWORD
-    #[arg(long, global = true, value_name = "URL")]
-    catalog: Option<String>,
-
-    /// For load and executor: how long a catalog or an object store may take over one request [default: 30s]
-    #[arg(long, global = true, value_name = "TIME", value_parser = parse_time)]
-    request_timeout: Option<Duration>,
 }
 
 #[derive(Subcommand)]
@@ -110,22 +98,4 @@ impl Args {
         runtime.shutdown_background();
         outcome
     }
-}
-
-impl Access {
-    fn apply(&self, options: PipesBuilder) -> PipesBuilder {
-        let options = self.catalog.iter().fold(options, PipesBuilder::catalog);
-        self.request_timeout.into_iter().fold(options, PipesBuilder::request_timeout)
-    }
-}
-
-fn parse_time(text: &str) -> std::result::Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
-    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
-    time.ok_or("give a time between a millisecond and a day, with its unit: 200ms, 5s or 1m")
-}
-
-/// Writes a line to standard error, whether or not anybody is reading.
-fn tell(line: impl std::fmt::Display) {
-    _ = writeln!(io::stderr(), "{line}");
 }

@@ -1,4 +1,4 @@
-//! `dfpipe-cluster scheduler`: Ballista's scheduler, with our codec and less patience for a silent executor.
+//! `dfpipe-cluster scheduler`: Ballista's scheduler, with our codec and a shorter timeout for executors.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::start_server;
 use dfpipe_cluster::PipesCodec;
 
+use crate::exit::{Result, tell};
 use crate::network::{host, reserve};
-use crate::{Result, tell};
 
 /// An executor that has been silent this long has its tasks given to others.
 const EXECUTOR_TIMEOUT_SECONDS: u64 = 15;

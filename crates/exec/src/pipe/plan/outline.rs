@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::functions::datetime::current_date::CurrentDateFunc;
+use datafusion::functions::datetime::now::NowFunc;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, cast, lit};
@@ -262,7 +264,9 @@ impl<'a> OutlineBuilder<'a> {
     fn bind(&mut self, expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
         // `today()` is DataFusion's `current_date`, which only its optimizer can evaluate. Ours is built on `now()`.
         let dated = expr.clone().transform_up(|expr| match &expr {
-            Expr::ScalarFunction(call) if call.name() == "current_date" && call.args.is_empty() => {
+            Expr::ScalarFunction(call)
+                if call.func.inner().is::<CurrentDateFunc>() && call.args.is_empty() =>
+            {
                 self.call("current_date", Vec::new()).map(Transformed::yes)
             }
             _ => Ok(Transformed::no(expr)),
@@ -273,7 +277,7 @@ impl<'a> OutlineBuilder<'a> {
                 Expr::Column(column) => Some(columns[schema.index_of_column(column)?].clone()),
                 Expr::Alias(alias) => Some(alias.expr.as_ref().clone()),
                 // The optimizer would freeze the clock at the time of planning.
-                Expr::ScalarFunction(call) if call.name() == "now" && call.args.is_empty() => {
+                Expr::ScalarFunction(call) if call.func.inner().is::<NowFunc>() && call.args.is_empty() => {
                     let column = SourceColumn::ScanTime;
                     let scan_time = slots.add("", column.data_type(), 0, Producer::Source(column));
                     Some(cast(slots.expr(scan_time), slots.type_of(&expr)?))

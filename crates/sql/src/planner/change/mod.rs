@@ -19,14 +19,12 @@ use datafusion::sql::sqlparser::ast::{
 use futures::future::BoxFuture;
 
 use self::clauses::items;
-use super::Planner;
 use super::detour::Target;
+use super::{LOCATION, Planner};
 use crate::builtin::Typed;
 use crate::dialect::{self, build};
 use crate::statement::{RowChange, Rows};
 
-/// The column that follows a table's own in the provider given to [`Planner::plan_change`]: where each row is.
-pub const LOCATION: &str = "#row location";
 /// A reserved name, so that a subquery on the table itself finds it without the location.
 const TARGET: &str = "$target";
 

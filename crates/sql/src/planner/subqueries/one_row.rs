@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::functions_aggregate::average::avg_udaf;
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::{Distinct, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, when};
 
 use super::correlation::{has_correlated_subquery, is_correlated, keeps_first_row, refuse};
 use super::{aggregated, has_rows};
-
-/// The aggregates whose value over no rows DataFusion knows. It takes that of any other for NULL.
-const KNOWN_WHEN_EMPTY: [&str; 5] = ["count", "min", "max", "sum", "avg"];
 
 /// The only row of a query, as expressions of the outer query.
 pub(super) struct OneRow {
@@ -81,8 +82,9 @@ fn over_matches(call: &Expr, input: &Arc<LogicalPlan>) -> Result<Expr> {
     let matches = || LogicalPlanBuilder::from(Arc::clone(input));
     let call = call.clone().unalias();
     let value = aggregated(matches(), call.clone())?;
-    let is_known =
-        matches!(&call, Expr::AggregateFunction(call) if KNOWN_WHEN_EMPTY.contains(&call.func.name()));
+    // DataFusion knows the value of these over no rows. It takes that of any other aggregate for NULL.
+    let known = [count_udaf(), min_udaf(), max_udaf(), sum_udaf(), avg_udaf()];
+    let is_known = matches!(&call, Expr::AggregateFunction(call) if known.contains(&call.func));
     if is_known || !is_correlated(input) {
         return Ok(value);
     }

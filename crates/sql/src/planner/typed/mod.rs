@@ -20,13 +20,13 @@ use parking_lot::Mutex;
 pub(super) use self::relation::{assign, columns, project};
 use super::context::{Context, Frame};
 use super::detour::{self, Detours, Operation, Slot};
-use super::{LOCATION, aliases};
+use super::{LOCATION, aliases, call, once};
 use crate::builtin::{Call, Typed};
+use crate::cast::{self, as_json};
 use crate::compare::compare;
 use crate::dialect::limits::{MAX_EXPANDED_DEPTH, MAX_EXPANDED_SIZE};
-use crate::functions::{arithmetic, negate};
-use crate::types::{Settings, SqlType, holds_json};
-use crate::{cast, functions, udf};
+use crate::functions::{self, arithmetic, negate};
+use crate::types::{Settings, SqlType};
 
 /// Our `ExprPlanner` and `RelationPlanner`, for one rewritten tree.
 #[derive(Debug)]
@@ -133,7 +133,7 @@ impl Hooks {
         }
         if let Some(first) = operands.first().filter(|first| first.expr.is_volatile()) {
             let plan = |first| self.plan_value(operation, [&[first], &operands[1..]].concat(), schema);
-            if let Some(call) = udf::once::share(name, first, plan, schema, &self.context.state)? {
+            if let Some(call) = once::share(name, first, plan, schema, &self.context.state)? {
                 return Ok(call);
             }
         }
@@ -147,7 +147,7 @@ impl Hooks {
                 return (builtin.plan)(Call { name, args: operands, settings });
             }
             Operation::UserFunction { overloads, names } => {
-                let site = udf::CallSite { context: &self.context, frame: &self.frame, schema };
+                let site = call::CallSite { context: &self.context, frame: &self.frame, schema };
                 return site.call(overloads, names, &operands);
             }
             Operation::Case { has_subject } => return predicate::case(operands, *has_subject, settings),
@@ -244,22 +244,6 @@ pub(crate) fn binary(left: Typed, op: Operator, right: Typed, settings: &Setting
 fn builtin(name: &str, args: Vec<Typed>, settings: &Settings) -> Result<Expr> {
     let builtin = functions::find(name).ok_or_else(|| plan_datafusion_err!("there is no function {name}"))?;
     (builtin.plan)(Call { name, args, settings })
-}
-
-/// A VARIANT, an ARRAY or an OBJECT as it is, and a host's list or struct as a VARIANT.
-pub(crate) fn as_json(value: Typed, what: &str, settings: &Settings) -> Result<Typed> {
-    match value.sql_type() {
-        _ if holds_json(&value.data_type) => Ok(value),
-        None | Some(SqlType::List(_) | SqlType::Array | SqlType::Object) => {
-            let variant = cast::cast(value, &SqlType::Variant, cast::Mode::Explicit, settings)?;
-            Ok(Typed::new(variant, SqlType::Variant))
-        }
-        Some(other) => {
-            plan_err!(
-                "{what} must be a VARIANT, an OBJECT or an ARRAY, not {other}; read text with PARSE_JSON"
-            )
-        }
-    }
 }
 
 /// One step of a path. `GET` adds constant steps up to one [`crate::variant::path()`].

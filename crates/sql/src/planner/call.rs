@@ -10,19 +10,22 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{
     Column, DFSchema, DataFusionError, ExprSchema, Result, ScalarValue, plan_datafusion_err, plan_err,
 };
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, lit};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr};
 use parking_lot::Mutex;
 
-use super::overload::{self, Choice};
-use super::{Argument, FunctionDefinition, Language, javascript, once, same_family};
+use super::context::{Context, Frame, Parameter};
+use super::syntax::aggregate_names;
+use super::typed::{typed, with_first_of_namesakes};
+use super::{once, subquery_plan};
 use crate::builtin::Typed;
 use crate::dialect::{self, normalize};
-use crate::planner::context::{Context, Frame, Parameter};
-use crate::planner::subquery_plan;
-use crate::planner::typed::{typed, with_first_of_namesakes};
+use crate::functions;
 use crate::types::{SqlType, type_name};
+use crate::udf::overload::{self, Choice};
+use crate::udf::{Argument, FunctionDefinition, Language, javascript, same_family};
 
 const MAX_CALL_DEPTH: usize = 32;
 /// Calls made by bodies can double at each level, even when their results are small.
@@ -320,4 +323,15 @@ fn as_outer(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             other => Ok(Transformed::no(other)),
         })
         .data()
+}
+
+/// Refuses a new function that has the name of a built-in one.
+pub(super) fn check_name(new: &FunctionDefinition, state: &SessionState) -> Result<()> {
+    let name = new.base_name();
+    let is_aggregate =
+        state.aggregate_functions().contains_key(&name) || aggregate_names().any(|ours| ours == name);
+    if is_aggregate || functions::find(&name).is_some() {
+        return plan_err!("{name} is the name of a built-in function; choose another");
+    }
+    Ok(())
 }

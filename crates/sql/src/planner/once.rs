@@ -9,10 +9,10 @@ use datafusion::common::{Column, DFSchema, DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Volatility};
 
+use super::subquery_plan;
+use super::typed::typed;
 use crate::builtin::Typed;
 use crate::kernel::{Kernel, RowErrors};
-use crate::planner::subquery_plan;
-use crate::planner::typed::typed;
 use crate::variant;
 
 /// What `plan` makes of `value`, as a function that takes `value` once. `None` if `plan` does not repeat it.
