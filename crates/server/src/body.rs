@@ -11,7 +11,6 @@ use tokio::time::{Instant, timeout};
 
 use crate::budget::{Budget, Lease};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 /// The most in a body that holds no records.
 pub(crate) const CONTROL_BYTES: usize = 1 << 20;
@@ -72,7 +71,7 @@ impl Metered {
         Bytes::from_owner(self)
     }
 
-    fn check_fits(&self, more: usize) -> Result<()> {
+    pub(crate) fn check_fits(&self, more: usize) -> Result<()> {
         check_size(self.subject, self.bytes.len().saturating_add(more), self.limit)
     }
 }
@@ -114,25 +113,6 @@ pub(crate) fn paced(body: Body, stall: Duration) -> impl Stream<Item = Result<By
         let received = received + piece.as_ref().map_or(0, Bytes::len) as u64;
         Ok(piece.map(|piece| (piece, (pieces, received))))
     }))
-}
-
-impl Shared {
-    pub(crate) async fn receive(&self, body: Body, limit: usize) -> Result<Bytes> {
-        let mut received = Metered::new(&self.memory, limit, "the body");
-        received.check_fits(promised(&body))?;
-        received.reserve(promised(&body))?;
-        let mut pieces = paced(body, self.limits.stall);
-        while let Some(piece) = pieces.try_next().await? {
-            received.extend(&piece)?;
-        }
-        Ok(received.freeze())
-    }
-
-    /// An empty body stands for the default.
-    pub(crate) async fn receive_json<T: DeserializeOwned + Default>(&self, body: Body) -> Result<T> {
-        let text = self.receive(body, CONTROL_BYTES).await?;
-        if text.trim_ascii().is_empty() { Ok(T::default()) } else { parse_json(&text) }
-    }
 }
 
 pub(crate) fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Result<T> {

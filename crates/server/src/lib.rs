@@ -22,7 +22,6 @@ mod channels;
 mod error;
 mod limits;
 mod listen;
-mod metrics;
 mod names;
 mod payload;
 mod refusal;

@@ -1,17 +1,21 @@
 //! Turns what an append brought into records: off the async threads, and with one copy at most.
 
+use std::num::NonZero;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use datafusion_pipes::Records;
 use flate2::bufread::MultiGzDecoder;
+use tokio::sync::Semaphore;
 
+use crate::auth::Auth;
 use crate::body::{FREE_BYTES, Metered};
+use crate::budget::Budget;
 use crate::names::PipeName;
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
-use crate::stage::Fragment;
+use crate::stage::{Fragment, Stage};
 
 /// JSON seldom shrinks to less than a quarter, so most buffers of this size never grow.
 const USUAL_RATIO: usize = 4;
@@ -36,6 +40,23 @@ enum Compression {
     Zstd,
 }
 
+/// Decompresses and splits payloads, on no more threads than there are cores.
+pub(crate) struct Decoder {
+    auth: Arc<Auth>,
+    stage: Arc<Stage>,
+    memory: Budget,
+    decompressed_bytes: usize,
+    /// One permit for each core.
+    threads: Arc<Semaphore>,
+}
+
+impl Decoder {
+    pub(crate) fn new(auth: Arc<Auth>, stage: Arc<Stage>, memory: Budget, decompressed_bytes: usize) -> Self {
+        let threads = Arc::new(Semaphore::new(available_parallelism().map_or(1, NonZero::get)));
+        Self { auth, stage, memory, decompressed_bytes, threads }
+    }
+}
+
 impl Encoding {
     pub(crate) fn of(headers: &HeaderMap) -> Result<Self> {
         let name = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
@@ -58,7 +79,7 @@ impl Encoding {
 }
 
 impl Payload {
-    pub(crate) async fn records(&self, shared: &Arc<Shared>, pipe: &PipeName) -> Result<Records> {
+    pub(crate) async fn records(&self, decoder: &Arc<Decoder>, pipe: &PipeName) -> Result<Records> {
         match self {
             Self::Body { bytes, encoding: Encoding { compression: None, .. } }
                 if bytes.len() <= FREE_BYTES =>
@@ -67,12 +88,13 @@ impl Payload {
             }
             Self::Body { bytes, encoding } => {
                 let (bytes, encoding) = (bytes.clone(), *encoding);
-                decode(shared, move |shared| decompress(shared, bytes, encoding)).await
+                decode(decoder, move |decoder| decompress(decoder, bytes, encoding)).await
             }
             Self::Staged(fragments) => {
-                let (fragments, key) = (shared.stage.find(pipe, fragments)?, shared.signer.pipe_key(pipe));
-                decode(shared, move |shared| {
-                    let mut text = text_buffer(shared);
+                let (fragments, key) =
+                    (decoder.stage.find(pipe, fragments)?, decoder.auth.signer.pipe_key(pipe));
+                decode(decoder, move |decoder| {
+                    let mut text = text_buffer(decoder);
                     // A line break after each, and one byte in which to find the end.
                     let claims = fragments.iter().map(|fragment| fragment.claimed_bytes().saturating_add(1));
                     text.reserve(claims.fold(1, usize::saturating_add))?;
@@ -90,23 +112,23 @@ impl Payload {
     }
 }
 
-/// Runs `text` and splits what it gives, on no more threads than there are cores.
+/// Runs `text` and splits what it gives, on a blocking thread.
 async fn decode(
-    shared: &Arc<Shared>,
-    text: impl FnOnce(&Shared) -> Result<Bytes> + Send + 'static,
+    decoder: &Arc<Decoder>,
+    text: impl FnOnce(&Decoder) -> Result<Bytes> + Send + 'static,
 ) -> Result<Records> {
-    let turn = Arc::clone(&shared.decoders).acquire_owned().await.map_err(Refusal::internal)?;
-    let shared = Arc::clone(shared);
+    let turn = Arc::clone(&decoder.threads).acquire_owned().await.map_err(Refusal::internal)?;
+    let decoder = Arc::clone(decoder);
     let decoding = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        split(text(&shared)?)
+        split(text(&decoder)?)
     });
     decoding.await.map_err(Refusal::internal)?
 }
 
-fn decompress(shared: &Shared, bytes: Bytes, encoding: Encoding) -> Result<Bytes> {
+fn decompress(decoder: &Decoder, bytes: Bytes, encoding: Encoding) -> Result<Bytes> {
     let Some(compression) = encoding.compression.filter(|_| !bytes.is_empty()) else { return Ok(bytes) };
-    let mut text = text_buffer(shared);
+    let mut text = text_buffer(decoder);
     text.reserve(encoding.claimed_bytes.unwrap_or(bytes.len() * USUAL_RATIO).saturating_add(1))?;
     let damaged = |error| Refusal::invalid(format_args!("the body is not in its Content-Encoding: {error}"));
     match compression {
@@ -118,8 +140,8 @@ fn decompress(shared: &Shared, bytes: Bytes, encoding: Encoding) -> Result<Bytes
     Ok(text.freeze())
 }
 
-fn text_buffer(shared: &Shared) -> Metered {
-    Metered::new(&shared.memory, shared.limits.decompressed_bytes, "the decompressed text")
+fn text_buffer(decoder: &Decoder) -> Metered {
+    Metered::new(&decoder.memory, decoder.decompressed_bytes, "the decompressed text")
 }
 
 fn split(text: Bytes) -> Result<Records> {

@@ -1,22 +1,20 @@
-//! Sets up a server, and holds what its requests share.
+//! Sets up a server.
 
 use std::fmt::{self, Debug, Formatter};
 use std::net::SocketAddr;
-use std::num::NonZero;
 use std::sync::Arc;
-use std::thread::available_parallelism;
 
 use axum::Router;
 use datafusion_pipes::Pipes;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::Signer;
+use crate::auth::{Auth, Signer};
 use crate::budget::Budget;
-use crate::channels::{RecentRequests, Seats};
-use crate::metrics::Requests;
+use crate::channels::{Channels, RecentRequests, Seats};
+use crate::payload::Decoder;
+use crate::routes::{self, Requests, Shared};
 use crate::stage::Stage;
-use crate::{Credentials, Error, Limits, Listener, Tls, routes};
+use crate::{Credentials, Error, Limits, Listener, Tls};
 
 /// The ingest protocol, SQL, health and metrics, over one [`Pipes`].
 ///
@@ -33,24 +31,6 @@ pub struct ServerBuilder {
     credentials: Credentials,
     limits: Limits,
     database_aliases: Vec<String>,
-}
-
-pub(crate) struct Shared {
-    pub(crate) pipes: Pipes,
-    pub(crate) credentials: Credentials,
-    pub(crate) signer: Signer,
-    pub(crate) limits: Limits,
-    pub(crate) database_aliases: Vec<String>,
-    pub(crate) memory: Budget,
-    pub(crate) connections: Budget,
-    /// One permit for each core.
-    pub(crate) decoders: Arc<Semaphore>,
-    pub(crate) seats: Seats,
-    pub(crate) recent: RecentRequests,
-    pub(crate) stage: Stage,
-    pub(crate) requests: Requests,
-    /// Cancelled when the listener begins to shut down.
-    pub(crate) closing: CancellationToken,
 }
 
 impl Server {
@@ -79,7 +59,7 @@ impl Server {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn listen(self, address: SocketAddr, tls: Option<Tls>) -> Result<Listener, Error> {
-        self.shared.credentials.check_may_listen_on(address)?;
+        self.shared.auth.credentials.check_may_listen_on(address)?;
         Listener::bind(self.shared, address, tls)
     }
 }
@@ -106,20 +86,33 @@ impl ServerBuilder {
         let Self { pipes, credentials, limits, database_aliases } = self;
         limits.check()?;
         credentials.check_admins_differ()?;
-        let shared = Shared {
-            signer: Signer::of(&pipes).await?,
-            memory: Budget::new(limits.request_memory_bytes, "bytes of requests in memory"),
-            connections: Budget::new(limits.connections, "connections"),
-            decoders: Arc::new(Semaphore::new(available_parallelism().map_or(1, NonZero::get))),
+        let auth = Arc::new(Auth { credentials, signer: Signer::of(&pipes).await? });
+        let memory = Budget::new(limits.request_memory_bytes, "bytes of requests in memory");
+        let (stage, closing) = (Arc::new(Stage::new(&limits)), CancellationToken::new());
+        let decoder =
+            Decoder::new(Arc::clone(&auth), Arc::clone(&stage), memory.clone(), limits.decompressed_bytes);
+        let channels = Channels {
+            pipes: pipes.clone(),
+            limits: limits.clone(),
+            decoder: Arc::new(decoder),
+            stage: Arc::clone(&stage),
             seats: Seats::new(&limits),
             recent: RecentRequests::default(),
-            stage: Stage::new(&limits),
-            requests: Requests::default(),
-            closing: CancellationToken::new(),
+            closing: closing.clone(),
+        };
+        let connections = Budget::new(limits.connections, "connections");
+        let requests = Requests::default();
+        let shared = Shared {
             pipes,
-            credentials,
+            auth,
             limits,
             database_aliases,
+            memory,
+            connections,
+            channels,
+            stage,
+            requests,
+            closing,
         };
         Ok(Server { shared: Arc::new(shared) })
     }

@@ -21,7 +21,6 @@ pub use self::credentials::Credentials;
 use self::signer::Proof;
 pub(crate) use self::signer::{PipeKey, Signer, StageGrant, TOKEN_LIFETIME};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 /// How a producer got in.
 #[derive(Clone)]
@@ -31,7 +30,13 @@ pub(crate) struct Pass {
     pub(crate) scoped: Option<String>,
 }
 
-impl Shared {
+/// The credentials that a server accepts, and the signer of the tokens that it gives out.
+pub(crate) struct Auth {
+    pub(crate) credentials: Credentials,
+    pub(crate) signer: Signer,
+}
+
+impl Auth {
     pub(crate) fn admit(&self, token: &str) -> Result<Pass> {
         if !self.credentials.guard_producers() {
             return Ok(Pass { proof: Proof::None, scoped: None });
@@ -64,28 +69,24 @@ impl Shared {
 
 /// Lets in producers and admins.
 pub(crate) async fn producers(
-    State(shared): State<Arc<Shared>>,
+    State(auth): State<Arc<Auth>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let token = if shared.credentials.guard_producers() { bearer(request.headers())? } else { "" };
-    let pass = shared.admit(token)?;
+    let token = if auth.credentials.guard_producers() { bearer(request.headers())? } else { "" };
+    let pass = auth.admit(token)?;
     request.extensions_mut().insert(pass);
     Ok(next.run(request).await)
 }
 
 /// Lets in admins alone, since SQL can read the server's files.
-pub(crate) async fn admins(
-    State(shared): State<Arc<Shared>>,
-    request: Request,
-    next: Next,
-) -> Result<Response> {
-    if !shared.credentials.has_admins() {
+pub(crate) async fn admins(State(auth): State<Arc<Auth>>, request: Request, next: Next) -> Result<Response> {
+    if !auth.credentials.has_admins() {
         return Err(Refusal::forbidden(
             "SQL over HTTP is off; start the server with an admin token to turn it on",
         ));
     }
-    if !shared.credentials.is_admin(bearer(request.headers())?) {
+    if !auth.credentials.is_admin(bearer(request.headers())?) {
         return Err(Refusal::unauthorized("SQL takes an admin token, and this is not one"));
     }
     Ok(next.run(request).await)
@@ -96,11 +97,11 @@ pub(crate) async fn admins(
 /// A page of another site sends `Origin` or `Sec-Fetch-Site`. One whose name was pointed at loopback passes
 /// for the same site, but sends that name as `Host`.
 pub(crate) async fn no_web_pages(
-    State(shared): State<Arc<Shared>>,
+    State(auth): State<Arc<Auth>>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    if !shared.credentials.guard_producers() {
+    if !auth.credentials.guard_producers() {
         let headers = request.headers();
         let is_typed_in = headers.get("sec-fetch-site").is_none_or(|site| site == "none");
         if headers.contains_key(header::ORIGIN) || !is_typed_in {

@@ -11,10 +11,9 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
-use super::{Append, offer};
+use super::{Append, Channels, offer};
 use crate::names::{ChannelName, PipeName};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 /// Servers that share a warehouse would fence each other for ever under one name, so a fenced one takes another.
 const NAMES: u8 = 32;
@@ -62,10 +61,10 @@ fn stored_name(number: u8) -> String {
     if number == 0 { "ELASTIC".to_owned() } else { format!("ELASTIC-{number}") }
 }
 
-impl Shared {
+impl Channels {
     /// Returns once the records are committed.
     pub(crate) async fn append_elastic(
-        self: &Arc<Self>,
+        &self,
         pipe: &PipeName,
         request_id: Option<&str>,
         append: Append,
@@ -86,9 +85,9 @@ impl Shared {
         Ok(())
     }
 
-    async fn accept_elastic(self: &Arc<Self>, pipe: &PipeName, append: &Append) -> Result<Receipt> {
+    async fn accept_elastic(&self, pipe: &PipeName, append: &Append) -> Result<Receipt> {
         let writer = self.elastic_writer(pipe, None).await?;
-        let records = append.payload.records(self, pipe).await?;
+        let records = append.payload.records(&self.decoder, pipe).await?;
         match offer(&writer, records.clone(), None, &self.limits).await {
             // As when the pipe or its table has been replaced.
             Err(refusal) if refusal.is_must_reopen() => {

@@ -10,8 +10,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion_pipes::{Channel, Receipt, Records};
+use datafusion_pipes::{Channel, Pipes, Receipt, Records};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::elastic::RecentRequests;
 use self::named::Chain;
@@ -19,8 +20,9 @@ pub(crate) use self::named::OpenOptions;
 pub(crate) use self::status::Status;
 use crate::Limits;
 use crate::names::{ChannelName, PipeName};
-use crate::payload::Payload;
+use crate::payload::{Decoder, Payload};
 use crate::refusal::{Refusal, Result};
+use crate::stage::Stage;
 
 /// How many channels may be opened in quick succession, each with a commit of its own.
 const EAGER_OPENS: usize = 16;
@@ -33,6 +35,18 @@ pub(crate) struct Append {
     pub(crate) offset: Option<String>,
     /// A hash of the body and the offset, by which a retry is told from another request.
     pub(crate) fingerprint: u128,
+}
+
+/// Opens channels, appends to them and drops them, on behalf of requests.
+pub(crate) struct Channels {
+    pub(crate) pipes: Pipes,
+    pub(crate) limits: Limits,
+    pub(crate) decoder: Arc<Decoder>,
+    pub(crate) stage: Arc<Stage>,
+    pub(crate) seats: Seats,
+    pub(crate) recent: RecentRequests,
+    /// Cancelled when the listener begins to shut down.
+    pub(crate) closing: CancellationToken,
 }
 
 pub(crate) struct Seats {

@@ -4,17 +4,14 @@
 //! the library accepts the records, so a request that is cut off at any point was either applied and is remembered,
 //! or was neither.
 
-use std::sync::Arc;
-
 use axum::http::StatusCode;
 use datafusion_pipes::{ChannelStatus, Records};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Append, Seat, offer};
+use super::{Append, Channels, Seat, offer};
 use crate::names::{ChannelName, PipeName};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 #[derive(Default, Deserialize)]
 pub(crate) struct OpenOptions {
@@ -54,7 +51,7 @@ impl Chain {
     }
 }
 
-impl Shared {
+impl Channels {
     /// Fences the channel's writer. Gives the new one's first continuation token, and what is committed.
     pub(crate) async fn open(
         &self,
@@ -85,7 +82,7 @@ impl Shared {
 
     /// Accepts an append, unless it is the last one again, and gives the next continuation token.
     pub(crate) async fn append(
-        self: &Arc<Self>,
+        &self,
         pipe: &PipeName,
         channel: &ChannelName,
         token: &str,
@@ -111,7 +108,7 @@ impl Shared {
             return Err(Refusal::new(StatusCode::BAD_REQUEST, "STALE_CONTINUATION_TOKEN_SEQUENCER", message));
         }
         seat.note_use();
-        let records = append.payload.records(self, pipe).await?;
+        let records = append.payload.records(&self.decoder, pipe).await?;
         offer(&writer, records, append.offset, &self.limits).await?;
         (chain.appends, chain.last_fingerprint) = (chain.appends + 1, Some(append.fingerprint));
         self.stage.release(&append.payload.into_staged());

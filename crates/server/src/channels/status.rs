@@ -2,10 +2,9 @@
 
 use datafusion_pipes::ChannelStatus;
 
-use super::elastic;
+use super::{Channels, elastic};
 use crate::names::{ChannelName, PipeName};
 use crate::refusal::Result;
-use crate::server::Shared;
 
 pub(crate) struct Status {
     /// The channel's own. An elastic channel has one for each name that it has been stored under, and may have none.
@@ -14,7 +13,7 @@ pub(crate) struct Status {
     pub(crate) is_open: bool,
 }
 
-impl Shared {
+impl Channels {
     /// `None` for a channel that does not exist.
     pub(crate) async fn statuses(
         &self,

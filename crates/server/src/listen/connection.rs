@@ -16,7 +16,7 @@ use super::Tls;
 use super::watched::Watched;
 use crate::budget::Lease;
 use crate::refusal::Refusal;
-use crate::server::Shared;
+use crate::routes::Shared;
 
 const HEADER_BYTES: usize = 32 << 10;
 const BUFFER_BYTES: usize = 128 << 10;

@@ -18,10 +18,10 @@ use tokio::time::{sleep, timeout};
 
 use self::connection::Connection;
 pub use self::tls::Tls;
+use crate::Error;
 use crate::budget::Budget;
 use crate::refusal::Refusal;
-use crate::server::Shared;
-use crate::{Error, routes};
+use crate::routes::{self, Shared};
 
 /// How many connections past the limit may be being told so. Any more are closed unanswered.
 const REFUSALS: usize = 64;

@@ -6,9 +6,9 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use serde::Deserialize;
 
+use super::Shared;
 use crate::names::{ChannelName, DEFAULT_PIPE_SUFFIX, PipeName};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 /// The names as they were typed, which replies repeat.
 #[derive(Deserialize)]

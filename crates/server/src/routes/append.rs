@@ -12,12 +12,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use twox_hash::{XxHash3_64, XxHash3_128};
 
+use super::Shared;
 use super::address::Address;
 use crate::body::{CONTROL_BYTES, parse_json};
 use crate::channels::Append;
 use crate::payload::{Encoding, Payload};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 use crate::stage::{BUCKET, Fragment};
 
 /// The SDK sends a parameter that it has no value for as an empty one.
@@ -75,7 +75,7 @@ pub(super) async fn upload(
     headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse> {
-    let grant = shared.admit_upload(&headers)?;
+    let grant = shared.auth.admit_upload(&headers)?;
     let Path(StagePath { folder, file }) = path.map_err(Refusal::invalid)?;
     if folder != grant.folder {
         return Err(Refusal::unauthorized("the token is for another folder of the stage"));
@@ -92,7 +92,7 @@ async fn apply(
 ) -> Result<Json<Value>> {
     let (pipe, channel) = (address.pipe_name(shared)?, address.channel_name()?);
     if channel.is_elastic() {
-        shared.append_elastic(&pipe, given(&parameters.request_id), append).await?;
+        shared.channels.append_elastic(&pipe, given(&parameters.request_id), append).await?;
         // The SDK needs the token even here.
         return Ok(Json(json!({ "message": "OK", "next_continuation_token": "" })));
     }
@@ -101,7 +101,9 @@ async fn apply(
             "the parameter continuationToken is missing; send the next_continuation_token of the channel's last reply",
         )
     })?;
-    Ok(Json(json!({ "next_continuation_token": shared.append(&pipe, &channel, token, append).await? })))
+    Ok(Json(
+        json!({ "next_continuation_token": shared.channels.append(&pipe, &channel, token, append).await? }),
+    ))
 }
 
 impl Parameters {

@@ -9,10 +9,10 @@ use axum::extract::State;
 use datafusion_pipes::ChannelStatus;
 use serde_json::{Value, json};
 
+use super::Shared;
 use super::address::Address;
 use crate::channels::{OpenOptions, Status};
 use crate::refusal::{MUST_REOPEN, Result};
-use crate::server::Shared;
 
 pub(super) async fn open(
     State(shared): State<Arc<Shared>>,
@@ -21,7 +21,7 @@ pub(super) async fn open(
 ) -> Result<Json<Value>> {
     let options = shared.receive_json(body).await?;
     let (token, status) =
-        shared.open(&address.pipe_name(&shared)?, &address.channel_name()?, options).await?;
+        shared.channels.open(&address.pipe_name(&shared)?, &address.channel_name()?, options).await?;
     let status = Status { parts: vec![status], is_open: true };
     let status = describe(&address, address.channel.as_deref().unwrap_or_default(), &status);
     Ok(Json(json!({ "next_continuation_token": token, "channel_status": status })))
@@ -35,7 +35,10 @@ pub(super) async fn drop(
 ) -> Result<Json<Value>> {
     let options: OpenOptions = shared.receive_json(body).await?;
     let only_if_committed = options.fail_on_uncommitted_rows == Some(true);
-    shared.drop_channel(&address.pipe_name(&shared)?, &address.channel_name()?, only_if_committed).await?;
+    shared
+        .channels
+        .drop_channel(&address.pipe_name(&shared)?, &address.channel_name()?, only_if_committed)
+        .await?;
     Ok(Json(json!({})))
 }
 

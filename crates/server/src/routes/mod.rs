@@ -3,8 +3,10 @@
 mod address;
 mod append;
 mod channel;
+mod metrics;
 mod pipe;
 mod session;
+mod shared;
 mod sql;
 
 use std::sync::Arc;
@@ -16,10 +18,11 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 
+pub(crate) use self::metrics::Requests;
+pub(crate) use self::shared::Shared;
+use crate::auth;
 use crate::refusal::Refusal;
-use crate::server::Shared;
 use crate::stage::BUCKET;
-use crate::{auth, metrics};
 
 const SCHEMA: &str = "databases/{database}/schemas/{schema}";
 const SQL: &str = "/sql";
@@ -28,6 +31,7 @@ const NO_ROUTE: &str = "none";
 
 pub(crate) fn router(shared: &Arc<Shared>) -> Router {
     let state = || Arc::clone(shared);
+    let auth = || Arc::clone(&shared.auth);
     let channel = format!("{SCHEMA}/pipes/{{pipe}}/channels/{{channel}}");
     let for_producers = Router::new()
         .route("/v2/streaming/hostname", get(session::hostname))
@@ -39,9 +43,9 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
         .route(&format!("/v2/streaming/data/{channel}/filebuffer"), post(append::files))
         .route(&format!("/v2/streaming/data/{SCHEMA}/tables/{{table}}/rows"), post(append::rows))
         .route("/metrics", get(metrics::scrape))
-        .route_layer(from_fn_with_state(state(), auth::producers));
+        .route_layer(from_fn_with_state(auth(), auth::producers));
     let for_admins =
-        Router::new().route(SQL, post(sql::run)).route_layer(from_fn_with_state(state(), auth::admins));
+        Router::new().route(SQL, post(sql::run)).route_layer(from_fn_with_state(auth(), auth::admins));
     // These two bring their credentials in other places, and check them first thing.
     let self_checking = Router::new()
         .route("/oauth/token-request", post(session::refresh))
@@ -49,7 +53,7 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
     for_producers
         .merge(for_admins)
         .merge(self_checking)
-        .route_layer(from_fn_with_state(state(), auth::no_web_pages))
+        .route_layer(from_fn_with_state(auth(), auth::no_web_pages))
         .route("/healthz", get(async || "ok\n"))
         .method_not_allowed_fallback(async |method| Refusal::wrong_method(&method))
         .route_layer(from_fn_with_state(state(), observe))

@@ -13,13 +13,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use super::Shared;
 use super::address::Address;
 use super::channel::describe;
 use crate::auth::{Pass, StageGrant, TOKEN_LIFETIME, now, own_address};
 use crate::body::CONTROL_BYTES;
 use crate::names::ChannelName;
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 use crate::stage::{BUCKET, ENCRYPTION};
 
 /// However few channels the server allows, a request may ask about this many.
@@ -55,13 +55,13 @@ pub(super) async fn call(
 async fn info(shared: &Shared, address: &Address, pass: Pass, endpoint: &Authority) -> Result<Value> {
     let pipe = address.pipe_name(shared)?;
     // A client of a pipe that does not exist should fail now, and not at its first append.
-    shared.statuses(&pipe, &[]).await?;
+    shared.channels.statuses(&pipe, &[]).await?;
     let stage = || {
         // Every client numbers its files from 0, so each reply has folders of its own.
         let folder = Uuid::new_v4().simple().to_string();
         let grant =
             StageGrant { pipe: pipe.as_str().to_owned(), folder: folder.clone(), proof: pass.proof.clone() };
-        let token = shared.signer.stage_token(&grant)?;
+        let token = shared.auth.signer.stage_token(&grant)?;
         Ok::<_, Refusal>(json!({
             "location_type": "S3",
             "location": format!("{BUCKET}/{folder}/"),
@@ -80,7 +80,7 @@ async fn info(shared: &Shared, address: &Address, pass: Pass, endpoint: &Authori
         // How the SDK must write a row's bytes for this pipe's casts to read them back.
         "parameter_overrides": { "binary_input_format": if pipe.is_default() { "BASE64" } else { "HEX" } },
         "pipe_encryption_info": {
-            "pipe_key": STANDARD.encode(shared.signer.pipe_key(&pipe)),
+            "pipe_key": STANDARD.encode(shared.auth.signer.pipe_key(&pipe)),
             "pipe_key_id": 1,
             "diversifier": "none",
             "encryption_version": ENCRYPTION,
@@ -97,7 +97,7 @@ async fn statuses(shared: &Shared, address: &Address, Asked { channel_names }: A
     // No channel has a name that is not allowed.
     let (asked, channels): (Vec<_>, Vec<_>) =
         channel_names.iter().filter_map(|name| Some((name, ChannelName::new(name).ok()?))).unzip();
-    let found = shared.statuses(&address.pipe_name(shared)?, &channels).await?;
+    let found = shared.channels.statuses(&address.pipe_name(shared)?, &channels).await?;
     let described = asked.into_iter().zip(found).filter_map(|(name, status)| Some((name, status?)));
     let described: Map<_, _> =
         described.map(|(name, status)| (name.clone(), describe(address, name, &status))).collect();

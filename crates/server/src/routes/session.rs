@@ -10,10 +10,10 @@ use axum::http::{HeaderMap, Uri, header};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
+use super::Shared;
 use crate::auth::{Pass, TOKEN_LIFETIME, own_address};
 use crate::body::{CONTROL_BYTES, FREE_BYTES};
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 /// The SDK adds the port of its own URL. Other clients use the reply as it is.
 pub(super) async fn hostname(headers: HeaderMap, uri: Uri) -> Result<String> {
@@ -41,7 +41,7 @@ pub(super) async fn refresh(State(shared): State<Arc<Shared>>, body: Body) -> Re
     let (_, token) = token
         .ok_or_else(|| Refusal::unauthorized("credentials are missing; send a refresh_token in the form"))?;
     Ok(Json(json!({
-        "access_token": scoped_token(&shared, shared.admit(&token)?)?,
+        "access_token": scoped_token(&shared, shared.auth.admit(&token)?)?,
         "token_type": "Bearer",
         "expires_in": TOKEN_LIFETIME.as_secs(),
     })))
@@ -54,5 +54,5 @@ pub(super) async fn discard_telemetry(State(shared): State<Arc<Shared>>, body: B
 
 /// A scoped token buys only itself, or it would never expire.
 fn scoped_token(shared: &Shared, Pass { proof, scoped }: Pass) -> Result<String> {
-    scoped.map_or_else(|| shared.signer.scoped(&proof), Ok)
+    scoped.map_or_else(|| shared.auth.signer.scoped(&proof), Ok)
 }

@@ -15,9 +15,9 @@ use datafusion_pipes::{Error, ErrorKind, render, split_script};
 use futures::TryStreamExt;
 use serde_json::json;
 
+use super::Shared;
 use crate::body::CONTROL_BYTES;
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 const RESULT_BYTES: usize = 64 << 20;
 

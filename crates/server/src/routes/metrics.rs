@@ -1,4 +1,4 @@
-//! Figures for Prometheus.
+//! Metrics for Prometheus.
 //!
 //! A label is the pattern of a route, a status, or the name of something that exists in the warehouse. Nothing that
 //! only a request says becomes one, so their number is bounded.
@@ -17,19 +17,19 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
+use super::Shared;
 use crate::refusal::{Refusal, Result};
-use crate::server::Shared;
 
 /// How long a scrape waits for the warehouse, and for the pipelines' sources. Prometheus gives up after 10 s.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter<f64, AtomicU64>>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 /// A name, its help, and its value for a pipe.
-type Figure<T> = (&'static str, &'static str, fn(&PipeFigures) -> T);
+type Metric<T> = (&'static str, &'static str, fn(&PipeFigures) -> T);
 
-const PIPE_COUNTERS: [Figure<f64>; 7] = [
+const PIPE_COUNTERS: [Metric<f64>; 7] = [
     ("records", "Records committed, whatever became of them", |pipe| pipe.records as f64),
     ("bytes", "Bytes of JSON committed", |pipe| pipe.bytes as f64),
     ("rows", "Rows added to the table", |pipe| pipe.rows_inserted as f64),
@@ -39,7 +39,7 @@ const PIPE_COUNTERS: [Figure<f64>; 7] = [
     ("commit_seconds", "Time that those commits took", |pipe| pipe.commit_time.as_secs_f64()),
 ];
 
-const PIPE_GAUGES: [Figure<Option<Duration>>; 2] = [
+const PIPE_GAUGES: [Metric<Option<Duration>>; 2] = [
     ("lag_seconds", "How long the oldest accepted record has waited for its commit", |pipe| Some(pipe.lag)),
     ("commit_age_seconds", "Time since the last commit", |pipe| pipe.commit_age),
 ];
@@ -56,7 +56,7 @@ impl Requests {
 
 pub(crate) async fn scrape(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse> {
     let (pipes, pipelines) =
-        futures::join!(shared.pipes.pipe_figures(PATIENCE), shared.pipes.pipeline_figures(PATIENCE));
+        futures::join!(shared.pipes.pipe_figures(TIMEOUT), shared.pipes.pipeline_figures(TIMEOUT));
     let mut registry = Registry::with_prefix("dfpipe");
     add_server(&mut registry, &shared);
     add_pipes(&mut registry, &pipes);
@@ -73,7 +73,7 @@ fn add_server(registry: &mut Registry, shared: &Shared) {
     registry.register("http_requests", "Requests answered", shared.requests.0.clone());
     for (name, help, value) in [
         ("connections", "Connections being served", shared.connections.used()),
-        ("open_channels", "Channels that are open", shared.seats.open_count()),
+        ("open_channels", "Channels that are open", shared.channels.seats.open_count()),
         ("request_memory_bytes", "Memory that requests hold", shared.memory.used()),
         ("staged_files", "Uploads that wait for their append", shared.stage.count.used()),
         ("staged_bytes", "The size of those uploads", shared.stage.bytes.used()),
