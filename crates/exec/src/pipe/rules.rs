@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
     UserDefinedLogicalNodeCore,
 };
 use datafusion::optimizer::AnalyzerRule;
+use datafusion_pipes_sql::kernel::converted_value;
 use datafusion_pipes_sql::planner::Planner;
 
 use super::plan::coerce;
@@ -214,15 +215,10 @@ impl LookupKey {
 ///
 /// These all keep NULL, which is how an inner join tells a miss.
 fn converted_column(expr: &Expr) -> Option<&str> {
-    const KERNELS: [&str; 5] = ["cast", "convert", "float_key", "instant", "sort_key"];
     match expr {
         Expr::Column(column) => Some(column.name.as_str()),
         Expr::Cast(cast) => converted_column(&cast.expr),
-        Expr::ScalarFunction(call) => match (call.name().split('[').next(), call.args.as_slice()) {
-            (Some(kernel), [value]) if KERNELS.contains(&kernel) => converted_column(value),
-            _ => None,
-        },
-        _ => None,
+        _ => converted_column(converted_value(expr)?),
     }
 }
 

@@ -6,8 +6,8 @@
 //! The first column of every batch holds each row's [`Origin`], which is how a row knows both its
 //! record and its faults without a second column to filter and copy.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -19,7 +19,6 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::evolution::{Needs, SchemaChange};
 use super::index::LookupIndex;
-use super::plan::{SlotId, SlotSet};
 use super::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
 use super::{BinaryText, typed};
 
@@ -42,6 +41,12 @@ pub struct ChunkInput {
     /// One index for each of the plan's dimensions, in order.
     pub indexes: Vec<Arc<LookupIndex>>,
 }
+
+/// The number of a value that flows between the operators of a plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct SlotId(pub(super) usize);
+
+pub(super) type SlotSet = BTreeSet<SlotId>;
 
 /// A record's number in the chunk or, past the last record, a fault's number in the ledger.
 pub(super) type Origin = u32;

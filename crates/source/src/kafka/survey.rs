@@ -14,7 +14,7 @@ use crate::{Cursor, Result};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 /// The longest wait once a connection has failed, which leaves time to try the other brokers.
-const TROUBLED_PATIENCE: Duration = Duration::from_secs(2);
+const TROUBLED_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The offsets that a partition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +28,13 @@ pub struct Bounds {
 /// A connection for questions about a topic.
 pub struct Survey {
     client: Client,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Survey {
-    /// Each question fails if it is not answered within about `patience`.
-    pub fn connect(topic: &Topic, group: &str, patience: Duration) -> Result<Self> {
-        Ok(Self { client: Client::connect(topic, group)?, patience })
+    /// Each question fails if it is not answered within about `timeout`.
+    pub fn connect(topic: &Topic, group: &str, timeout: Duration) -> Result<Self> {
+        Ok(Self { client: Client::connect(topic, group)?, timeout })
     }
 
     /// The bounds of each partition. A topic that does not exist has none.
@@ -66,7 +66,7 @@ impl Survey {
                 Some(Ok(first)) => (first.partition(), Some(first)),
                 Some(Err(KafkaError::PartitionEOF(partition))) => (partition, None),
                 Some(Err(error)) if !is_harmless(&error) => return Err(self.client.failure(error)),
-                _ if last_answer.elapsed() > self.patience => return Err(self.client.failure("no answer")),
+                _ if last_answer.elapsed() > self.timeout => return Err(self.client.failure("no answer")),
                 _ => continue,
             };
             let Some(cursor) = cursors.remove(&partition) else { continue };
@@ -80,7 +80,7 @@ impl Survey {
         Ok(contradicted)
     }
 
-    /// Asks with growing patience, so that a refused connection or login is reported at once.
+    /// Asks with a growing timeout, so that a refused connection or login is reported at once.
     fn metadata(&self) -> Result<Metadata> {
         let consumer = &self.client.consumer;
         let mut wait = FIRST_WAIT;
@@ -92,8 +92,8 @@ impl Survey {
             let mut errors = std::iter::from_fn(|| consumer.poll(FIRST_WAIT / 10)?.err());
             let refusal = errors.find(|error| !is_harmless(error));
             wait *= 2;
-            let patience = if self.client.is_troubled() { TROUBLED_PATIENCE } else { self.patience };
-            if refusal.is_some() || wait > patience {
+            let timeout = if self.client.is_troubled() { TROUBLED_TIMEOUT } else { self.timeout };
+            if refusal.is_some() || wait > timeout {
                 return Err(self.client.failure(refusal.unwrap_or(silence)));
             }
         }
@@ -102,7 +102,7 @@ impl Survey {
     /// One request for each broker, where asking for watermarks takes one for each partition.
     fn edge(&self, partitions: &[i32], edge: Offset) -> Result<Vec<i64>> {
         let asked = self.client.offsets(partitions.iter().map(|partition| (*partition, edge)))?;
-        let found = self.client.consumer.offsets_for_times(asked, self.patience);
+        let found = self.client.consumer.offsets_for_times(asked, self.timeout);
         let found = found.map_err(|error| self.client.failure(error))?;
         let offset_of = |partition: &i32| match found
             .find_partition(&self.client.topic, *partition)

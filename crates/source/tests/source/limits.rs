@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read as _};
 
 use datafusion_pipes_source::{Input, Limits};
 
-use crate::support::{Read, Sample, gzip};
+use crate::support::{Read, Sample, gzip, json};
 
 const LIMITS: Limits = Limits { chunk_bytes: 1000, max_record_bytes: 100, max_decompressed_bytes: 10_000 };
 
@@ -27,7 +27,7 @@ fn an_oversized_record_is_refused_and_its_neighbours_load() {
             assert!(
                 refusals[0].starts_with(&format!("{line}: the record is larger than the limit of 100 bytes"))
             );
-            assert!(read.chunks.iter().all(|chunk| chunk.records.buffer().capacity() < 20_000));
+            assert!(read.chunks.iter().all(|chunk| json(chunk).buffer().capacity() < 20_000));
         }
     }
 }
@@ -46,7 +46,7 @@ fn a_one_line_array_larger_than_any_limit_is_streamed() {
     sample.limits.max_record_bytes = 100;
     let read = sample.read();
     assert_eq!(read.chunks.iter().map(|chunk| chunk.data.len()).sum::<usize>(), 100_001);
-    assert!(read.chunks.iter().all(|chunk| chunk.records.buffer().len() <= 5 << 20));
+    assert!(read.chunks.iter().all(|chunk| chunk.data.byte_len() <= 5 << 20));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use arrow::util::display::array_value_to_string;
+use datafusion_pipes_json::Records;
 use datafusion_pipes_source::{
     Bookmark, Chunk, Data, Input, Limits, Reader, Result, Section, Unfinished, expand, is_sparse,
 };
@@ -104,6 +105,11 @@ impl Read {
     pub(crate) fn end(&self) -> Option<&Bookmark> {
         self.chunks.last().map(Chunk::end)
     }
+}
+
+pub(crate) fn json(chunk: &Chunk) -> &Records {
+    let Data::Json(records) = &chunk.data else { panic!("it is not JSON") };
+    records
 }
 
 type Bad = (Vec<u8>, String);

@@ -8,9 +8,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{self, Expr, lit};
 
+use super::Typed;
 use super::{Cast, Mode, failure, json, list};
-use crate::builtin::Typed;
-use crate::kernel::{Batch, Kernel, RowErrors, shortened};
+use crate::kernel::{Batch, Conversion, Kernel, RowErrors, shortened};
 use crate::render;
 use crate::types::{Settings, SqlType};
 
@@ -41,7 +41,9 @@ pub(super) fn normalize(value: Typed, sql_type: &SqlType, settings: &Settings) -
         | (_, DataType::UInt64) => logical_expr::cast(value.expr, wanted),
         _ => {
             let sql_type = sql_type.clone();
-            Kernel::new("convert", wanted, [value.expr]).batch(move |batch| convert(batch, &sql_type))
+            Kernel::new("convert", wanted, [value.expr])
+                .converts(Conversion::Other)
+                .batch(move |batch| convert(batch, &sql_type))
         }
     })
 }

@@ -10,6 +10,7 @@ mod number;
 mod scalar;
 mod temporal;
 mod text;
+mod typed;
 mod unify;
 
 use std::fmt::Display;
@@ -21,10 +22,11 @@ use datafusion::logical_expr::{Expr, lit};
 pub(crate) use number::with_number_format;
 pub(crate) use scalar::with_binary_format;
 pub(crate) use temporal::{scaled_to_timestamp, with_date_format};
+pub use typed::Typed;
+pub(crate) use typed::as_json;
 pub use unify::{text_as_number, unify};
 
-use crate::builtin::Typed;
-use crate::kernel::Kernel;
+use crate::kernel::{Conversion, Kernel};
 use crate::types::{MAX_PRECISION, Settings, SqlType, type_name};
 
 /// How a cast was asked for.
@@ -131,10 +133,12 @@ impl Cast<'_> {
     }
 
     fn kernel(self, args: impl IntoIterator<Item = Expr>) -> Kernel {
+        let conversion = match self.source {
+            SqlType::Variant => Conversion::FromVariant(self.target.clone()),
+            _ => Conversion::Other,
+        };
         let kernel = Kernel::new("cast", self.target, args).with(self.target);
-        kernel
-            .null_on_failure(self.mode == Mode::Try)
-            .casts_variant_to((*self.source == SqlType::Variant).then(|| self.target.clone()))
+        kernel.null_on_failure(self.mode == Mode::Try).converts(conversion)
     }
 
     /// As [`Self::kernel`], for a body that may depend on the session's time zone.

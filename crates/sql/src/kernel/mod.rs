@@ -33,12 +33,14 @@ use datafusion::logical_expr::{
 };
 
 pub use cached::Cached;
-pub use errors::{RowErrors, RowResult, quoted, shortened};
-pub use input::{Input, Texts, Viewed, text_array};
+pub use errors::RowErrors;
+pub use input::{Input, Texts, Viewed};
 pub use output::{Output, Written};
 pub use rows::{Batch, MapRow, WriteRow};
 
+pub use crate::message::{RowResult, quoted, shortened};
 use crate::types::SqlType;
+pub use crate::variant::text_array;
 
 /// A call of a function that still lacks its body.
 #[derive(Debug)]
@@ -49,7 +51,16 @@ pub struct Kernel {
     args: Vec<Expr>,
     volatility: Volatility,
     null_on_failure: bool,
-    variant_cast: Option<SqlType>,
+    conversion: Option<Conversion>,
+}
+
+/// What a kernel that keeps NULL makes of its argument.
+#[derive(Debug)]
+pub(crate) enum Conversion {
+    /// It casts a VARIANT to this type.
+    FromVariant(SqlType),
+    /// Any other cast, or the key by which a value is compared.
+    Other,
 }
 
 impl Kernel {
@@ -62,7 +73,7 @@ impl Kernel {
             args: args.into_iter().collect(),
             volatility: Volatility::Immutable,
             null_on_failure: false,
-            variant_cast: None,
+            conversion: None,
         }
     }
 
@@ -84,9 +95,9 @@ impl Kernel {
         self
     }
 
-    /// Marks it as the cast of a VARIANT to `target`, for [`as_variant_cast`] to find.
-    pub(crate) fn casts_variant_to(mut self, target: Option<SqlType>) -> Self {
-        self.variant_cast = target;
+    /// Marks it as giving its argument in another form, for a planner to see through.
+    pub(crate) fn converts(mut self, conversion: Conversion) -> Self {
+        self.conversion = Some(conversion);
         self
     }
 
@@ -110,7 +121,7 @@ impl Kernel {
     }
 
     fn finish(self, source: TypeId, body: Body) -> Expr {
-        let Self { name, parameters, returns, args, volatility, null_on_failure, variant_cast } = self;
+        let Self { name, parameters, returns, args, volatility, null_on_failure, conversion } = self;
         let prefix = if null_on_failure && !name.starts_with("try_") { "try_" } else { "" };
         let suffix =
             if parameters.is_empty() { String::new() } else { format!("[{}]", parameters.join(", ")) };
@@ -123,22 +134,33 @@ impl Kernel {
             signature: Signature::new(any_arguments, volatility),
             null_on_failure,
         };
-        ScalarUDF::new_from_impl(Function { identity, variant_cast, body }).call(args)
+        ScalarUDF::new_from_impl(Function { identity, conversion, body }).call(args)
     }
 }
 
-/// The arguments of `expr`, if it calls the kernel of this name, and not a namesake of the host's.
-pub(crate) fn arguments_of<'a>(expr: &'a Expr, name: &str) -> Option<&'a [Expr]> {
+/// The [parameters](Kernel::with) and the arguments of `expr`, if it calls a kernel whose body is the function `body`.
+pub(crate) fn as_call_of(expr: &Expr, body: impl Copy + 'static) -> Option<(&[String], &[Expr])> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    (call.name() == name && call.func.inner().is::<Function>()).then_some(&call.args)
+    let identity = &call.func.inner().downcast_ref::<Function>()?.identity;
+    (identity.source == type_id_of(&body)).then_some((&identity.parameters, &call.args))
+}
+
+/// The argument of `expr`, if that is a cast or a comparison's key, and fails where it cannot convert.
+pub fn converted_value(expr: &Expr) -> Option<&Expr> {
+    as_conversion(expr).filter(|(.., is_try)| !is_try).map(|(value, ..)| value)
 }
 
 /// If `expr` casts a VARIANT: that VARIANT, the target, and whether a failure gives NULL.
 pub fn as_variant_cast(expr: &Expr) -> Option<(&Expr, &SqlType, bool)> {
+    let (variant, Conversion::FromVariant(target), is_try) = as_conversion(expr)? else { return None };
+    Some((variant, target, is_try))
+}
+
+fn as_conversion(expr: &Expr) -> Option<(&Expr, &Conversion, bool)> {
     let Expr::ScalarFunction(call) = expr else { return None };
     let function = call.func.inner().downcast_ref::<Function>()?;
-    let [variant] = call.args.as_slice() else { return None };
-    Some((variant, function.variant_cast.as_ref()?, function.identity.null_on_failure))
+    let [value] = call.args.as_slice() else { return None };
+    Some((value, function.conversion.as_ref()?, function.identity.null_on_failure))
 }
 
 fn type_id_of<T: 'static>(_: &T) -> TypeId {
@@ -159,7 +181,7 @@ struct Identity {
 
 struct Function {
     identity: Identity,
-    variant_cast: Option<SqlType>,
+    conversion: Option<Conversion>,
     body: Body,
 }
 

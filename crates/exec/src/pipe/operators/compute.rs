@@ -9,9 +9,8 @@ use datafusion::common::Result;
 use foldhash::HashMap;
 
 use super::{Operator, columns_at, listed};
-use crate::pipe::plan::SlotId;
 use crate::pipe::row_expr::RowExpr;
-use crate::pipe::run::ChunkRun;
+use crate::pipe::run::{ChunkRun, SlotId};
 
 #[derive(Debug)]
 pub(in crate::pipe) struct Compute {

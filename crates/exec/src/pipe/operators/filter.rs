@@ -12,9 +12,8 @@ use datafusion::arrow::compute::{FilterBuilder, prep_null_mask_filter};
 use datafusion::common::Result;
 
 use super::{Operator, columns_at};
-use crate::pipe::plan::SlotSet;
 use crate::pipe::row_expr::RowExpr;
-use crate::pipe::run::{ChunkRun, origins};
+use crate::pipe::run::{ChunkRun, SlotSet, origins};
 
 #[derive(Debug)]
 pub(in crate::pipe) struct Filter {

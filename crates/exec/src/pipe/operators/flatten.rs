@@ -17,9 +17,8 @@ use datafusion_pipes_sql::variant;
 
 use super::Operator;
 use crate::pipe::PipeLimits;
-use crate::pipe::plan::SlotSet;
 use crate::pipe::report::{Cause, Failure};
-use crate::pipe::run::{ChunkRun, Ledger, origins};
+use crate::pipe::run::{ChunkRun, Ledger, SlotSet, origins};
 
 /// How much JSON is expanded at a time. Chained FLATTENs multiply, so a chunk's size is no bound.
 const BYTES_PER_BATCH: usize = 4 << 20;

@@ -29,7 +29,6 @@ use datafusion_pipes_sql::planner::Planner;
 
 use self::outline::{OutlineBuilder, check_column_list};
 use self::schedule::Schedule;
-pub(super) use self::slots::{SlotId, SlotSet};
 use super::grammar::{self, Mapping};
 use super::matching::Matcher;
 use super::operators::Reads;

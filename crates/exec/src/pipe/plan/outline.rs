@@ -7,6 +7,8 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{
     DFSchema, Result, ScalarValue, internal_datafusion_err, plan_datafusion_err, plan_err,
 };
+use datafusion::functions::datetime::current_date::CurrentDateFunc;
+use datafusion::functions::datetime::now::NowFunc;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, cast, lit};
@@ -20,10 +22,11 @@ use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::types::{SqlType, holds_json};
 use datafusion_pipes_sql::{functions, variant};
 
-use super::slots::{Level, Producer, SlotId, Slots};
+use super::slots::{Level, Producer, Slots};
 use super::{Query, coerce};
 use crate::pipe::operators::{FlattenColumn, SourceColumn};
 use crate::pipe::rules::{LookupJoinNode, is_subquery};
+use crate::pipe::run::SlotId;
 use crate::pipe::{Target, streaming_source, typed};
 use crate::table::{Column, storable};
 
@@ -248,7 +251,9 @@ impl<'a> OutlineBuilder<'a> {
     fn bind(&mut self, expr: &Expr, schema: &DFSchema, columns: &[Expr]) -> Result<Expr> {
         // `today()` is DataFusion's `current_date`, which only its optimizer can evaluate. Ours is built on `now()`.
         let dated = expr.clone().transform_up(|expr| match &expr {
-            Expr::ScalarFunction(call) if call.name() == "current_date" && call.args.is_empty() => {
+            Expr::ScalarFunction(call)
+                if call.func.inner().is::<CurrentDateFunc>() && call.args.is_empty() =>
+            {
                 self.call("current_date", Vec::new()).map(Transformed::yes)
             }
             _ => Ok(Transformed::no(expr)),
@@ -259,7 +264,7 @@ impl<'a> OutlineBuilder<'a> {
                 Expr::Column(column) => Some(columns[schema.index_of_column(column)?].clone()),
                 Expr::Alias(alias) => Some(alias.expr.as_ref().clone()),
                 // The optimizer would freeze the clock at the time of planning.
-                Expr::ScalarFunction(call) if call.name() == "now" && call.args.is_empty() => {
+                Expr::ScalarFunction(call) if call.func.inner().is::<NowFunc>() && call.args.is_empty() => {
                     let scan_time = slots.add_source("", SourceColumn::ScanTime);
                     Some(cast(slots.expr(scan_time), slots.type_of(&expr)?))
                 }

@@ -11,13 +11,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_json::{FlattenMode, FlattenOptions};
 
 use super::schedule::{Computed, Schedule, Stage};
-use super::slots::{Level, ORIGINS, Producer, Slot, SlotId, SlotSet};
+use super::slots::{Level, ORIGINS, Producer, Slot};
 use crate::pipe::operators::{
     Computation, Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, Operator,
     OperatorExec, Reads, SourceColumn, StreamingSourceExec,
 };
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::rules::LookupJoinNode;
+use crate::pipe::run::{SlotId, SlotSet};
 use crate::pipe::{Dimension, PipeSpec};
 
 pub(super) fn build(

@@ -13,9 +13,10 @@ use datafusion_pipes_sql::statement::Skip;
 use foldhash::HashMap;
 
 use super::outline::{Outline, Step};
-use super::slots::{Level, Producer, SlotId, SlotSet, Slots};
+use super::slots::{Level, Producer, Slots};
 use crate::pipe::PipeSpec;
 use crate::pipe::rules::LookupJoinNode;
+use crate::pipe::run::{SlotId, SlotSet};
 
 pub(super) struct Schedule {
     pub(super) slots: Slots,

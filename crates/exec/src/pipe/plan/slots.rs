@@ -1,7 +1,5 @@
 //! Slots: the values that flow between a pipe's operators, each under a name that reads well in EXPLAIN.
 
-use std::collections::BTreeSet;
-
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, ident};
@@ -9,14 +7,10 @@ use datafusion_pipes_json::Path;
 use foldhash::HashMap;
 
 use crate::pipe::operators::{FlattenColumn, SourceColumn};
+use crate::pipe::run::{SlotId, SlotSet};
 
 /// The name of every batch's first column, which no slot may take.
 pub(super) const ORIGINS: &str = "origin";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::pipe) struct SlotId(usize);
-
-pub(in crate::pipe) type SlotSet = BTreeSet<SlotId>;
 
 /// How many steps come before a value exists. The source's are at level 0, and those of step `n` at `n + 1`.
 pub(super) type Level = usize;

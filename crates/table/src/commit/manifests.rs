@@ -1,0 +1,130 @@
+//! Encodes the manifests and the manifest list of a new snapshot.
+//!
+//! Encoding happens in memory, so that all the files of a commit can be written and synced side by side.
+
+use bytes::Bytes;
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    DataContentType, FormatVersion, ManifestEntry, ManifestFile, ManifestListWriter, ManifestStatus,
+    ManifestWriterBuilder,
+};
+use uuid::Uuid;
+
+use crate::metadata::entries;
+use crate::{Result, Table};
+
+/// Encodes the manifests of one new snapshot, and then their list.
+pub(super) struct SnapshotFiles<'a> {
+    base: &'a Table,
+    pub(super) snapshot_id: i64,
+    pub(super) sequence_number: i64,
+    memory: FileIO,
+    files: Vec<(String, Bytes)>,
+}
+
+/// The manifest list of a new snapshot.
+pub(super) struct EncodedList {
+    pub(super) location: String,
+    /// In format version 3, the first of Iceberg's own row ids that it gives out, and their number.
+    pub(super) row_range: Option<(u64, u64)>,
+    /// The list and the new manifests, still to be written.
+    pub(super) files: Vec<(String, Bytes)>,
+}
+
+impl<'a> SnapshotFiles<'a> {
+    pub(super) fn new(base: &'a Table) -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        Self {
+            base,
+            snapshot_id: ((high ^ low) >> 1) as i64,
+            sequence_number: base.metadata().next_sequence_number(),
+            memory: FileIO::new_with_memory(),
+            files: Vec::new(),
+        }
+    }
+
+    /// A manifest of entries that have their snapshot id and sequence numbers: all of data files, or none.
+    pub(super) async fn manifest(
+        &mut self,
+        spec_id: i32,
+        entries: Vec<ManifestEntry>,
+    ) -> Result<ManifestFile> {
+        let metadata = self.base.metadata();
+        let mark = self.base.file_mark().unwrap_or(0);
+        let location = format!("{}/metadata/{}-m{mark}.avro", metadata.location(), Uuid::now_v7());
+        let spec = self.base.spec(spec_id)?;
+        let ((schema, types), output) = (self.base.schema_for(spec)?, self.memory.new_output(&location)?);
+        let writer =
+            ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, entries::spelled(spec)?);
+        let lists_data = entries.iter().all(|entry| entry.content_type() == DataContentType::Data);
+        let mut writer = match (metadata.format_version(), lists_data) {
+            (FormatVersion::V1, _) => writer.build_v1(),
+            (FormatVersion::V2, true) => writer.build_v2_data(),
+            (FormatVersion::V2, false) => writer.build_v2_deletes(),
+            (FormatVersion::V3, true) => writer.build_v3_data(),
+            (FormatVersion::V3, false) => writer.build_v3_deletes(),
+        };
+        for entry in &entries {
+            let (file, sequence_number) = (
+                entries::promoted(&entry.data_file, spec_id, &types)?,
+                entry.sequence_number.unwrap_or_default(),
+            );
+            match entry.status {
+                ManifestStatus::Added => writer.add_file(file, sequence_number)?,
+                ManifestStatus::Deleted => {
+                    writer.add_delete_file(file, sequence_number, entry.file_sequence_number)?;
+                }
+                ManifestStatus::Existing => {
+                    let added_by = entry.snapshot_id.unwrap_or_default();
+                    writer.add_existing_file(file, added_by, sequence_number, entry.file_sequence_number)?;
+                }
+            }
+        }
+        let mut manifest = writer.write_manifest_file().await?;
+        manifest.sequence_number = self.sequence_number;
+        if !entries.iter().any(ManifestEntry::is_alive) {
+            manifest.min_sequence_number = self.sequence_number;
+        }
+        let weight = entries.len();
+        self.base.manifests().entries.insert(&location, entries, weight);
+        self.keep(location).await?;
+        Ok(manifest)
+    }
+
+    /// Encodes the list, which completes the files.
+    pub(super) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<EncodedList> {
+        let metadata = self.base.metadata();
+        let mark = self.base.file_mark().unwrap_or(0);
+        let location = format!(
+            "{}/metadata/snap-{}-{mark}-{}.avro",
+            metadata.location(),
+            self.snapshot_id,
+            Uuid::now_v7()
+        );
+        let output = self.memory.new_output(&location)?.writer().await?;
+        let (id, parent, first_row_id) = (self.snapshot_id, self.base.snapshot_id(), metadata.next_row_id());
+        let mut writer = match metadata.format_version() {
+            FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),
+            FormatVersion::V2 => ManifestListWriter::v2(output, id, parent, self.sequence_number),
+            FormatVersion::V3 => {
+                ManifestListWriter::v3(output, id, parent, self.sequence_number, Some(first_row_id))
+            }
+        };
+        writer.add_manifests(manifests.iter().cloned())?;
+        let row_range = writer.next_row_id().map(|next| (first_row_id, next - first_row_id));
+        writer.close().await?;
+        // Otherwise the writer has numbered the manifests' rows, in its own copy.
+        if row_range.is_none() {
+            let weight = manifests.len();
+            self.base.manifests().lists.insert(&location, manifests, weight);
+        }
+        self.keep(location.clone()).await?;
+        Ok(EncodedList { location, row_range, files: self.files })
+    }
+
+    async fn keep(&mut self, location: String) -> Result<()> {
+        let bytes = self.memory.new_input(&location)?.read().await?;
+        self.files.push((location, bytes));
+        Ok(())
+    }
+}
