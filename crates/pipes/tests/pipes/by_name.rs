@@ -14,15 +14,15 @@ fn record(id: usize, habit: u64, rng: &mut Rng) -> (String, Option<String>) {
     let mut habit = Rng::with_seed(if rng.u8(..4) > 0 { habit } else { rng.u64(..) });
     let (mut members, mut claims) = (vec![format!("\"id\":{id}")], BTreeMap::<_, Vec<_>>::new());
     for _ in 0..habit.usize(..7) {
-        let (name, value) = (habit.choice(COLUMNS.iter().chain(&["stray", ""])).unwrap(), rng.u32(..));
+        let (name, value) = (habit.choice([&COLUMNS[..], &["stray", ""]].concat()).unwrap(), rng.u32(..));
         let key = match habit.u8(..6) {
             0 => name.to_uppercase(),
             1 => name.replacen('a', "A", 1),
-            _ => (*name).to_owned(),
+            _ => name.to_owned(),
         };
         let written = if habit.u8(..8) == 0 { key.replace('a', "\\u0061") } else { key.clone() };
         members.push(format!("\"{written}\": {value}"));
-        claims.entry(*name).or_default().push((key, value));
+        claims.entry(name).or_default().push((key, value));
     }
     let cell = |name: &&str| {
         let Some(claims) = claims.get(name) else { return Some("NULL".to_owned()) };

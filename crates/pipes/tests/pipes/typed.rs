@@ -172,7 +172,7 @@ async fn a_pipe_reads_columns_as_it_reads_the_same_records_in_json() {
         "$1[0]",
         "IS_NULL_VALUE($1:text)",
         "METADATA$FILE_ROW_NUMBER",
-        "e.value FROM {source}, LATERAL FLATTEN(input => $1:list) e",
+        "e.value FROM {source} r, LATERAL FLATTEN(input => r.$1:list) e",
     ];
     let fixture = Fixture::new().await;
     for selected in selected {

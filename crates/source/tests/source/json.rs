@@ -3,9 +3,9 @@
 use std::io::Cursor;
 
 use datafusion_pipes_json::frame;
-use datafusion_pipes_source::{Input, Limits, Unfinished};
+use datafusion_pipes_source::{Data, Input, Limits, Unfinished};
 
-use crate::support::{Read, Sample, json, records};
+use crate::support::{Read, Sample, records};
 
 const A: &str = r#"{"a":1}"#;
 const B: &str = r#"{"b":"} {"}"#;
@@ -149,7 +149,8 @@ fn a_slow_stream_hands_over_what_it_has() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     std::io::Write::write_all(&mut writer, format!("{A}\n").as_bytes()).unwrap();
     let mut reader = Input::from_reader("-", Box::new(reader)).open(None, &Limits::default()).unwrap();
-    assert_eq!(json(&reader.next_chunk().unwrap().unwrap()).get(0), A.as_bytes());
+    let first = reader.next_chunk().unwrap().unwrap().data;
+    assert!(matches!(first, Data::Json(records) if records.get(0) == A.as_bytes()));
     drop(writer);
     assert!(reader.next_chunk().unwrap().is_none());
 }

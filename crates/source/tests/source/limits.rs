@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read as _};
 
 use datafusion_pipes_source::{Input, Limits};
 
-use crate::support::{Read, Sample, gzip, json};
+use crate::support::{Read, Sample, gzip, held_bytes};
 
 const LIMITS: Limits = Limits { chunk_bytes: 1000, max_record_bytes: 100, max_decompressed_bytes: 10_000 };
 
@@ -27,7 +27,7 @@ fn an_oversized_record_is_refused_and_its_neighbours_load() {
             assert!(
                 refusals[0].starts_with(&format!("{line}: the record is larger than the limit of 100 bytes"))
             );
-            assert!(read.chunks.iter().all(|chunk| json(chunk).buffer().capacity() < 20_000));
+            assert!(read.chunks.iter().all(|chunk| held_bytes(chunk) < 20_000));
         }
     }
 }

@@ -6,7 +6,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use arrow::util::display::array_value_to_string;
-use datafusion_pipes_json::Records;
 use datafusion_pipes_source::{
     Bookmark, Chunk, Data, Input, Limits, Reader, Result, Section, Unfinished, expand, is_sparse,
 };
@@ -107,9 +106,11 @@ impl Read {
     }
 }
 
-pub(crate) fn json(chunk: &Chunk) -> &Records {
-    let Data::Json(records) = &chunk.data else { panic!("it is not JSON") };
-    records
+pub(crate) fn held_bytes(chunk: &Chunk) -> usize {
+    match &chunk.data {
+        Data::Json(records) => records.buffer().capacity(),
+        Data::Typed(rows) => rows.byte_len(),
+    }
 }
 
 type Bad = (Vec<u8>, String);
