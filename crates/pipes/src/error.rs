@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use datafusion_pipes_source::Error as SourceError;
+use datafusion_pipes_source::Error as ReadError;
 use datafusion_pipes_sql::kernel::RowErrors;
 use datafusion_pipes_table::Error as TableError;
 
@@ -19,7 +19,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The cause is passing, or can be mended elsewhere: make the same call again later.
+    /// The cause is temporary, or can be fixed elsewhere: make the same call again later.
     Retry,
     /// The channel is over. Open it again, and resume after its committed offset.
     ReopenChannel,
@@ -62,6 +62,11 @@ impl Error {
     /// Says that the `object` called `name` exists, and that `CREATE` was not told what to do then.
     pub(crate) fn already_exists(object: &str, name: impl fmt::Display) -> Self {
         Self::invalid_input(format!("{object} {name} already exists; use OR REPLACE or IF NOT EXISTS"))
+    }
+
+    /// Says that a task or a thread ended without a result.
+    pub(crate) fn stopped(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Other, format!("a worker stopped unexpectedly: {cause}"))
     }
 
     pub(crate) fn caused_by(kind: ErrorKind, cause: impl StdError + Send + Sync + 'static) -> Self {
@@ -128,9 +133,9 @@ impl From<TableError> for Error {
 }
 
 #[doc(hidden)]
-impl From<SourceError> for Error {
-    fn from(error: SourceError) -> Self {
-        Self::caused_by(kind_of_source_error(&error), error)
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        Self::caused_by(kind_of_read_error(&error), error)
     }
 }
 
@@ -194,13 +199,13 @@ fn kind_of_table_error(error: &TableError) -> ErrorKind {
     }
 }
 
-fn kind_of_source_error(error: &SourceError) -> ErrorKind {
+fn kind_of_read_error(error: &ReadError) -> ErrorKind {
     match error {
-        SourceError::NotFound { .. } => ErrorKind::NotFound,
-        SourceError::Changed { .. } | SourceError::Unsupported { .. } | SourceError::Options(_) => {
+        ReadError::NotFound { .. } => ErrorKind::NotFound,
+        ReadError::Changed { .. } | ReadError::Unsupported { .. } | ReadError::Options(_) => {
             ErrorKind::InvalidInput
         }
-        SourceError::Broker { .. } => ErrorKind::Retry,
+        ReadError::Broker { .. } => ErrorKind::Retry,
         _ => ErrorKind::Other,
     }
 }

@@ -17,35 +17,33 @@
 //! # }
 //! ```
 
-mod definitions;
-mod engine;
+mod commit;
+mod context;
 mod error;
-mod ingest;
-mod load;
+mod followers;
 mod pipeline;
 mod pipes;
-mod relations;
-mod secret;
+mod runtime;
+mod sources;
 mod statements;
-mod streams;
-mod upkeep;
-mod views;
-mod writing;
 
 pub use datafusion;
 pub use datafusion_pipes_sql::statement::{ScriptStatement, split_script};
 pub use iceberg;
 
+pub use crate::commit::{PipeFigures, RejectedRecord};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::ingest::{Channel, ChannelStatus, PipeFigures, Receipt, Records, RejectedRecord};
-pub use crate::load::{Load, LoadProgress, LoadReport, OnError, Preview, UnfinishedFile};
 pub use crate::pipeline::{DrainReport, PipelineFigures};
 pub use crate::pipes::{Pipes, PipesBuilder};
+pub use crate::sources::UnfinishedFile;
+pub use crate::sources::channel::{Channel, ChannelStatus, Receipt, Records};
+pub use crate::sources::files::{Load, LoadProgress, LoadReport, OnError, Preview};
 
 /// Internal to `dfpipe-cluster`, and not part of the public API: any release may change it.
 #[doc(hidden)]
 pub mod backfill {
-    pub use crate::load::backfill::{Configure, Dispatch, Spread, Worker, run};
+    pub use crate::pipes::{Configure, Worker};
+    pub use crate::sources::files::backfill::{Dispatch, Spread, run};
 }
 
 /// Writes out query results without loss, VARIANT and `TIMESTAMP_TZ` included.

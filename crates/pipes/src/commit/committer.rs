@@ -1,272 +1,307 @@
-//! Gathers the chunks of all a table's lanes into rounds, and commits one round at a time.
+//! Gathers the chunks of all a table's writers into pending commits, and commits one at a time.
 //!
-//! A round opens with its first chunk and the committer's task ends with its last round, so an idle
+//! A pending commit opens with its first chunk, and the committer's task ends with its last commit. So an idle
 //! table has no task and makes no commit.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion_pipes_table::{InputId, Table};
-use futures::future::BoxFuture;
+use datafusion_pipes_table::{Advance, Commit, Expect, InputId, Outcome, Table};
+use futures::future::{BoxFuture, join_all, try_join_all};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
 
-use super::job::{Job, Work};
-use super::lane::{Lane, Mark};
-use super::meter::CommitTimer;
-use super::round::Round;
-use super::workers::{Admission, stopped};
-use crate::engine::Engine;
+use super::metrics::CommitTimer;
+use super::pending::PendingCommit;
+use super::{ChunkEnd, ChunkOutput, InputWriter, Listeners, Stage, WriterError};
 use crate::error::{Error, ErrorKind, Result};
 
-/// How many submissions may wait for a commit. While commits hang, more wait to be accepted.
+/// How many chunks may wait for a commit. While commits hang, further chunks wait to be accepted.
 const MAX_UNCOMMITTED: usize = 1 << 16;
-/// How many bytes of input may gather behind a commit that is failing. More wait to be accepted.
+/// How many bytes of input may gather behind a commit that is failing. Further chunks wait to be accepted.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Pace {
-    /// How long a round stays open.
-    pub(crate) interval: Duration,
-    /// How many of its chunks may run at once, if not as many as there are workers.
-    pub(crate) parallelism: Option<usize>,
+/// All the committers of one process.
+#[derive(Default)]
+pub(crate) struct Committers {
+    /// By table, or under a key of its own if it is not shared. Each lives while it has a user or a pending commit.
+    by_key: Mutex<HashMap<Uuid, Weak<Committer>>>,
+    is_shut_down: AtomicBool,
+    pub(super) listeners: Listeners,
+}
+
+impl Committers {
+    pub(crate) fn new(listeners: Listeners) -> Self {
+        Self { listeners, ..Self::default() }
+    }
+
+    /// The committer under `key`, which is made if there is none. A pending commit stays open for `interval`.
+    pub(crate) fn get(self: &Arc<Self>, key: Uuid, table: &Table, interval: Duration) -> Arc<Committer> {
+        let mut by_key = self.by_key.lock();
+        if let Some(committer) = by_key.get(&key).and_then(Weak::upgrade) {
+            return committer;
+        }
+        by_key.retain(|_, committer| committer.strong_count() > 0);
+        let committer = Arc::new(Committer {
+            all: Arc::clone(self),
+            interval,
+            table: Mutex::new(table.clone()),
+            queue: Mutex::default(),
+            room: Semaphore::new(MAX_UNCOMMITTED),
+            due_changed: Notify::new(),
+            progress: Notify::new(),
+            is_running: watch::Sender::new(false),
+        });
+        by_key.insert(key, Arc::downgrade(&committer));
+        committer
+    }
+
+    /// Commits what was accepted, and refuses anything more.
+    pub(crate) async fn shutdown(&self) -> Result<()> {
+        self.is_shut_down.store(true, Ordering::SeqCst);
+        let committers: Vec<_> = self.by_key.lock().values().filter_map(Weak::upgrade).collect();
+        join_all(committers.iter().map(|committer| committer.drain())).await.into_iter().collect()
+    }
+
+    pub(crate) fn check_running(&self) -> Result<()> {
+        if self.is_shut_down.load(Ordering::SeqCst) {
+            return Err(Error::new(
+                ErrorKind::Other,
+                "these pipes have been shut down, and accept no more records",
+            ));
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Committer {
-    pub(super) engine: Arc<Engine>,
+    all: Arc<Committers>,
     interval: Duration,
-    /// One permit for each running job.
-    turns: Arc<Semaphore>,
     /// The latest version seen.
     table: Mutex<Table>,
     queue: Mutex<Queue>,
-    /// One permit for each submission, given back when its round ends.
+    /// One permit for each accepted chunk, given back when its commit ends.
     room: Semaphore,
-    hurry: Notify,
-    /// Signalled when a round begins or ends its commit.
+    due_changed: Notify,
+    /// Signalled when a commit begins or ends.
     progress: Notify,
     is_running: watch::Sender<bool>,
 }
 
 #[derive(Default)]
 struct Queue {
-    /// The round that chunks join, and when it is to be committed. `None` is never.
-    open: Option<(Round, Option<Instant>)>,
-    /// The size of the open round's input.
-    open_bytes: usize,
-    /// The one lane that may write each input. Two would both start from the stored position.
-    lanes: HashMap<InputId, Weak<Lane>>,
+    /// The commit that chunks join, and when it is due. Without a time it waits for a flush.
+    pending: Option<(PendingCommit, Option<Instant>)>,
+    /// The size of the pending commit's input.
+    pending_bytes: usize,
+    /// The one writer of each input. Two would both start from the stored position.
+    writers: HashMap<InputId, Weak<InputWriter>>,
     last_failure: Option<Error>,
 }
 
-impl Committer {
-    pub(super) fn new(engine: Arc<Engine>, table: Table, pace: Pace) -> Self {
-        Self {
-            engine,
-            interval: pace.interval,
-            turns: Arc::new(Semaphore::new(pace.parallelism.unwrap_or(Semaphore::MAX_PERMITS))),
-            table: Mutex::new(table),
-            queue: Mutex::default(),
-            room: Semaphore::new(MAX_UNCOMMITTED),
-            hurry: Notify::new(),
-            progress: Notify::new(),
-            is_running: watch::Sender::new(false),
-        }
-    }
+/// The work of turning a chunk's records into staged rows.
+pub(crate) struct Task {
+    pub(crate) records: usize,
+    pub(crate) bytes: usize,
+    /// Is given where to write, and how many records of the input come before the chunk.
+    pub(crate) start: Box<dyn FnOnce(Stage, u64) -> SpawnedTask<Result<ChunkOutput>> + Send>,
+}
 
-    /// The table as it is now, with whatever a crash left unpublished carried out.
+impl Committer {
+    /// The table as it is now, after carrying out any publication that a crash left undone.
     pub(crate) fn current_table(&self) -> BoxFuture<'_, Result<Table>> {
         Box::pin(async move {
             let known = self.table.lock().clone();
-            let table = known
-                .reload()
-                .await?
-                .filter(|table| table.uuid() == known.uuid())
-                .ok_or_else(|| replaced(&known))?;
+            let table = known.reload().await?.filter(|table| table.uuid() == known.uuid());
+            let table = table.ok_or_else(|| replaced(&known))?;
             table.publish().await?;
             Ok(table)
         })
     }
 
-    /// Makes `lane` the writer of its input, and fences the one before it.
-    pub(crate) fn enlist(&self, lane: Lane) -> Arc<Lane> {
-        let lane = Arc::new(lane);
-        let lanes = &mut self.queue.lock().lanes;
-        if lanes.len() == lanes.capacity() {
-            lanes.retain(|_, lane| lane.strong_count() > 0);
-        }
-        if let Some(previous) =
-            lanes.insert(lane.input.clone(), Arc::downgrade(&lane)).as_ref().and_then(Weak::upgrade)
-        {
-            previous.fence();
-        }
-        lane
+    /// Fails unless `table` is a version of this committer's table.
+    pub(crate) fn check_commits_to(&self, table: &Table) -> Result<()> {
+        let own = self.table.lock();
+        if own.uuid() == table.uuid() { Ok(()) } else { Err(replaced(&own)) }
     }
 
-    /// Whether no later lane of this process has taken over the input.
-    pub(super) fn is_enlisted(&self, lane: &Arc<Lane>) -> bool {
-        self.queue
-            .lock()
-            .lanes
-            .get(&lane.input)
-            .is_some_and(|enlisted| enlisted.as_ptr() == Arc::as_ptr(lane))
+    /// Makes `writer` the writer of its input, and fences the previous one.
+    pub(crate) fn register(&self, writer: InputWriter) -> Arc<InputWriter> {
+        let writer = Arc::new(writer);
+        let writers = &mut self.queue.lock().writers;
+        if writers.len() == writers.capacity() {
+            writers.retain(|_, writer| writer.strong_count() > 0);
+        }
+        let previous = writers.insert(writer.input.clone(), Arc::downgrade(&writer));
+        if let Some(previous) = previous.as_ref().and_then(Weak::upgrade) {
+            previous.report(WriterError::Fenced);
+        }
+        writer
     }
 
-    /// Accepts a lane's next submission, after waiting for room. If this is cancelled, nothing was accepted.
-    pub(crate) async fn submit(
-        self: &Arc<Self>,
-        lane: &Arc<Lane>,
-        mark: Mark,
-        work: Option<Work>,
-    ) -> Result<()> {
+    /// Whether no later writer of this process has taken over the input.
+    pub(crate) fn is_registered(&self, writer: &Arc<InputWriter>) -> bool {
+        let queue = self.queue.lock();
+        queue.writers.get(&writer.input).is_some_and(|current| current.as_ptr() == Arc::as_ptr(writer))
+    }
+
+    /// Waits until there is room for one more chunk. Dropping the permit gives the room back.
+    pub(crate) async fn reserve(&self) -> Result<SemaphorePermit<'_>> {
         if self.room.available_permits() == 0 {
-            self.hurry();
+            self.commit_now();
         }
-        self.backlog_eased().await;
-        let place = self.room.acquire().await.map_err(stopped)?;
-        let work = match work {
-            Some(work) if work.bound.table().uuid() != self.table.lock().uuid() => {
-                return Err(replaced(&self.table.lock()));
-            }
-            Some(work) => {
-                let bytes = work.batch.records().byte_len();
-                Some((self.engine.ingest.workers.admit(bytes, &self.turns).await?, work))
-            }
-            None => None,
-        };
-        self.accept(lane, mark, work)?;
-        place.forget();
-        Ok(())
-    }
-
-    async fn backlog_eased(&self) {
         loop {
             let progress = self.progress.notified();
-            if self.queue.lock().open_bytes < MAX_BACKLOG_BYTES
+            if self.queue.lock().pending_bytes < MAX_BACKLOG_BYTES
                 || self.table.lock().health().failure.is_none()
             {
-                return;
+                return self.room.acquire().await.map_err(Error::stopped);
             }
             progress.await;
         }
     }
 
-    fn accept(self: &Arc<Self>, lane: &Arc<Lane>, mark: Mark, work: Option<(Admission, Work)>) -> Result<()> {
+    /// Adds a writer's next chunk to the pending commit, and starts its task. After an error nothing was accepted.
+    pub(crate) fn accept(
+        self: &Arc<Self>,
+        room: SemaphorePermit,
+        writer: &Arc<InputWriter>,
+        end: ChunkEnd,
+        task: Option<Task>,
+    ) -> Result<()> {
         let mut queue = self.queue.lock();
-        // Under the lock, so that a shutdown either refuses this or waits for it.
-        self.engine.ingest.check_running()?;
-        let records_before = lane.numbered();
-        lane.accept(&self.engine.ingest.meters, work.as_ref().map(|(_, work)| work))?;
-        queue.open_bytes += work.as_ref().map_or(0, |(_, work)| work.batch.records().byte_len());
-        let (round, _) =
-            queue.open.get_or_insert_with(|| (Round::default(), Instant::now().checked_add(self.interval)));
-        let job = work.map(|(admission, work)| {
-            let (engine, source) = (Arc::clone(&self.engine), Arc::clone(&lane.name));
-            let job = Job { engine, source, mark: mark.clone(), records_before, stage: round.next_stage() };
-            SpawnedTask::spawn(job.run(work, admission))
-        });
-        round.push(Arc::clone(lane), mark, job);
+        // Under the lock, so that a shutdown either refuses this chunk or waits for it.
+        self.all.check_running()?;
+        let records_before = writer.records_before();
+        writer.accept(task.as_ref())?;
+        room.forget();
+        queue.pending_bytes += task.as_ref().map_or(0, |task| task.bytes);
+        let due = || Instant::now().checked_add(self.interval);
+        let (pending, _) = queue.pending.get_or_insert_with(|| (PendingCommit::default(), due()));
+        let task = task.map(|task| (task.start)(pending.next_stage(), records_before));
+        pending.push(Arc::clone(writer), end, task);
         if !self.is_running.send_replace(true) {
             // Detached: what was accepted must commit even if every handle is dropped.
-            tokio::spawn(Arc::clone(self).commit_rounds());
+            tokio::spawn(Arc::clone(self).commit_all());
         }
         Ok(())
     }
 
-    /// Commits the open round without waiting for its interval to pass.
-    pub(crate) fn hurry(&self) {
-        if let Some((_, due)) = &mut self.queue.lock().open {
+    /// Makes the pending commit due, without waiting for it.
+    pub(crate) fn commit_now(&self) {
+        if let Some((_, due)) = &mut self.queue.lock().pending {
             *due = Some(Instant::now());
-            self.hurry.notify_one();
+            self.due_changed.notify_one();
         }
     }
 
-    /// Commits now, and waits for everything accepted so far. It fails if that commit is put off.
-    ///
-    /// The death of a lane is for its owner to hear.
-    pub(crate) async fn flush(&self) -> Result<()> {
-        self.hurry();
-        let lanes: Vec<_> = self.queue.lock().lanes.values().filter_map(Weak::upgrade).collect();
-        let flushing = lanes.iter().map(|lane| async move {
-            let settled = lane.settled().await;
-            if lane.check().is_ok() { settled } else { Ok(()) }
-        });
-        futures::future::try_join_all(flushing).await.map(drop)
-    }
-
-    /// Commits everything accepted, and waits for the task to end.
+    /// Commits everything accepted, and waits for the committer's task to end.
     pub(crate) async fn drain(&self) -> Result<()> {
         self.queue.lock().last_failure = None;
-        self.hurry();
-        self.is_running.subscribe().wait_for(|is_running| !is_running).await.map_err(stopped)?;
+        self.commit_now();
+        self.is_running.subscribe().wait_for(|is_running| !is_running).await.map_err(Error::stopped)?;
         self.queue.lock().last_failure.take().map_or(Ok(()), Err)
     }
 
-    async fn commit_rounds(self: Arc<Self>) {
-        while let Some(round) = self.next_due_round().await {
-            let lanes = round.lanes();
-            let submissions = lanes.len();
-            let timer = CommitTimer::start(&lanes);
+    /// Commits what was accepted, and then removes the positions under `prefix` that `is_meant` picks. That fences
+    /// their writers. Returns whether there were any.
+    pub(crate) async fn remove_positions(
+        &self,
+        prefix: &str,
+        is_meant: impl Fn(&InputId) -> bool,
+    ) -> Result<bool> {
+        self.flush().await?;
+        loop {
+            let table = self.current_table().await?;
+            let stored = table.positions(prefix).await?.into_iter().filter(|(input, _)| is_meant(input));
+            let advances: Vec<_> = stored
+                .map(|(input, at)| Advance { input, from: Expect::of(Some(&at)), to: None, finished: true })
+                .collect();
+            if advances.is_empty() {
+                return Ok(false);
+            }
+            if !matches!(table.commit(&Commit { advances, ..Commit::default() }).await?, Outcome::Fenced(_)) {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Commits now, and waits for everything accepted so far. It fails if that commit is delayed.
+    ///
+    /// An input's failure goes to that input's writer, and does not fail the flush.
+    async fn flush(&self) -> Result<()> {
+        self.commit_now();
+        let writers: Vec<_> = self.queue.lock().writers.values().filter_map(Weak::upgrade).collect();
+        let flushing = writers.iter().map(|writer| async move {
+            let settled = writer.settled().await;
+            if writer.check().is_ok() { settled } else { Ok(()) }
+        });
+        try_join_all(flushing).await.map(drop)
+    }
+
+    async fn commit_all(self: Arc<Self>) {
+        while let Some(pending) = self.next_due().await {
+            let writers = pending.writers();
+            let timer = CommitTimer::start(&writers);
             let table = self.table.lock().clone();
-            // In a task of its own, so that even a panic leaves no lane waiting.
-            match SpawnedTask::spawn(round.commit(Arc::clone(&self.engine), table))
-                .await
-                .map_err(stopped)
-                .flatten()
-            {
+            // In a task of its own, so that even a panic leaves no writer waiting.
+            let committing = SpawnedTask::spawn(pending.commit(Arc::clone(&self.all), table));
+            match committing.await.map_err(Error::stopped).flatten() {
                 Ok(mut outcome) => {
                     if let Some(table) = outcome.table.take() {
                         timer.stop();
-                        self.engine.committed(&table);
                         *self.table.lock() = table;
                     }
                     if let Some(failure) = outcome.failure.take() {
                         self.queue.lock().last_failure = Some(failure);
                     }
-                    outcome.tell_lanes();
+                    outcome.confirm_writers();
                 }
                 Err(error) => {
                     tracing::warn!(table = %self.table.lock().name().name, %error, "a commit failed");
                     self.queue.lock().last_failure = Some(error.clone());
-                    for lane in lanes {
-                        lane.fail(&error);
+                    for writer in &writers {
+                        writer.report(WriterError::Failed(&error));
                     }
                 }
             }
-            self.room.add_permits(submissions);
+            self.room.add_permits(writers.len());
             self.progress.notify_waiters();
         }
     }
 
-    async fn next_due_round(&self) -> Option<Round> {
+    async fn next_due(&self) -> Option<PendingCommit> {
         loop {
             let due = {
                 let mut queue = self.queue.lock();
-                match queue.open {
+                match queue.pending {
                     None => {
                         self.is_running.send_replace(false);
                         return None;
                     }
                     Some((_, Some(due))) if due <= Instant::now() => {
-                        queue.open_bytes = 0;
+                        queue.pending_bytes = 0;
                         self.progress.notify_waiters();
-                        return queue.open.take().map(|(round, _)| round);
+                        return queue.pending.take().map(|(pending, _)| pending);
                     }
                     Some((_, due)) => due,
                 }
             };
             match due {
-                Some(due) => _ = timeout_at(due, self.hurry.notified()).await,
-                None => self.hurry.notified().await,
+                Some(due) => _ = timeout_at(due, self.due_changed.notified()).await,
+                None => self.due_changed.notified().await,
             }
         }
     }
 }
 
-pub(super) fn replaced(table: &Table) -> Error {
+/// The error of a writer whose table is gone.
+pub(crate) fn replaced(table: &Table) -> Error {
     let message = format!(
         "the table {} was dropped or replaced, or is no longer the pipe's target, and positions go with their table; \
          open the channel or start the load again",

@@ -6,15 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::timeout;
 
-use super::{Counts, Lane};
-use crate::Pipes;
-use crate::definitions::PipeDefinition;
-use crate::engine::{Engine, ObjectName};
-use crate::error::{ErrorKind, Result};
+use super::{Counts, InputWriter};
 
 /// What a pipe or a pipeline has committed in this process, and what is waiting to be.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -46,15 +40,11 @@ pub struct PipeFigures {
     pub lag: Duration,
 }
 
-/// By name, and by whether that is a pipeline's.
 #[derive(Default)]
-pub(crate) struct Meters(Mutex<BTreeMap<(ObjectName, bool), Arc<Meter>>>);
+pub(crate) struct PipeMetrics(Mutex<Counters>);
 
 #[derive(Default)]
-pub(super) struct Meter(Mutex<Tally>);
-
-#[derive(Default)]
-struct Tally {
+struct Counters {
     totals: PipeFigures,
     last_commit: Option<Instant>,
     /// When each waiting chunk was accepted, by its ticket.
@@ -63,70 +53,27 @@ struct Tally {
 }
 
 /// A chunk that counts towards the lag until this is dropped.
-pub(super) struct Waiting {
-    meter: Arc<Meter>,
+pub(super) struct Uncommitted {
+    metrics: Arc<PipeMetrics>,
     ticket: u64,
     pub(super) bytes: usize,
 }
 
 /// Times one commit for each pipe that has a part in it.
 pub(super) struct CommitTimer {
-    meters: Vec<Arc<Meter>>,
+    pipes: Vec<Arc<PipeMetrics>>,
     began: Instant,
 }
 
-impl Pipes {
-    /// The figures of each pipe and pipeline that still exists, and has had records from this process.
-    ///
-    /// It waits no longer than `patience` to learn which have been dropped.
-    pub fn pipe_figures(&self, patience: Duration) -> BoxFuture<'_, Vec<PipeFigures>> {
-        Box::pin(async move {
-            let meters = &self.engine.ingest.meters;
-            // The figures matter most while the warehouse fails or is silent.
-            _ = timeout(patience, meters.forget_dropped(&self.engine)).await;
-            let read = |((name, is_pipeline), meter): (&(ObjectName, bool), &Arc<Meter>)| PipeFigures {
-                name: name.to_string(),
-                is_pipeline: *is_pipeline,
-                ..meter.read()
-            };
-            meters.0.lock().iter().map(read).collect()
-        })
-    }
-}
-
-impl Meters {
-    pub(super) fn of(&self, pipe: &PipeDefinition) -> Arc<Meter> {
-        Arc::clone(self.0.lock().entry((pipe.name.clone(), pipe.reads.is_some())).or_default())
+impl PipeMetrics {
+    pub(super) fn accept(self: &Arc<Self>, bytes: usize) -> Uncommitted {
+        let counters = &mut *self.0.lock();
+        counters.tickets += 1;
+        counters.waiting.insert(counters.tickets, Instant::now());
+        Uncommitted { metrics: Arc::clone(self), ticket: counters.tickets, bytes }
     }
 
-    async fn forget_dropped(&self, engine: &Engine) -> Result<()> {
-        // Before the definitions, so that a pipe which is newer than those is not taken for a dropped one.
-        let metered: Vec<_> = self.0.lock().keys().cloned().collect();
-        let definitions = engine.definitions().await?;
-        for (name, is_pipeline) in metered {
-            let is_dropped = if is_pipeline {
-                definitions.streaming.pipeline(&name).is_none()
-            } else {
-                let found = engine.find_pipe(&definitions, &name).await;
-                found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
-            };
-            if is_dropped {
-                self.0.lock().remove(&(name, is_pipeline));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Meter {
-    pub(super) fn accept(self: &Arc<Self>, bytes: usize) -> Waiting {
-        let tally = &mut *self.0.lock();
-        tally.tickets += 1;
-        tally.waiting.insert(tally.tickets, Instant::now());
-        Waiting { meter: Arc::clone(self), ticket: tally.tickets, bytes }
-    }
-
-    /// Adds what a commit took one lane's counts `from` and `to`.
+    /// Adds the difference that a commit made to one writer's counts.
     pub(super) fn add_committed(&self, from: &Counts, to: &Counts, bytes: usize) {
         let totals = &mut self.0.lock().totals;
         totals.records += to.records - from.records;
@@ -140,36 +87,36 @@ impl Meter {
         }
     }
 
-    fn read(&self) -> PipeFigures {
-        let tally = self.0.lock();
+    pub(crate) fn read(&self) -> PipeFigures {
+        let counters = self.0.lock();
         PipeFigures {
-            commit_age: tally.last_commit.as_ref().map(Instant::elapsed),
-            lag: tally.waiting.values().next().map(Instant::elapsed).unwrap_or_default(),
-            ..tally.totals.clone()
+            commit_age: counters.last_commit.as_ref().map(Instant::elapsed),
+            lag: counters.waiting.values().next().map(Instant::elapsed).unwrap_or_default(),
+            ..counters.totals.clone()
         }
     }
 }
 
-impl Drop for Waiting {
+impl Drop for Uncommitted {
     fn drop(&mut self) {
-        self.meter.0.lock().waiting.remove(&self.ticket);
+        self.metrics.0.lock().waiting.remove(&self.ticket);
     }
 }
 
 impl CommitTimer {
-    pub(super) fn start(lanes: &[Arc<Lane>]) -> Self {
-        let meters = lanes.iter().filter_map(|lane| lane.meter.get());
-        let distinct: HashMap<_, _> = meters.map(|meter| (Arc::as_ptr(meter), meter)).collect();
-        Self { meters: distinct.into_values().cloned().collect(), began: Instant::now() }
+    pub(super) fn start(writers: &[Arc<InputWriter>]) -> Self {
+        let pipes = writers.iter().filter_map(|writer| writer.metrics.get());
+        let distinct: HashMap<_, _> = pipes.map(|metrics| (Arc::as_ptr(metrics), metrics)).collect();
+        Self { pipes: distinct.into_values().cloned().collect(), began: Instant::now() }
     }
 
-    /// The commit has landed.
+    /// Records that the commit has landed.
     pub(super) fn stop(self) {
-        for meter in self.meters {
-            let mut tally = meter.0.lock();
-            tally.totals.commits += 1;
-            tally.totals.commit_time += self.began.elapsed();
-            tally.last_commit = Some(Instant::now());
+        for metrics in self.pipes {
+            let mut counters = metrics.0.lock();
+            counters.totals.commits += 1;
+            counters.totals.commit_time += self.began.elapsed();
+            counters.last_commit = Some(Instant::now());
         }
     }
 }

@@ -1,118 +1,138 @@
 //! The chunks that land in one commit.
 //!
-//! A round's files mix the rows of many lanes. When one of those cannot commit, because a chunk of it
-//! failed or because it was fenced, the files are rebuilt without its rows and the others still land.
+//! A commit's files mix the rows of many writers. When one of those cannot commit, because a chunk of it failed or
+//! because it was fenced, the files are rebuilt without its rows and the others still land.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion_pipes_table::{Commit, InputId, Outcome, Table};
+use datafusion_pipes_table::{Commit, InputId, Outcome, Result as TableResult, Table};
+use futures::future::BoxFuture;
 
-use super::committer::replaced;
-use super::job::Landed;
-use super::lane::{Committed, Lane, Mark};
-use super::outage;
-use super::staging::{EntryId, Stage, StagedFiles, Staging};
-use super::workers::stopped;
-use crate::engine::Engine;
+use super::staging::{EntryId, StagedFiles};
+use super::writer::Committed;
+use super::{ChunkOutput, Committers, InputWriter, SourcePosition, Stage, WriterError, outage, replaced};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The key, in a snapshot's summary, of the dimension snapshots that its rows were enriched from.
 const DIMENSIONS_KEY: &str = "pipes.dimensions";
 
-#[derive(Default)]
-pub(super) struct Round {
-    /// In the order accepted. An entry's place here is its id.
-    entries: Vec<Entry<Option<SpawnedTask<Result<Landed>>>>>,
-    rows: Arc<Staging>,
-    rejected: Arc<Staging>,
+/// Where an input stands once a chunk is committed.
+#[derive(Clone, Default)]
+pub(crate) struct ChunkEnd {
+    /// The fields of the position that change. `None` if the input cannot resume here: the chunk then commits only
+    /// together with a later one that has a position.
+    pub(crate) position: Option<SourcePosition>,
+    pub(crate) hook: Option<Arc<dyn CommitHook>>,
 }
 
+impl From<SourcePosition> for ChunkEnd {
+    fn from(position: SourcePosition) -> Self {
+        Self { position: Some(position), hook: None }
+    }
+}
+
+/// Makes a commit on behalf of a source whose progress is also kept outside the target table.
+///
+/// A commit has at most one hook, so such a source needs a committer of its own, and must flush after each hook.
+pub(crate) trait CommitHook: Send + Sync {
+    /// Lands `commit` and moves the source's own progress, or does neither. [`Outcome::Fenced`] fences every writer.
+    fn commit<'a>(&'a self, table: &'a Table, commit: &'a Commit) -> BoxFuture<'a, TableResult<Outcome>>;
+}
+
+#[derive(Default)]
+pub(super) struct PendingCommit {
+    /// In the order accepted. An entry's index is its id.
+    entries: Vec<Entry<Option<SpawnedTask<Result<ChunkOutput>>>>>,
+    stage: Stage,
+}
+
+/// One chunk of a commit.
 pub(super) struct Entry<T> {
     pub(super) id: EntryId,
-    pub(super) lane: Arc<Lane>,
-    pub(super) mark: Mark,
-    pub(super) result: T,
+    pub(super) writer: Arc<InputWriter>,
+    pub(super) end: ChunkEnd,
+    pub(super) output: T,
 }
 
-/// A round whose jobs have ended and whose files are complete.
+/// A pending commit whose tasks have ended and whose files are complete.
 #[derive(Default)]
-pub(super) struct WrittenRound {
-    pub(super) entries: Vec<Entry<Landed>>,
+pub(super) struct PreparedCommit {
+    pub(super) entries: Vec<Entry<ChunkOutput>>,
     pub(super) rows: StagedFiles,
     pub(super) rejected: StagedFiles,
 }
 
-/// What became of a round.
 #[derive(Default)]
-pub(super) struct RoundOutcome {
+pub(super) struct CommitOutcome {
     /// The table after the commit, if there was anything to commit.
     pub(super) table: Option<Table>,
     /// Why some accepted chunk did not land.
     pub(super) failure: Option<Error>,
-    confirmed: Vec<(Arc<Lane>, Committed)>,
+    landed: Vec<(Arc<InputWriter>, Committed)>,
 }
 
-impl RoundOutcome {
-    pub(super) fn tell_lanes(self) {
-        for (lane, committed) in self.confirmed {
-            lane.confirm(committed);
+impl CommitOutcome {
+    pub(super) fn confirm_writers(self) {
+        for (writer, committed) in self.landed {
+            writer.confirm(committed);
         }
     }
 }
 
-impl Round {
-    /// Where the next entry's job writes.
+impl PendingCommit {
+    /// Where the next entry's task writes.
     pub(super) fn next_stage(&self) -> Stage {
-        Stage {
-            entry: self.entries.len(),
-            rows: Arc::clone(&self.rows),
-            rejected: Arc::clone(&self.rejected),
-        }
+        self.stage.for_entry(self.entries.len())
     }
 
-    pub(super) fn push(&mut self, lane: Arc<Lane>, mark: Mark, job: Option<SpawnedTask<Result<Landed>>>) {
-        self.entries.push(Entry { id: self.entries.len(), lane, mark, result: job });
+    pub(super) fn push(
+        &mut self,
+        writer: Arc<InputWriter>,
+        end: ChunkEnd,
+        task: Option<SpawnedTask<Result<ChunkOutput>>>,
+    ) {
+        self.entries.push(Entry { id: self.entries.len(), writer, end, output: task });
     }
 
-    /// The lane of each entry.
-    pub(super) fn lanes(&self) -> Vec<Arc<Lane>> {
-        self.entries.iter().map(|entry| Arc::clone(&entry.lane)).collect()
+    /// The writer of each entry.
+    pub(super) fn writers(&self) -> Vec<Arc<InputWriter>> {
+        self.entries.iter().map(|entry| Arc::clone(&entry.writer)).collect()
     }
 
-    /// An error means that every lane of the round must start again from its stored position.
-    pub(super) async fn commit(self, engine: Arc<Engine>, table: Table) -> Result<RoundOutcome> {
+    /// An error means that every writer in the commit must start again from its stored position.
+    pub(super) async fn commit(self, committers: Arc<Committers>, table: Table) -> Result<CommitOutcome> {
         let (mut entries, mut failure) = (Vec::new(), None);
-        for Entry { id, lane, mark, result: job } in self.entries {
-            let result = match job {
-                Some(job) => job.await.map_err(stopped).flatten(),
-                None => Ok(Landed::default()),
+        for Entry { id, writer, end, output: task } in self.entries {
+            let output = match task {
+                Some(task) => task.await.map_err(Error::stopped).flatten(),
+                None => Ok(ChunkOutput::default()),
             };
-            match result {
-                Ok(result) => entries.push(Entry { id, lane, mark, result }),
+            match output {
+                Ok(output) => entries.push(Entry { id, writer, end, output }),
                 Err(error) => {
-                    lane.fail(&error);
+                    writer.report(WriterError::Failed(&error));
                     failure = Some(error);
                 }
             }
         }
-        fail_unfinished(&entries);
-        let (rows, rejected) = futures::join!(self.rows.finish(), self.rejected.finish());
-        let outcome =
-            WrittenRound { entries, rows: rows?, rejected: rejected? }.commit(&engine, table).await?;
-        Ok(RoundOutcome { failure: outcome.failure.or(failure), ..outcome })
+        fail_writers_without_position(&entries);
+        let (rows, rejected) = self.stage.finish().await?;
+        let outcome = PreparedCommit { entries, rows, rejected }.commit(&committers, table).await?;
+        Ok(CommitOutcome { failure: outcome.failure.or(failure), ..outcome })
     }
 }
 
-impl WrittenRound {
-    pub(super) async fn commit(self, engine: &Arc<Engine>, table: Table) -> Result<RoundOutcome> {
+impl PreparedCommit {
+    pub(super) async fn commit(self, committers: &Committers, table: Table) -> Result<CommitOutcome> {
         let Self { mut entries, mut rows, mut rejected } = self;
-        let mut outcome = RoundOutcome::default();
+        let mut outcome = CommitOutcome::default();
         check_nothing_is_missing(&entries, &rows, &rejected)?;
 
         loop {
-            entries.retain(|entry| entry.lane.check().map_err(|error| outcome.failure = Some(error)).is_ok());
+            entries
+                .retain(|entry| entry.writer.check().map_err(|error| outcome.failure = Some(error)).is_ok());
             let ids: HashSet<EntryId> = entries.iter().map(|entry| entry.id).collect();
             rows.retain(&ids).await?;
             rejected.retain(&ids).await?;
@@ -120,60 +140,57 @@ impl WrittenRound {
                 return Ok(outcome);
             }
 
-            let lanes = next_states(&entries);
+            let next = next_states(&entries);
             let commit = Commit {
                 files: rows.files(),
                 rejected: rejected.files(),
-                advances: lanes.iter().map(|(lane, next)| lane.advance(next)).collect::<Result<_>>()?,
-                summary: summary(&entries),
+                advances: next.iter().map(|(writer, next)| writer.advance(next)).collect::<Result<_>>()?,
+                summary: snapshot_summary(&entries),
                 ..Commit::default()
             };
-            // A pipeline that reads a stream has its committer to itself, and commits each portion alone.
-            let consumption = entries.iter().find_map(|entry| match &entry.mark {
-                Mark::Changes(consumption) => Some(consumption),
-                _ => None,
-            });
-            let committed = match consumption {
-                Some(consumption) => consumption.commit(engine, &table, &commit).await?,
-                None => {
-                    outage::commit(engine, &table, &commit, lanes.iter().map(|(lane, _)| lane).collect())
-                        .await?
-                }
+            let mut writers: Vec<&InputWriter> = next.iter().map(|(writer, _)| &**writer).collect();
+            let hook = entries.iter().find_map(|entry| entry.end.hook.as_ref());
+            let committed = match hook {
+                Some(hook) => hook.commit(&table, &commit).await?,
+                None => outage::commit(committers, &table, &commit, &writers).await?,
             };
-            match committed {
+            let error = match committed {
                 Outcome::Committed(table) => {
-                    return Ok(RoundOutcome { table: Some(table), confirmed: lanes, ..outcome });
+                    return Ok(CommitOutcome { table: Some(table), landed: next, ..outcome });
                 }
                 Outcome::Fenced(inputs) => {
-                    lanes
-                        .iter()
-                        .filter(|(lane, _)| consumption.is_some() || inputs.contains(&lane.input))
-                        .for_each(|(lane, _)| lane.fence());
+                    let inputs: HashSet<_> = inputs.iter().collect();
+                    writers.retain(|writer| hook.is_some() || inputs.contains(&writer.input));
+                    WriterError::Fenced
                 }
-                Outcome::Replaced => lanes.iter().for_each(|(lane, _)| lane.fail(&replaced(&table))),
+                Outcome::Replaced => WriterError::Failed(&replaced(&table)),
+            };
+            for writer in writers {
+                writer.report(error);
             }
         }
     }
 }
 
-/// Kills each lane that has stopped at no place where it could resume.
-fn fail_unfinished(entries: &[Entry<Landed>]) {
-    let last: HashMap<_, _> = entries.iter().map(|entry| (Arc::as_ptr(&entry.lane), entry)).collect();
-    for Entry { lane, .. } in last.values().filter(|entry| matches!(entry.mark, Mark::Part)) {
-        lane.abandon();
+/// Fails each writer whose last chunk ends where its input could not resume.
+fn fail_writers_without_position(entries: &[Entry<ChunkOutput>]) {
+    let last: HashMap<_, _> = entries.iter().map(|entry| (Arc::as_ptr(&entry.writer), entry)).collect();
+    for Entry { writer, .. } in last.values().filter(|entry| entry.end.position.is_none()) {
+        let message = format!("the changes of {} were read only in part", writer.name);
+        writer.report(WriterError::Failed(&Error::new(ErrorKind::Retry, message)));
     }
 }
 
-/// A file whose write failed is abandoned, and with it the rows that earlier jobs had put there.
+/// A file whose write failed is abandoned, and with it the rows that earlier tasks had put there.
 fn check_nothing_is_missing(
-    entries: &[Entry<Landed>],
+    entries: &[Entry<ChunkOutput>],
     rows: &StagedFiles,
     rejected: &StagedFiles,
 ) -> Result<()> {
     let (rows, rejected) = (rows.rows_by_entry(), rejected.rows_by_entry());
-    let is_whole = |entry: &Entry<Landed>| {
-        rows.get(&entry.id).copied().unwrap_or(0) == entry.result.counts.rows
-            && rejected.get(&entry.id).copied().unwrap_or(0) == entry.result.logged
+    let is_whole = |Entry { id, output, .. }: &Entry<ChunkOutput>| {
+        rows.get(id).copied().unwrap_or(0) == output.summary.counts.rows
+            && rejected.get(id).copied().unwrap_or(0) == output.logged
     };
     if entries.iter().all(is_whole) {
         return Ok(());
@@ -181,22 +198,20 @@ fn check_nothing_is_missing(
     Err(Error::new(ErrorKind::Retry, "a data file could not be written, so its commit was abandoned"))
 }
 
-/// Each lane as it will be once its entries are committed.
-fn next_states(entries: &[Entry<Landed>]) -> Vec<(Arc<Lane>, Committed)> {
-    let mut lanes: HashMap<&InputId, (Arc<Lane>, Committed)> = HashMap::new();
-    for Entry { lane, mark, result, .. } in entries {
-        lanes
-            .entry(&lane.input)
-            .or_insert_with(|| (Arc::clone(lane), lane.committed()))
-            .1
-            .absorb(mark, result);
+/// Each writer as it will be once its entries are committed.
+fn next_states(entries: &[Entry<ChunkOutput>]) -> Vec<(Arc<InputWriter>, Committed)> {
+    let mut writers: HashMap<&InputId, (Arc<InputWriter>, Committed)> = HashMap::new();
+    for Entry { writer, end, output, .. } in entries {
+        let (_, next) =
+            writers.entry(&writer.input).or_insert_with(|| (Arc::clone(writer), writer.committed()));
+        next.add(end.position.as_ref(), output);
     }
-    lanes.into_values().collect()
+    writers.into_values().collect()
 }
 
-fn summary(entries: &[Entry<Landed>]) -> BTreeMap<String, String> {
+fn snapshot_summary(entries: &[Entry<ChunkOutput>]) -> BTreeMap<String, String> {
     let mut dimensions: BTreeMap<&str, BTreeSet<i64>> = BTreeMap::new();
-    for (name, snapshot) in entries.iter().flat_map(|entry| &entry.result.dimension_snapshots) {
+    for (name, snapshot) in entries.iter().flat_map(|entry| &entry.output.dimension_snapshots) {
         dimensions.entry(name).or_default().insert(*snapshot);
     }
     let described = (!dimensions.is_empty())

@@ -1,7 +1,7 @@
-//! The files of one round, and which entry wrote which of their rows.
+//! The files of one pending commit, and which entry wrote which of their rows.
 //!
-//! A job borrows a writer for each batch, so a round has at most one for each core however many chunks it holds.
-//! At the end they pool the rows of small partitions, each of which then makes one file.
+//! A task borrows a file writer for each batch, so a commit has at most one for each core, however many chunks it holds.
+//! At the end the writers pool the rows of small partitions, each of which then makes one file.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -9,30 +9,62 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use datafusion_pipes_table::{FileWriter, PortableFile, Table, WrittenFile};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::workers::{Workers, blocking};
+use crate::context::blocking;
 use crate::error::Result;
 
-/// A submission's number in its round.
+/// A chunk's number in its commit.
 pub(super) type EntryId = usize;
 
 /// Consecutive rows of a file that one entry wrote.
 type Runs = Vec<(EntryId, usize)>;
 
-/// Where one entry's job writes.
-#[derive(Clone)]
-pub(super) struct Stage {
-    pub(super) entry: EntryId,
-    pub(super) rows: Arc<Staging>,
-    pub(super) rejected: Arc<Staging>,
+/// The open files of one commit, as the task of one entry writes to them.
+#[derive(Clone, Default)]
+pub(crate) struct Stage {
+    entry: EntryId,
+    rows: Arc<Staging>,
+    rejected: Arc<Staging>,
+}
+
+impl Stage {
+    pub(crate) fn for_entry(&self, entry: EntryId) -> Self {
+        Self { entry, ..self.clone() }
+    }
+
+    /// Blocks while `batch` is encoded.
+    pub(crate) fn write_rows(
+        &self,
+        table: &Table,
+        batch: &RecordBatch,
+        pool: &Arc<dyn MemoryPool>,
+    ) -> Result<()> {
+        self.rows.write(self.entry, table, batch, pool)
+    }
+
+    /// The same for rows of the error table.
+    pub(crate) fn write_rejected(
+        &self,
+        errors: &Table,
+        batch: &RecordBatch,
+        pool: &Arc<dyn MemoryPool>,
+    ) -> Result<()> {
+        self.rejected.write(self.entry, errors, batch, pool)
+    }
+
+    /// Closes the files of the rows and those of the rejected records. No task may still be writing.
+    pub(super) async fn finish(&self) -> Result<(StagedFiles, StagedFiles)> {
+        let (rows, rejected) = futures::join!(self.rows.finish(), self.rejected.finish());
+        Ok((rows?, rejected?))
+    }
 }
 
 #[derive(Default)]
-pub(super) struct Staging {
+struct Staging {
     idle: Mutex<Vec<Writer>>,
 }
 
@@ -40,24 +72,23 @@ struct Writer {
     table: Table,
     files: FileWriter,
     memory: MemoryReservation,
-    /// Whose core is likely to have its dictionaries and open pages in cache.
+    /// The thread whose core is likely to have the writer's dictionaries and open pages in cache.
     last_user: ThreadId,
 }
 
 impl Staging {
-    /// Blocks while `batch` is encoded.
-    pub(super) fn write(
+    fn write(
         &self,
         entry: EntryId,
         table: &Table,
         batch: &RecordBatch,
-        workers: &Workers,
+        pool: &Arc<dyn MemoryPool>,
     ) -> Result<()> {
         let user = thread::current().id();
         let mut writer = self.borrow(table, user).unwrap_or_else(|| Writer {
             table: table.clone(),
             files: table.writer(),
-            memory: workers.reservation("PipeWriter"),
+            memory: MemoryConsumer::new("PipeWriter").register(pool),
             last_user: user,
         });
         writer.last_user = user;
@@ -77,8 +108,7 @@ impl Staging {
         Some(idle.swap_remove(position))
     }
 
-    /// Closes the files, once no job is writing.
-    pub(super) async fn finish(&self) -> Result<StagedFiles> {
+    async fn finish(&self) -> Result<StagedFiles> {
         let mut writers = std::mem::take(&mut *self.idle.lock());
         if let Some((last, others)) = writers.split_last_mut() {
             for other in others {
@@ -115,25 +145,25 @@ struct StagedFile {
 
 /// A staged file on its way to another process.
 #[derive(Serialize, Deserialize)]
-pub(super) struct ShippedFile {
+pub(super) struct RemoteFile {
     file: PortableFile,
     runs: Runs,
 }
 
 impl StagedFiles {
-    pub(super) fn ship(self) -> Result<Vec<ShippedFile>> {
-        let ship = |StagedFile { file, runs, .. }| Ok(ShippedFile { file: file.to_portable()?, runs });
-        self.0.into_iter().map(ship).collect()
+    pub(super) fn into_remote(self) -> Result<Vec<RemoteFile>> {
+        let remote = |StagedFile { file, runs, .. }| Ok(RemoteFile { file: file.to_portable()?, runs });
+        self.0.into_iter().map(remote).collect()
     }
 
     /// Adds files of `table` from another process, whose entries are numbered from `first_entry` here.
     pub(super) async fn receive(
         &mut self,
         table: &Table,
-        files: Vec<ShippedFile>,
+        files: Vec<RemoteFile>,
         first_entry: EntryId,
     ) -> Result<()> {
-        for ShippedFile { file, runs } in files {
+        for RemoteFile { file, runs } in files {
             let runs = runs.into_iter().map(|(entry, rows)| (first_entry + entry, rows)).collect();
             self.0.push(StagedFile { table: table.clone(), file: table.receive(file).await?, runs });
         }

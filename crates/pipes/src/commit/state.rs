@@ -1,84 +1,72 @@
-//! What a table stores about each of its inputs, and under which name.
+//! What a table stores about each of its inputs: the counts that every input has, and its source's own position.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
-use datafusion_pipes_source::{Bookmark, Cursor, Stamp};
-use datafusion_pipes_table::{InputId, Position, Table};
+use datafusion_pipes_table::{InputId, Position};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use crate::context::now_micros;
 use crate::error::{Error, ErrorKind, Result};
 
 const VERSION: u64 = 1;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum InputKind {
-    Channel,
-    File,
-    /// Something that can be read only once, such as standard input. It is stored for its counts.
-    Stream,
-    /// One partition of a Kafka topic.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka has partitions"))]
-    Partition,
-    /// A change stream that a pipeline reads.
-    Changes,
+/// How the stored names of all the inputs of a pipe begin.
+pub(crate) fn inputs_of(pipe: Uuid) -> String {
+    format!("{pipe}/")
 }
 
-impl InputKind {
-    pub(crate) fn id(self, pipe: Uuid, name: &str) -> InputId {
-        let kind = match self {
-            Self::Channel => "channel",
-            Self::File => "file",
-            Self::Stream => "stream",
-            Self::Partition => "partition",
-            Self::Changes => "changes",
-        };
-        InputId(format!("{pipe}/{kind}/{name}"))
-    }
-}
-
-/// The stored positions of a pipe's inputs of one kind, or of all kinds.
-pub(crate) async fn stored_inputs(
-    table: &Table,
-    pipe: Uuid,
-    kind: Option<InputKind>,
-) -> Result<Vec<(InputId, Position)>> {
-    let prefix = kind.map_or_else(|| format!("{pipe}/"), |kind| kind.id(pipe, "").0);
-    Ok(table.positions(&prefix).await?)
-}
-
-/// The state in an input's position. Times are in microseconds since 1970.
+/// The state in an input's stored position. Times are in microseconds since 1970.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Progress {
+pub(crate) struct InputState {
+    /// The input's stored name, for messages.
+    #[serde(skip)]
+    input: Option<Arc<str>>,
     version: u64,
     pub(crate) created_on: i64,
-    /// When it last moved.
+    /// When the position last moved.
     #[serde(default)]
     pub(crate) committed_on: i64,
-    /// How often the channel has been opened.
-    pub(crate) opened: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) token: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) bookmark: Option<Bookmark>,
-    /// The version of a watched file that was last read to its end, or skipped.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) stamp: Option<Stamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) cursor: Option<Cursor>,
-    /// The latest offsets that were skipped because retention had taken them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) gaps: Vec<Gap>,
+    #[serde(flatten)]
+    pub(crate) position: SourcePosition,
     pub(crate) counts: Counts,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_rejection: Option<LastRejection>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Gap {
-    pub(crate) first: i64,
-    pub(crate) last: i64,
+/// Where to resume an input, as JSON fields that only its source understands.
+///
+/// They are stored beside the fields of [`InputState`], and must have other names.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct SourcePosition(Map<String, Value>);
+
+impl SourcePosition {
+    /// An optional field: the caller's own text for the position, which rejected records quote.
+    pub(crate) const TOKEN: &str = "token";
+
+    pub(crate) fn with(mut self, field: &str, value: Value) -> Self {
+        self.0.insert(field.to_owned(), value);
+        self
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(&self, field: &str) -> serde_json::Result<Option<T>> {
+        Option::deserialize(self.0.get(field).unwrap_or(&Value::Null))
+    }
+
+    pub(crate) fn token(&self) -> Option<&str> {
+        self.0.get(Self::TOKEN)?.as_str()
+    }
+
+    /// Takes over the fields of `later`, and keeps the others. A null removes its field.
+    pub(crate) fn update(&mut self, later: Self) {
+        self.0.extend(later.0);
+        self.0.retain(|_, value| !value.is_null());
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -89,7 +77,7 @@ pub(crate) struct Counts {
     /// Records that were fine but gave no row.
     pub(crate) filtered: u64,
     pub(crate) rejected: u64,
-    /// Those of the rejected records that the reader could not even hand to the pipe.
+    /// The rejected records that the reader refused before the pipe saw them.
     pub(crate) refused: u64,
     /// Messages with no value.
     #[serde(default)]
@@ -108,50 +96,54 @@ pub(crate) struct Lookups {
 pub(crate) struct LastRejection {
     pub(crate) message: String,
     pub(crate) at: i64,
-    /// The token of the append that held the record.
+    /// The token of the chunk that held the record.
     pub(crate) token: Option<String>,
 }
 
-impl Progress {
+impl InputState {
     pub(crate) fn new() -> Self {
         Self {
+            input: None,
             version: VERSION,
-            created_on: super::now_micros(),
+            created_on: now_micros(),
             committed_on: 0,
-            opened: 0,
-            token: None,
-            bookmark: None,
-            stamp: None,
-            cursor: None,
-            gaps: Vec::new(),
+            // Release 0.1.0 cannot read a state without this field, whichever source it belongs to.
+            position: SourcePosition::default().with("opened", 0.into()),
             counts: Counts::default(),
             last_rejection: None,
         }
     }
 
-    pub(crate) fn of(input: &InputId, position: &Position) -> Result<Self> {
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            let message = format!(
-                "the stored position of {input} cannot be read ({cause}); use the release that wrote it, or a later one"
-            );
-            Error::new(ErrorKind::Other, message)
-        };
-        match &position.state["version"] {
-            version if *version == VERSION => {
-                Self::deserialize(&position.state).map_err(|error| unreadable(&error))
-            }
-            version => {
-                Err(unreadable(&format!("it has version {version}, and this release knows {VERSION}")))
-            }
+    pub(crate) fn of(input: &InputId, stored: &Position) -> Result<Self> {
+        let version = &stored.state["version"];
+        if *version != VERSION {
+            return Err(unreadable(
+                &input.0,
+                format!("it has version {version}, and this release knows {VERSION}"),
+            ));
         }
+        let state = Self::deserialize(&stored.state).map_err(|error| unreadable(&input.0, error))?;
+        Ok(Self { input: Some(input.0.as_str().into()), ..state })
     }
 
-    /// The offset counts records, so it moves with every chunk of a file, which is what fences a rival load.
-    pub(crate) fn position(&self, epoch: Uuid) -> Result<Position> {
+    /// One field of the source's position.
+    pub(crate) fn get<T: DeserializeOwned>(&self, field: &str) -> Result<Option<T>> {
+        self.position.get(field).map_err(|error| unreadable(self.input.as_deref().unwrap_or_default(), error))
+    }
+
+    /// The offset counts records, so it moves with every chunk, which fences a writer that has the same epoch.
+    pub(crate) fn to_stored(&self, epoch: Uuid) -> Result<Position> {
         let state =
             serde_json::to_value(self).map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?;
         Ok(Position { epoch, offset: self.counts.records, state })
     }
+}
+
+fn unreadable(input: &str, cause: impl Display) -> Error {
+    let message = format!(
+        "the stored position of {input} cannot be read ({cause}); use the release that wrote it, or a later one"
+    );
+    Error::new(ErrorKind::Other, message)
 }
 
 /// The sum of several inputs.
@@ -162,9 +154,9 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn add(&mut self, progress: &Progress) {
-        self.counts += &progress.counts;
-        let rejections = self.last_rejection.take().into_iter().chain(progress.last_rejection.clone());
+    pub(crate) fn add(&mut self, state: &InputState) {
+        self.counts += &state.counts;
+        let rejections = self.last_rejection.take().into_iter().chain(state.last_rejection.clone());
         self.last_rejection = rejections.max_by_key(|rejection| rejection.at);
     }
 }

@@ -1,292 +1,231 @@
-//! One writer's hold on one input: what it has had accepted, what of that is committed, and whether it is dead.
+//! The writer of one input: what it has submitted, how much of that is committed, and whether it has failed.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
-use datafusion_pipes_source::{Bookmark, Cursor, Stamp};
-use datafusion_pipes_table::{Advance, Expect, InputId, Position};
+use datafusion_pipes_table::{Advance, Expect, InputId, Table};
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::job::{Landed, Work};
-use super::meter::{Meter, Meters, Waiting};
-use super::progress::{Counts, InputKind, LastRejection, Progress};
-use super::rejected::{KEPT_EXAMPLES, PortableRejection, RejectedRecord};
-use super::workers::stopped;
-use crate::error::{Error, ErrorKind, Result};
-use crate::streams::Consumption;
+use super::metrics::{PipeMetrics, Uncommitted};
+use super::state::LastRejection;
+use super::{ChunkOutput, InputProperties, InputState, SourcePosition, Summary, Task, WriterError};
+use crate::context::now_micros;
+use crate::error::{Error, Result};
 
-pub(crate) struct Lane {
+/// Its commits land only while the table holds the position that it last saw there.
+pub(crate) struct InputWriter {
     pub(crate) input: InputId,
-    pub(crate) kind: InputKind,
+    pub(crate) properties: &'static InputProperties,
     /// What a user calls the input.
     pub(crate) name: Arc<str>,
+    /// The metrics of its pipe, once it has had records.
+    pub(crate) metrics: OnceLock<Arc<PipeMetrics>>,
     epoch: Uuid,
-    state: watch::Sender<State>,
-    /// That of its pipe, once it has had a chunk.
-    pub(super) meter: OnceLock<Arc<Meter>>,
+    status: watch::Sender<Status>,
 }
 
-struct State {
+#[derive(Default)]
+struct Status {
     committed: Committed,
-    /// How many submissions have been accepted.
+    /// How many chunks have been accepted.
     accepted: u64,
-    /// How many records of the input have been given a number, by this lane or earlier ones.
+    /// How many records of the input have been given a number, by this writer or earlier ones.
     numbered: u64,
-    /// The chunks that are not yet committed, each with the number of its submission.
-    waiting: VecDeque<(u64, Waiting)>,
+    /// The chunks with records that are not yet committed, each with its number among the accepted.
+    uncommitted: VecDeque<(u64, Uncommitted)>,
     failure: Option<Error>,
     is_fenced: bool,
-    /// How often a commit has been put off, and why it last was.
+    /// How often a commit has been delayed, and the error of the last delay.
     delays: (u64, Option<Error>),
 }
 
-/// A lane as of one commit.
+/// A writer as of one commit.
 #[derive(Clone)]
-pub(crate) struct Committed {
+pub(super) struct Committed {
     /// What the table holds for the input.
     stored: Expect,
-    submissions: u64,
-    pub(crate) progress: Progress,
-    /// The part of `progress.counts` that is this lane's own.
-    pub(crate) counts: Counts,
-    pub(crate) first_rejected: Vec<RejectedRecord>,
+    chunks: u64,
+    state: InputState,
+    /// The part of `state.counts` that this writer committed.
+    summary: Summary,
 }
 
-/// How far an input has got once a submission is committed.
-#[derive(Clone)]
-pub(crate) enum Mark {
-    Opened,
-    /// An append to a channel. Without a token, the last one stands.
-    Token(Option<String>),
-    Bookmark(Bookmark),
-    /// This version of a watched file has been read to its end.
-    Ended(Stamp),
-    Cursor(Cursor),
-    /// No place to resume at. It commits only together with a later submission that has one.
-    Part,
-    /// The commit must also consume this much of a stream.
-    Changes(Arc<Consumption>),
-}
-
-impl Lane {
-    /// A lane that goes on from `stored`, and commits only while the table still holds that.
-    ///
-    /// A channel takes a new epoch, which fences its previous writer for good. Other inputs keep the stored
-    /// one, so rivals simply race for each range.
-    pub(crate) fn resume(
-        input: InputId,
-        kind: InputKind,
+impl InputWriter {
+    /// A writer for the input `name` of `pipe`, which goes on from that input's position in `table`.
+    pub(crate) async fn resume(
+        table: &Table,
+        pipe: Uuid,
+        properties: &'static InputProperties,
         name: &str,
-        stored: Option<&Position>,
     ) -> Result<Self> {
-        let progress = stored.map_or_else(|| Ok(Progress::new()), |stored| Progress::of(&input, stored))?;
-        let epoch =
-            stored.filter(|_| kind != InputKind::Channel).map_or_else(Uuid::new_v4, |stored| stored.epoch);
-        Ok(Self::new(input, kind, name, stored, epoch, progress))
-    }
-
-    /// A lane that replaces `stored`, and starts the input from its beginning.
-    pub(crate) fn restart(input: InputId, kind: InputKind, name: &str, stored: Option<&Position>) -> Self {
-        Self::new(input, kind, name, stored, Uuid::new_v4(), Progress::new())
-    }
-
-    fn new(
-        input: InputId,
-        kind: InputKind,
-        name: &str,
-        stored: Option<&Position>,
-        epoch: Uuid,
-        progress: Progress,
-    ) -> Self {
-        let numbered =
-            progress.counts.records.saturating_sub(progress.counts.refused + progress.counts.tombstones);
-        let stored = Expect::of(stored);
-        let committed = Committed {
-            stored,
-            submissions: 0,
-            progress,
-            counts: Counts::default(),
-            first_rejected: Vec::new(),
+        let input = properties.id(pipe, name);
+        let Some(stored) = table.position(&input).await? else {
+            return Ok(Self::new(input, properties, name));
         };
-        let state = watch::Sender::new(State {
-            committed,
-            accepted: 0,
-            numbered,
-            waiting: VecDeque::new(),
-            failure: None,
-            is_fenced: false,
-            delays: (0, None),
+        let state = InputState::of(&input, &stored)?;
+        let mut writer = Self::new(input, properties, name);
+        if !properties.new_epoch_on_open {
+            writer.epoch = stored.epoch;
+        }
+        writer.status.send_modify(|status| {
+            let counts = &state.counts;
+            status.numbered = counts.records.saturating_sub(counts.refused + counts.tombstones);
+            (status.committed.stored, status.committed.state) = (Expect::of(Some(&stored)), state);
         });
-        Self { input, kind, name: Arc::from(name), epoch, state, meter: OnceLock::new() }
+        Ok(writer)
     }
 
-    pub(crate) fn committed(&self) -> Committed {
-        self.state.borrow().committed.clone()
+    /// A writer for an input that has no stored position.
+    pub(crate) fn new(input: InputId, properties: &'static InputProperties, name: &str) -> Self {
+        let (metrics, status) = Default::default();
+        Self { input, properties, name: name.into(), metrics, epoch: Uuid::new_v4(), status }
     }
 
-    /// How many records come before the next submission.
-    pub(crate) fn numbered(&self) -> u64 {
-        self.state.borrow().numbered
+    /// A writer that replaces this one's stored position, and starts the input from its beginning.
+    pub(crate) fn restarted(&self) -> Self {
+        let writer = Self::new(self.input.clone(), self.properties, &self.name);
+        writer.status.send_modify(|status| status.committed.stored = self.status.borrow().committed.stored);
+        writer
     }
 
-    /// Fails if the lane is dead.
+    /// The input's committed state.
+    pub(crate) fn state(&self) -> InputState {
+        self.status.borrow().committed.state.clone()
+    }
+
+    /// One field of the input's committed position.
+    pub(crate) fn position<T: DeserializeOwned>(&self, field: &str) -> Result<Option<T>> {
+        self.status.borrow().committed.state.get(field)
+    }
+
+    /// What this writer has committed.
+    pub(crate) fn summary(&self) -> Summary {
+        self.status.borrow().committed.summary.clone()
+    }
+
+    /// How many records of the input come before the next chunk.
+    pub(crate) fn records_before(&self) -> u64 {
+        self.status.borrow().numbered
+    }
+
+    /// How many chunks have been accepted.
+    pub(crate) fn accepted(&self) -> u64 {
+        self.status.borrow().accepted
+    }
+
+    /// Fails if the writer has failed.
     pub(crate) fn check(&self) -> Result<()> {
-        self.state.borrow().failure.clone().map_or(Ok(()), Err)
+        self.status.borrow().failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Counts a submission as accepted.
-    pub(super) fn accept(&self, meters: &Meters, work: Option<&Work>) -> Result<()> {
+    /// Whether the writer failed because another has moved its position.
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.status.borrow().is_fenced
+    }
+
+    /// Whether everything accepted so far is committed.
+    pub(crate) fn is_settled(&self) -> bool {
+        let status = self.status.borrow();
+        status.committed.chunks >= status.accepted
+    }
+
+    /// Waits until everything accepted so far is committed. It also fails if that commit is delayed.
+    pub(crate) async fn settled(&self) -> Result<()> {
+        let (accepted, delays) = (self.accepted(), self.status.borrow().delays.0);
+        let mut changes = self.status.subscribe();
+        let is_done = |status: &Status| status.committed.chunks >= accepted || status.failure.is_some();
+        let status = changes.wait_for(|status| is_done(status) || status.delays.0 > delays).await;
+        let status = status.map_err(Error::stopped)?;
+        let failure = if is_done(&status) { &status.failure } else { &status.delays.1 };
+        failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits until the first `chunks` are committed, whatever becomes of the writer afterwards.
+    pub(crate) async fn reached(&self, chunks: u64) -> Result<()> {
+        let mut changes = self.status.subscribe();
+        let has_reached = |status: &Status| status.committed.chunks >= chunks;
+        let status = changes.wait_for(|status| has_reached(status) || status.failure.is_some()).await;
+        let status = status.map_err(Error::stopped)?;
+        status.failure.clone().filter(|_| !has_reached(&status)).map_or(Ok(()), Err)
+    }
+
+    /// Counts a chunk as accepted. `task` runs its records, if it has any.
+    pub(super) fn accept(&self, task: Option<&Task>) -> Result<()> {
         self.check()?;
-        // Quietly, since nobody waits for this, and thousands may be waiting for a commit.
-        self.state.send_if_modified(|state| {
-            state.accepted += 1;
-            if let Some(Work { bound, batch, .. }) = work {
-                let meter = self.meter.get_or_init(|| meters.of(&bound.definition));
-                state.numbered += batch.records().len() as u64;
-                state.waiting.push_back((state.accepted, meter.accept(batch.records().byte_len())));
+        // This wakes nobody: thousands may be waiting for a commit, and none of them for this.
+        self.status.send_if_modified(|status| {
+            status.accepted += 1;
+            status.numbered += task.map_or(0, |task| task.records as u64);
+            if let Some((task, metrics)) = task.zip(self.metrics.get()) {
+                status.uncommitted.push_back((status.accepted, metrics.accept(task.bytes)));
             }
             false
         });
         Ok(())
     }
 
-    /// How many submissions have been accepted.
-    pub(super) fn accepted(&self) -> u64 {
-        self.state.borrow().accepted
+    pub(super) fn committed(&self) -> Committed {
+        self.status.borrow().committed.clone()
     }
 
-    /// Whether everything accepted so far is committed.
-    pub(crate) fn is_settled(&self) -> bool {
-        let state = self.state.borrow();
-        state.committed.submissions >= state.accepted
-    }
-
-    /// Waits until everything accepted so far is committed, or its commit is put off.
-    pub(crate) async fn settled(&self) -> Result<()> {
-        let accepted = self.state.borrow().accepted;
-        let delays = self.state.borrow().delays.0;
-        let mut changes = self.state.subscribe();
-        let is_done = |state: &State| state.committed.submissions >= accepted || state.failure.is_some();
-        let state =
-            changes.wait_for(|state| is_done(state) || state.delays.0 > delays).await.map_err(stopped)?;
-        let failure = if is_done(&state) { &state.failure } else { &state.delays.1 };
-        failure.clone().map_or(Ok(()), Err)
-    }
-
-    /// Tells whoever waits for the commit that it has failed, and will be tried again.
-    pub(super) fn delay(&self, cause: &str) {
-        let message = format!(
-            "the records of channel {} are not committed yet, and their commit is being retried: {cause}",
-            self.name
-        );
-        self.state.send_modify(|state| {
-            state.delays = (state.delays.0 + 1, Some(Error::new(ErrorKind::Retry, message)));
-        });
-    }
-
-    /// Waits until the first `submissions` are committed, whatever becomes of the lane afterwards.
-    pub(super) async fn reached(&self, submissions: u64) -> Result<()> {
-        let mut changes = self.state.subscribe();
-        let has_reached = |state: &State| state.committed.submissions >= submissions;
-        let state =
-            changes.wait_for(|state| has_reached(state) || state.failure.is_some()).await.map_err(stopped)?;
-        state.failure.clone().filter(|_| !has_reached(&state)).map_or(Ok(()), Err)
-    }
-
-    /// The move from what is committed to `next`.
+    /// The move from the committed position to `next`.
     pub(super) fn advance(&self, next: &Committed) -> Result<Advance> {
-        Ok(Advance {
-            input: self.input.clone(),
-            from: next.stored,
-            to: Some(next.progress.position(self.epoch)?),
-            finished: matches!(self.kind, InputKind::File | InputKind::Stream),
-        })
+        let to = Some(next.state.to_stored(self.epoch)?);
+        Ok(Advance { input: self.input.clone(), from: next.stored, to, finished: self.properties.is_finite })
     }
 
+    /// Records that the move to `next` has landed.
     pub(super) fn confirm(&self, mut next: Committed) {
-        next.stored = Expect::At { epoch: self.epoch, offset: next.progress.counts.records };
-        self.state.send_modify(|state| {
+        next.stored = Expect::At { epoch: self.epoch, offset: next.state.counts.records };
+        self.status.send_modify(|status| {
             let mut bytes = 0;
-            while let Some((_, chunk)) = state.waiting.pop_front_if(|(number, _)| *number <= next.submissions)
+            while let Some((_, chunk)) = status.uncommitted.pop_front_if(|(number, _)| *number <= next.chunks)
             {
                 bytes += chunk.bytes;
             }
-            if let Some(meter) = self.meter.get() {
-                meter.add_committed(&state.committed.counts, &next.counts, bytes);
+            if let Some(metrics) = self.metrics.get() {
+                metrics.add_committed(&status.committed.summary.counts, &next.summary.counts, bytes);
             }
-            state.committed = next;
+            status.committed = next;
         });
     }
 
-    /// Kills the lane. The first cause is the one that its owner hears.
-    pub(super) fn fail(&self, cause: &Error) {
-        let failure = match self.kind {
-            InputKind::Channel if cause.kind() != ErrorKind::ReopenChannel => Error::new(
-                ErrorKind::ReopenChannel,
-                format!(
-                    "channel {} has stopped: {cause}; open it again and resume after its committed offset",
-                    self.name
-                ),
-            ),
-            _ => cause.clone(),
-        };
-        self.state.send_modify(|state| {
-            state.failure.get_or_insert(failure);
-            state.waiting.clear();
+    /// Tells whoever waits for the commit of `error`. Unless that is a delay, the writer has failed.
+    ///
+    /// The first failure is the one that it keeps reporting.
+    pub(super) fn report(&self, error: WriterError) {
+        let explained = (self.properties.explain)(&self.name, error);
+        self.status.send_modify(|status| match error {
+            WriterError::Delayed(_) => status.delays = (status.delays.0 + 1, Some(explained)),
+            _ if status.failure.is_some() => {}
+            _ => {
+                (status.failure, status.is_fenced) = (Some(explained), matches!(error, WriterError::Fenced));
+                status.uncommitted.clear();
+            }
         });
     }
+}
 
-    /// Kills the lane because another writer has moved its position.
-    pub(super) fn fence(&self) {
-        let message = match self.kind {
-            InputKind::Channel => format!(
-                "channel {} was opened by another writer, or its pipe was dropped, so this writer has been replaced and \
-                 its uncommitted records were discarded; stop, or open the channel again and resume after its committed offset",
-                self.name
-            ),
-            _ => format!("another load has moved on in {}", self.name),
-        };
-        self.state.send_modify(|state| state.is_fenced |= state.failure.is_none());
-        self.fail(&Error::new(ErrorKind::ReopenChannel, message));
-    }
-
-    /// Kills the lane because its last submission is a [`Mark::Part`].
-    pub(super) fn abandon(&self) {
-        self.fail(&Error::new(
-            ErrorKind::Retry,
-            format!("the changes of {} were read only in part", self.name),
-        ));
-    }
-
-    /// Whether what killed the lane was another writer.
-    pub(crate) fn is_fenced(&self) -> bool {
-        self.state.borrow().is_fenced
+impl Default for Committed {
+    fn default() -> Self {
+        Self { stored: Expect::of(None), chunks: 0, state: InputState::new(), summary: Summary::default() }
     }
 }
 
 impl Committed {
-    /// Adds the lane's next submission.
-    pub(super) fn absorb(&mut self, mark: &Mark, landed: &Landed) {
-        self.submissions += 1;
-        self.progress.committed_on = super::now_micros();
-        self.counts += &landed.counts;
-        self.progress.counts += &landed.counts;
-        match mark {
-            Mark::Opened => self.progress.opened += 1,
-            Mark::Token(Some(token)) => self.progress.token = Some(token.clone()),
-            Mark::Bookmark(bookmark) => {
-                (self.progress.bookmark, self.progress.stamp) = (Some(bookmark.clone()), None);
-            }
-            Mark::Ended(stamp) => self.progress.stamp = Some(*stamp),
-            Mark::Cursor(cursor) => self.progress.cursor = Some(cursor.clone()),
-            Mark::Token(None) | Mark::Part | Mark::Changes(_) => {}
-        }
-        let room = KEPT_EXAMPLES - self.first_rejected.len();
-        self.first_rejected.extend(landed.first_rejected.iter().take(room).map(|record| record.0.clone()));
-        if let Some(PortableRejection(last)) = &landed.last_rejected {
-            let (message, token) = (last.message(), self.progress.token.clone());
-            self.progress.last_rejection = Some(LastRejection { message, at: super::now_micros(), token });
+    /// Adds the writer's next chunk.
+    pub(super) fn add(&mut self, position: Option<&SourcePosition>, output: &ChunkOutput) {
+        let state = &mut self.state;
+        self.chunks += 1;
+        self.summary.add(&output.summary);
+        state.committed_on = now_micros();
+        state.counts += &output.summary.counts;
+        state.position.update(position.cloned().unwrap_or_default());
+        if let Some(message) = output.last_rejection.clone() {
+            let token = state.position.token().map(str::to_owned);
+            state.last_rejection = Some(LastRejection { message, at: state.committed_on, token });
         }
     }
 }

@@ -10,8 +10,8 @@ use datafusion_pipes_exec::pipe::BinaryText;
 use datafusion_pipes_sql::statement::CopyInto;
 use datafusion_pipes_table::Table;
 
-use crate::definitions::{Definitions, PipeDefinition};
-use crate::engine::{Engine, ObjectName};
+use crate::context::definitions::{Definitions, PipeDefinition};
+use crate::context::{Context, ObjectName};
 use crate::error::{Error, ErrorKind, Result};
 
 const SUFFIX: &str = "-STREAMING";
@@ -33,17 +33,17 @@ impl ObjectName {
 }
 
 impl PipeDefinition {
-    /// A pipeline may have such a name too.
-    pub(super) fn is_default_pipe(&self) -> bool {
+    /// A pipeline is never a default pipe, even if it has such a name.
+    pub(crate) fn is_default_pipe(&self) -> bool {
         self.reads.is_none() && self.name.is_default_pipe()
     }
 
-    pub(super) fn binary_text(&self) -> BinaryText {
+    pub(crate) fn binary_text(&self) -> BinaryText {
         if self.is_default_pipe() { BinaryText::Base64 } else { BinaryText::Hex }
     }
 }
 
-impl Engine {
+impl Context {
     /// Resolves a pipe's name as a caller writes it: as in SQL, except that a default pipe's needs no quotes.
     pub(crate) async fn pipe_name(&self, text: &str) -> Result<ObjectName> {
         match table_part(text) {
@@ -65,6 +65,11 @@ impl Engine {
             table.name.make_ascii_lowercase();
         }
         Ok(table.default_pipe())
+    }
+
+    /// The current definition of the pipe called `name`.
+    pub(crate) async fn pipe(&self, name: &ObjectName) -> Result<PipeDefinition> {
+        self.find_pipe(&*self.definitions().await?, name).await
     }
 
     pub(crate) async fn find_pipe(

@@ -1,111 +1,57 @@
-//! What every statement, channel and load of one [`Pipes`](crate::Pipes) shares.
+//! The warehouse, the host's session, the settings and the definitions, which every other layer works with.
 //!
-//! The engine holds the host's session, and that session holds only our catalog, never the engine, so dropping
+//! A [`Context`] holds the host's session. That session holds only our catalog and never the context, so dropping
 //! both frees both. Our statements are planned on a private copy of the session's state, taken anew each time:
 //! they see whatever the host has registered since, and change nothing in it.
 
 mod catalogs;
+mod default_pipe;
+pub(crate) mod definitions;
 mod names;
+mod options;
+pub(crate) mod relations;
+mod secret;
 mod session;
 mod stores;
+mod tasks;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_pipes_exec::pipe::StreamingSourcePlanner;
-use datafusion_pipes_exec::table::{CATALOG, ErrorTablePlanner, Lake, SPELLINGS, SqlTable, namesake};
+use datafusion_pipes_exec::table::{CATALOG, Lake, SPELLINGS, SqlTable, namesake};
 use datafusion_pipes_exec::view::is_view;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::types::Settings;
 use datafusion_pipes_table::{Database, Stores, Warehouse};
-use futures::future::BoxFuture;
 use parking_lot::RwLock;
 
 use self::catalogs::Catalogs;
+use self::definitions::{DefinitionStore, Definitions, Functions, PipeDefinition};
 pub(crate) use self::names::{ObjectName, Schema, unless_lake};
+pub(crate) use self::options::{BadData, Options, Tuning};
 pub(crate) use self::session::{Limits, PARAMETERS, Session};
-use self::stores::HostStores;
-use crate::definitions::{DefinitionStore, Definitions, Functions, PipeDefinition};
-use crate::ingest::{Ingest, Workers};
-use crate::pipeline::Runners;
-use crate::relations::DefinedRelations;
-use crate::upkeep::Upkeep;
-use crate::views::{Views, check_not_view};
-use crate::{Error, PipesBuilder, Result};
+pub(crate) use self::stores::HostStores;
+pub(crate) use self::tasks::{Backoff, blocking, now_micros};
+use crate::{Error, ErrorKind, Result};
 
-pub(crate) struct Engine {
+pub(crate) struct Context {
     pub(crate) warehouse: Warehouse,
     /// The names of the catalogs that the application gave.
     pub(crate) given_databases: BTreeSet<String>,
     pub(crate) commit_interval: Duration,
-    pub(crate) ingest: Ingest,
-    pub(crate) runners: Runners,
-    pub(crate) views: Arc<Views>,
-    pub(crate) upkeep: Upkeep,
     /// The host's object stores.
     pub(crate) stores: Arc<dyn Stores>,
     pub(crate) host: SessionContext,
     pub(crate) lake: Lake,
     pub(crate) session: RwLock<Session>,
-    definitions: DefinitionStore,
+    pub(crate) definition_store: DefinitionStore,
 }
 
-impl Engine {
-    pub(crate) async fn install(host: &SessionContext, options: &PipesBuilder) -> Result<Self> {
-        let PipesBuilder { warehouse: location, commit_interval, opening, databases, .. } = options;
-        let commit_interval = *commit_interval;
-        check_names_are_free(host, databases.keys())?;
-        let stores: Arc<dyn Stores> = Arc::new(HostStores::new(host.runtime_env()));
-        let warehouse = Warehouse::open_with(location, Arc::clone(&stores), opening).await?;
-        for (name, catalog) in databases {
-            warehouse.attach(name, Arc::clone(catalog));
-        }
-        let views = Arc::new(Views::new(&warehouse, host, commit_interval));
-        let relations = Arc::new(DefinedRelations::new(&warehouse, host));
-        let engine = Self {
-            lake: Lake::new(warehouse.clone(), Arc::clone(&views) as _, relations),
-            views,
-            definitions: DefinitionStore::new(&warehouse),
-            warehouse,
-            given_databases: databases.keys().cloned().collect(),
-            commit_interval,
-            ingest: Ingest::new(Workers::new(
-                host.copied_config().target_partitions(),
-                Arc::clone(&host.runtime_env().memory_pool),
-            )),
-            runners: Runners::default(),
-            upkeep: Upkeep::default(),
-            stores,
-            host: host.clone(),
-            session: RwLock::default(),
-        };
-        engine.lake.refresh().await?;
-
-        // The host is touched last, so that a failure leaves it as it was. Another install may have won meanwhile.
-        check_names_are_free(host, databases.keys())?;
-        datafusion_pipes_sql::install(host)?;
-        host.register_catalog(CATALOG, Arc::new(engine.lake.clone()));
-        if host.table_function(ErrorTablePlanner::NAME).is_err() {
-            host.register_relation_planner(Arc::new(ErrorTablePlanner::new(engine.warehouse.clone())))?;
-        }
-        engine.find_databases().await;
-        Ok(engine)
-    }
-
-    /// Views come after the writers, so that they absorb the last commits, and upkeep after all of them.
-    pub(crate) fn shutdown(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async {
-            self.runners.shutdown().await;
-            let committed = self.ingest.shutdown().await;
-            self.views.shutdown().await;
-            self.upkeep.shutdown().await;
-            committed
-        })
-    }
-
+impl Context {
     pub(crate) fn settings(&self) -> Settings {
         self.session.read().settings.clone()
     }
@@ -123,7 +69,7 @@ impl Engine {
         self.session.read().schema.clone()
     }
 
-    /// A number that grows with every DDL statement, `SET` and commit made through this engine.
+    /// A number that grows with every DDL statement, `SET` and commit made through this context.
     pub(crate) fn changes(&self) -> u64 {
         self.lake.changes()
     }
@@ -134,7 +80,7 @@ impl Engine {
 
     /// The definitions as they are now, whichever process wrote them.
     pub(crate) async fn definitions(&self) -> Result<Arc<Definitions>> {
-        self.definitions.read().await
+        self.definition_store.read().await
     }
 
     /// Changes the definitions atomically. `change` runs again if another writer got in first.
@@ -142,7 +88,7 @@ impl Engine {
         &self,
         change: impl FnMut(&mut Definitions) -> Result<T>,
     ) -> Result<T> {
-        let outcome = self.definitions.update(change).await;
+        let outcome = self.definition_store.update(change).await;
         self.note_change();
         outcome
     }
@@ -195,8 +141,18 @@ impl Engine {
     /// The newest version of a stored table. A materialized view is refused.
     pub(crate) async fn table(&self, name: &ObjectName) -> Result<Option<SqlTable>> {
         let table = self.table_or_view(name).await?;
-        table.iter().try_for_each(|table| check_not_view(table.table()))?;
-        Ok(table)
+        match table.as_ref().map(SqlTable::table).filter(|table| is_view(table)) {
+            Some(view) => Err(Error::invalid_input(format!(
+                "{} is a materialized view, not a table; only ALTER and DROP MATERIALIZED VIEW change it",
+                ObjectName::from(view.name())
+            ))),
+            None => Ok(table),
+        }
+    }
+
+    /// As [`Self::table`], for a table that must exist.
+    pub(crate) async fn require_table(&self, name: &ObjectName) -> Result<SqlTable> {
+        self.table(name).await?.ok_or_else(|| Error::not_found("table", name))
     }
 
     /// The stored tables of a schema, without the materialized views.
@@ -247,6 +203,12 @@ impl Engine {
     }
 }
 
+/// A copy of the host's state, for code that the host's session owns and that may therefore hold it only weakly.
+pub(crate) fn host_state(host: &Weak<RwLock<SessionState>>) -> Result<SessionState> {
+    let state = host.upgrade().map(|host| host.read().clone());
+    state.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))
+}
+
 /// Turns a copy of the host's state into one that finds tables in `lake`, with `schema` current.
 pub(crate) fn private_state(mut state: SessionState, lake: Lake, schema: &str) -> SessionState {
     state.register_catalog_list(Arc::new(Catalogs::new(&state, lake, schema)));
@@ -263,24 +225,4 @@ pub(crate) fn resolve_names_in(state: &mut SessionState, schema: &str) {
     options.catalog.create_default_catalog_and_schema = false;
     options.catalog.information_schema = true;
     options.sql_parser.enable_ident_normalization = true;
-}
-
-fn check_names_are_free<'a>(
-    host: &SessionContext,
-    mut databases: impl Iterator<Item = &'a String>,
-) -> Result<()> {
-    match host.catalog(CATALOG) {
-        None => match databases.find(|name| *name == CATALOG || host.catalog(name).is_some()) {
-            None => Ok(()),
-            Some(name) => Err(Error::invalid_input(format!(
-                "the name {name} is taken by a catalog of this session; give the database another"
-            ))),
-        },
-        Some(catalog) if catalog.is::<Lake>() => Err(Error::invalid_input(
-            "pipes are already installed on this session; clone that Pipes, or install on another SessionContext",
-        )),
-        Some(_) => Err(Error::invalid_input(format!(
-            "this session already has a catalog called {CATALOG}, the name that the warehouse takes; rename that catalog"
-        ))),
-    }
 }

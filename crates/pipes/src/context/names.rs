@@ -9,7 +9,7 @@ use datafusion_pipes_sql::statement::{SchemaName, parse_name};
 use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::Context;
 use crate::{Error, Result};
 
 /// The full name of a table, a pipe or a function. Its parts are exact: folding to lower case is done.
@@ -72,7 +72,7 @@ impl fmt::Display for ObjectName {
     }
 }
 
-impl Engine {
+impl Context {
     /// Resolves a parsed name against the current schema.
     pub(crate) fn resolve(&self, reference: &TableReference) -> Result<ObjectName> {
         ObjectName::resolve(reference, &self.current_schema())

@@ -30,7 +30,7 @@ impl BadData {
     }
 }
 
-/// The options of a pipeline that set its pace.
+/// The options of a pipeline that set how fast it runs and commits.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Tuning {
     pub(crate) parallelism: Option<usize>,
@@ -70,7 +70,7 @@ impl<'a> Options<'a> {
 
     /// The options whose names start with `prefix`, by the rest of their names.
     #[cfg(feature = "kafka")]
-    pub(super) fn prefixed(&mut self, prefix: &str) -> Vec<(&'a str, &'a str)> {
+    pub(crate) fn prefixed(&mut self, prefix: &str) -> Vec<(&'a str, &'a str)> {
         let names = self.given.keys().filter_map(|name| Some((name, name.strip_prefix(prefix)?)));
         names.filter_map(|(name, rest)| Some((rest, self.text(name)?))).collect()
     }
@@ -99,7 +99,7 @@ impl<'a> Options<'a> {
         })
     }
 
-    pub(super) fn duration(&mut self, name: &'a str) -> Result<Option<Duration>> {
+    pub(crate) fn duration(&mut self, name: &'a str) -> Result<Option<Duration>> {
         self.parsed(
             name,
             "a time from a millisecond to a day, such as '500 ms' or '10 seconds'",
@@ -107,7 +107,7 @@ impl<'a> Options<'a> {
         )
     }
 
-    pub(super) fn bad_data(&mut self) -> Result<Option<BadData>> {
+    pub(crate) fn bad_data(&mut self) -> Result<Option<BadData>> {
         self.choice(
             "bad_data",
             &[BadData::Log, BadData::Drop, BadData::Fail].map(|choice| (choice.name(), choice)),

@@ -1,67 +1,20 @@
 //! What a name in `FROM` can stand for besides a stored table, and the rule that all of them share one namespace.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::ViewTable;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::SessionContext;
-use datafusion_pipes_exec::table::{Lake, Relations};
+use datafusion_pipes_exec::table::Lake;
 use datafusion_pipes_exec::view::is_view;
 use datafusion_pipes_sql::planner::{Planner, rename_columns};
-use datafusion_pipes_table::{TableName, Warehouse};
-use parking_lot::RwLock;
 
-use crate::definitions::{DefinitionStore, Definitions, WrittenView};
-use crate::engine::{Engine, ObjectName, private_state};
-use crate::streams::StreamTable;
-use crate::{Error, ErrorKind, Result};
-
-/// The relations that the definitions hold. The host's session owns this through its catalog.
-pub(crate) struct DefinedRelations {
-    definitions: DefinitionStore,
-    host: Weak<RwLock<SessionState>>,
-}
-
-impl DefinedRelations {
-    pub(crate) fn new(warehouse: &Warehouse, host: &SessionContext) -> Self {
-        Self { definitions: DefinitionStore::new(warehouse), host: host.state_weak_ref() }
-    }
-
-    fn host(&self) -> Result<SessionState> {
-        let host = self.host.upgrade().map(|host| host.read().clone());
-        host.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))
-    }
-}
-
-#[async_trait]
-impl Relations for DefinedRelations {
-    async fn provider(
-        &self,
-        lake: &Lake,
-        name: &TableName,
-    ) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
-        let (definitions, name) = (self.definitions.read().await?, ObjectName::from(name));
-        if let Some(view) = definitions.plain_view(&name) {
-            let plan = plan_view(self.host()?, lake, &definitions, &view.written).await?;
-            return Ok(Some(Arc::new(ViewTable::new(plan, Some(view.written.query.text.clone())))));
-        }
-        if let Some(stream) = definitions.stream(&name) {
-            let table = Box::pin(StreamTable::open(self.host()?, lake, &definitions, stream)).await?;
-            return Ok(Some(Arc::new(table)));
-        }
-        Ok(None)
-    }
-}
-
-impl fmt::Debug for DefinedRelations {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefinedRelations").finish_non_exhaustive()
-    }
-}
+use super::definitions::{Definitions, WrittenView};
+use super::{Context, ObjectName, private_state};
+use crate::{Error, Result};
 
 /// The query of a view over the tables that `lake` finds, with any other views in it expanded.
 pub(crate) async fn plan_view(
@@ -88,6 +41,18 @@ pub(crate) fn view_planner(
     Ok(Planner::new(state, view.settings.clone(), Arc::new(definitions.functions().for_planner())))
 }
 
+/// The tables that `plan` scans, also in its subqueries.
+pub(crate) fn scanned_by(plan: &LogicalPlan) -> Result<Vec<Arc<dyn TableProvider>>> {
+    let mut scanned = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            scanned.extend(source_as_provider(&scan.source).ok());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(scanned)
+}
+
 /// The kinds of object that cannot share a name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -108,18 +73,18 @@ impl fmt::Display for Kind {
     }
 }
 
-/// What has `name`, if anything does.
-pub(crate) async fn kind_of(engine: &Engine, name: &ObjectName) -> Result<Option<Kind>> {
-    if let Some(table) = engine.warehouse.load_table(&name.table_name()).await? {
+/// The kind of the object called `name`, if there is one.
+pub(crate) async fn kind_of(context: &Context, name: &ObjectName) -> Result<Option<Kind>> {
+    if let Some(table) = context.warehouse.load_table(&name.table_name()).await? {
         return Ok(Some(if is_view(&table) { Kind::MaterializedView } else { Kind::Table }));
     }
-    let definitions = engine.definitions().await?;
+    let definitions = context.definitions().await?;
     Ok(definitions.plain_view(name).map(|_| Kind::View).or(definitions.stream(name).map(|_| Kind::Stream)))
 }
 
 /// Fails if `name` belongs to an object whose rows no statement can change.
-pub(crate) async fn check_writable(engine: &Engine, name: &ObjectName) -> Result<()> {
-    let (kind, remedy) = match kind_of(engine, name).await? {
+pub(crate) async fn check_writable(context: &Context, name: &ObjectName) -> Result<()> {
+    let (kind, remedy) = match kind_of(context, name).await? {
         None | Some(Kind::Table) => return Ok(()),
         Some(kind @ Kind::Stream) => (
             kind,
@@ -133,8 +98,8 @@ pub(crate) async fn check_writable(engine: &Engine, name: &ObjectName) -> Result
 }
 
 /// Fails if `name` belongs to an object of another kind than the one that a statement works on.
-pub(crate) async fn check_kind(engine: &Engine, name: &ObjectName, wanted: Kind) -> Result<()> {
-    match kind_of(engine, name).await? {
+pub(crate) async fn check_kind(context: &Context, name: &ObjectName, wanted: Kind) -> Result<()> {
+    match kind_of(context, name).await? {
         Some(kind) if kind != wanted => Err(Error::invalid_input(format!(
             "{name} is a {kind}, not a {wanted}; use another name, or remove it with DROP {}",
             kind.to_string().to_uppercase()

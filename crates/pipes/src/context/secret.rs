@@ -2,31 +2,26 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
-use crate::{Error, ErrorKind, Pipes, Result};
+use super::Context;
+use crate::{Error, ErrorKind, Result};
 
 const DOCUMENT: &str = "secret";
 const VERSION: u64 = 1;
 
-impl Pipes {
-    /// The warehouse's own secret, with which servers sign what must outlive them. If it has none yet,
-    /// `random` becomes that.
-    ///
-    /// Whoever can read the warehouse can read it, so never pass a user's secret.
-    pub fn shared_secret(&self, random: [u8; 32]) -> BoxFuture<'_, Result<[u8; 32]>> {
-        Box::pin(async move {
-            let document = self.engine.warehouse.document(DOCUMENT);
-            loop {
-                if let Some((_, stored)) = document.read().await? {
-                    return decode(&stored);
-                }
-                let content = json!({ "version": VERSION, "secret": STANDARD.encode(random) });
-                // Whoever wins, the next read tells.
-                _ = document.write(None, content.to_string().into()).await?;
+impl Context {
+    /// The warehouse's secret. If it has none yet, `random` becomes that.
+    pub(crate) async fn shared_secret(&self, random: [u8; 32]) -> Result<[u8; 32]> {
+        let document = self.warehouse.document(DOCUMENT);
+        loop {
+            if let Some((_, stored)) = document.read().await? {
+                return decode(&stored);
             }
-        })
+            let content = json!({ "version": VERSION, "secret": STANDARD.encode(random) });
+            // The next read finds the winner's secret, whichever process won.
+            _ = document.write(None, content.to_string().into()).await?;
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use datafusion_pipes_exec::table::DEFAULT_SCHEMA;
 use datafusion_pipes_sql::types::Settings;
 use serde::{Deserialize, Serialize};
 
-use crate::definitions::Functions;
+use crate::context::definitions::Functions;
 use crate::{Error, Result};
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use object_store::ObjectStore;
 use url::{Position, Url};
 
 #[derive(Debug)]
-pub(super) struct HostStores {
+pub(crate) struct HostStores {
     runtime: Arc<RuntimeEnv>,
     /// By container and account. The host's registry ignores a URL's user part, which for Azure is the container.
     #[cfg(feature = "cloud")]
@@ -17,7 +17,7 @@ pub(super) struct HostStores {
 }
 
 impl HostStores {
-    pub(super) fn new(runtime: Arc<RuntimeEnv>) -> Self {
+    pub(crate) fn new(runtime: Arc<RuntimeEnv>) -> Self {
         Self {
             runtime,
             #[cfg(feature = "cloud")]

@@ -1,86 +1,119 @@
-//! One go at running a pipeline, from its stored positions to the first fault.
+//! One attempt at running a pipeline, from its stored positions to the first error.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use datafusion_pipes_sql::statement::Reposition;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::health::{self, Event};
-use super::intake::{Intake, Until};
-use super::positions::Positions;
-use super::{DrainReport, Fault, Pipeline};
-use crate::engine::Engine;
+use super::health::Event;
+use super::{DrainReport, Pipeline, Runners};
+use crate::context::{Backoff, BadData};
 use crate::error::{Error, Result};
+use crate::runtime::{CommitPolicy, RunningPipe};
+use crate::sources::{Owner, RunOptions, Source, SourceContext, SourceError, Until};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The delays between attempts that keep meeting a retryable error.
+pub(super) const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
 
-/// The pauses between attempts that keep meeting a passing fault.
-pub(super) fn pauses() -> impl Iterator<Item = Duration> {
-    let backoff = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
-    backoff.without_max_times().with_jitter().build()
+/// One version of a pipeline, and the process that runs it.
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub(super) runners: Arc<Runners>,
+    pub(super) pipeline: Arc<Pipeline>,
 }
 
-impl Pipeline {
-    /// However it ends, what was accepted has been committed if that could be done, and a fault is in the status.
-    pub(super) fn attempt<'a>(
+impl Attempt {
+    /// However it ends, what was accepted has been committed if that could be done, and an error is in the status.
+    pub(super) fn run<'a>(
         &'a self,
-        engine: &'a Arc<Engine>,
         until: Until,
         stop: &'a CancellationToken,
         report: &'a mut DrainReport,
-    ) -> BoxFuture<'a, Result<(), Fault>> {
+    ) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
-            let outcome = self.feed(engine, until, stop, report).await;
+            let outcome = self.run_source(until, stop, report).await;
             match &outcome {
-                Ok(()) | Err(Fault::Overtaken) => {}
-                Err(Fault::Passing(error)) => health::record(engine, self, Event::Retrying(error)).await,
-                Err(Fault::Lasting(error)) => self.fail(engine, error).await?,
+                Ok(()) | Err(SourceError::Fenced) => {}
+                Err(SourceError::Retryable(error)) => self.record(Event::Retrying(error)).await,
+                Err(SourceError::Fatal(error)) => self.fail(error).await?,
             }
             outcome
         })
     }
 
-    async fn feed(
+    async fn run_source(
         &self,
-        engine: &Arc<Engine>,
         until: Until,
         stop: &CancellationToken,
         report: &mut DrainReport,
-    ) -> Result<(), Fault> {
-        let mut feed = self.connector()?.feed();
-        let Some(opened) = stop.run_until_cancelled(Intake::open(engine, self, until, report)).await else {
+    ) -> Result<(), SourceError> {
+        let mut source = self.pipeline.source(&self.runners.runtime.context)?;
+        let Some(opened) = stop.run_until_cancelled(self.open(&*source, until, report)).await else {
             return Ok(());
         };
-        let mut intake = opened?;
-        let ending = stop.run_until_cancelled(feed.run(&mut intake)).await;
-        let committed = intake.flush().await;
-        feed.close().await;
-        intake.close();
+        let mut context = opened?;
+        let ending = stop.run_until_cancelled(source.run(&mut context)).await;
+        let committed = context.flush().await;
+        source.close().await;
+        report.add(context.summary(), context.unfinished);
         match (ending, committed) {
-            // The record that stopped it may be one that a rival has long since passed.
-            (_, Err(Fault::Overtaken)) => Err(Fault::Overtaken),
-            (Some(Err(fault)), _) | (_, Err(fault)) => Err(fault),
+            // The record that stopped the source may be one that another process has long since passed.
+            (_, Err(SourceError::Fenced)) => Err(SourceError::Fenced),
+            (Some(Err(error)), _) | (_, Err(error)) => Err(error),
             _ => Ok(()),
         }
     }
 
-    /// Stops the pipeline in every process, unless it has been changed since this attempt began.
-    async fn fail(&self, engine: &Engine, error: &Error) -> Result<(), Fault> {
-        if !self.is_in(&engine.definitions().await?.streaming) {
-            return Err(Fault::Overtaken);
-        }
-        health::record(engine, self, Event::GaveUp(error)).await;
-        if self.set_failure(engine, Some(error.to_string())).await? { Ok(()) } else { Err(Fault::Overtaken) }
+    async fn open(
+        &self,
+        source: &dyn Source,
+        until: Until,
+        report: &mut DrainReport,
+    ) -> Result<SourceContext> {
+        let (runtime, pipeline) = (&self.runners.runtime, &self.pipeline);
+        // The source or the sink may have been replaced since the pipeline was checked.
+        pipeline.sink()?.check_apart_from(source).await?;
+        let tuning = pipeline.tuning()?;
+        let pipe = runtime.private_pipe(pipeline.pipe(&runtime.context).await?);
+        let bound = pipe.checked().await?;
+        report.error_table = bound.error_table_name();
+
+        let interval = tuning.checkpoint_interval.unwrap_or(runtime.context.commit_interval);
+        let policy = Some(CommitPolicy { interval, parallelism: tuning.parallelism });
+        let stop_at_bad_record = (pipeline.bad_data()? == BadData::Fail).then(|| {
+            format!(
+                "The pipeline stopped before this record, since bad_data is 'fail'. To set it aside and go on, \
+                 run ALTER PIPELINE {0} SET (bad_data = 'log') and START PIPELINE {0}",
+                pipeline.name()
+            )
+        });
+        let options = RunOptions { until, policy, stop_at_bad_record };
+        Ok(SourceContext::new(
+            runtime,
+            &pipe,
+            (&bound.definition, bound.table()),
+            source,
+            self.clone(),
+            options,
+        ))
     }
 
-    pub(super) async fn set_failure(&self, engine: &Engine, failure: Option<String>) -> Result<bool> {
-        let setting = engine.update_definitions(|definitions| {
-            let is_current = self.is_in(&definitions.streaming);
-            if let Some(stored) = definitions.streaming.pipeline_mut(self.name()).filter(|_| is_current) {
+    /// Stops the pipeline in every process, unless it has been changed since this attempt began.
+    async fn fail(&self, error: &Error) -> Result<(), SourceError> {
+        self.check_unchanged().await?;
+        self.record(Event::GaveUp(error)).await;
+        if self.set_failure(Some(error.to_string())).await? { Ok(()) } else { Err(SourceError::Fenced) }
+    }
+
+    /// Returns false, having stored nothing, if the pipeline has been changed.
+    pub(super) async fn set_failure(&self, failure: Option<String>) -> Result<bool> {
+        let setting = self.runners.runtime.context.update_definitions(|definitions| {
+            let is_current = self.pipeline.is_in(&definitions.streaming);
+            if let Some(stored) =
+                definitions.streaming.pipeline_mut(self.pipeline.name()).filter(|_| is_current)
+            {
                 stored.failure.clone_from(&failure);
             }
             Ok(is_current)
@@ -88,37 +121,22 @@ impl Pipeline {
         setting.await
     }
 
-    /// The stored positions, if the table exists.
-    pub(super) async fn positions(&self, engine: &Engine) -> Result<Option<Positions>> {
-        let Some(table) = engine.table(&self.sink()?.table).await? else { return Ok(None) };
-        Positions::read(table.table().clone(), self.definition.id, self.connector()?.input_kind())
-            .await
-            .map(Some)
+    pub(super) async fn record(&self, event: Event<'_>) {
+        self.runners.health.record(&self.pipeline, event).await;
     }
 
-    /// Fixes where a pipeline that has never run will start, if that depends on the moment.
-    pub(crate) async fn fix_start(&self, engine: &Engine) -> Result<()> {
-        let Some(positions) = self.positions(engine).await? else { return Ok(()) };
-        if let Err(Fault::Passing(error) | Fault::Lasting(error)) =
-            self.connector()?.fix_start(self, &positions).await
-        {
-            // Its runner tries again.
-            health::record(engine, self, Event::Retrying(&error)).await;
-        }
-        Ok(())
+    async fn check_unchanged(&self) -> Result<(), SourceError> {
+        let definitions = self.runners.runtime.context.definitions().await?;
+        if self.pipeline.is_in(&definitions.streaming) { Ok(()) } else { Err(SourceError::Fenced) }
+    }
+}
+
+impl Owner for Attempt {
+    fn check_definition<'a>(&'a self, _: &'a RunningPipe) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(self.check_unchanged())
     }
 
-    /// `ALTER PIPELINE ... RESET` or `SKIP`
-    pub(crate) async fn reposition(&self, engine: &Arc<Engine>, change: &Reposition) -> Result<()> {
-        loop {
-            let table = self.sink()?.table;
-            let positions = self.positions(engine).await?.ok_or_else(|| Error::not_found("table", table))?;
-            let moves = self.connector()?.reposition(engine, self, &positions, change).await?;
-            match positions.commit(moves).await {
-                Err(Fault::Overtaken) => {}
-                Err(Fault::Passing(error) | Fault::Lasting(error)) => return Err(error),
-                Ok(()) => return Ok(()),
-            }
-        }
+    fn report_health<'a>(&'a self, problem: Option<&'a Error>) -> BoxFuture<'a, ()> {
+        Box::pin(self.record(problem.map_or(Event::Recovered, Event::Retrying)))
     }
 }

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::pauses;
-use super::health::{self, Event};
-use super::intake::Until;
-use super::{Fault, Pipeline};
-use crate::engine::{Engine, ObjectName};
+use super::attempt::{Attempt, BACKOFF};
+use super::health::Event;
+use super::{Pipeline, Runners};
+use crate::commit::{KEPT_EXAMPLES, RejectedRecord, Summary};
 use crate::error::{ErrorKind, Result};
-use crate::ingest::{KEPT_EXAMPLES, Lane};
-use crate::{Pipes, RejectedRecord, UnfinishedFile};
+use crate::sources::{SourceError, UnfinishedFile, Until};
 
-/// Someone is waiting, so a passing fault is not waited out for long.
+/// The caller is waiting, so a retryable error is retried only this often.
 const RETRIES: usize = 2;
 
-/// What one call of [`Pipes::drain`] committed.
+/// What one call of [`Pipes::drain`](crate::Pipes::drain) committed.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DrainReport {
@@ -40,54 +38,54 @@ pub struct DrainReport {
 }
 
 impl DrainReport {
-    pub(super) fn add(&mut self, lane: &Lane) {
-        let committed = lane.committed();
-        self.records += committed.counts.records;
-        self.rows_inserted += committed.counts.rows;
-        self.records_filtered += committed.counts.filtered;
-        self.records_rejected += committed.counts.rejected;
-        self.tombstones += committed.counts.tombstones;
-        self.first_rejected.extend(committed.first_rejected);
+    /// Adds the result of one attempt.
+    pub(super) fn add(
+        &mut self,
+        Summary { counts, first_rejected }: Summary,
+        unfinished: Vec<UnfinishedFile>,
+    ) {
+        self.records += counts.records;
+        self.rows_inserted += counts.rows;
+        self.records_filtered += counts.filtered;
+        self.records_rejected += counts.rejected;
+        self.tombstones += counts.tombstones;
+        self.first_rejected.extend(first_rejected);
         self.first_rejected.truncate(KEPT_EXAMPLES);
+        self.unfinished = unfinished;
     }
 }
 
-impl Pipes {
-    /// Runs a pipeline, started or not, until all that its source holds now is committed.
-    ///
-    /// Other processes may run it meanwhile. If this fails, what came before the failure is committed.
-    pub async fn drain(&self, pipeline: &str) -> Result<DrainReport> {
-        let name = self.engine.resolve_text(pipeline)?;
-        drain(&self.engine, &name).await
-    }
-}
-
-fn drain<'a>(engine: &'a Arc<Engine>, name: &'a ObjectName) -> BoxFuture<'a, Result<DrainReport>> {
-    Box::pin(async move {
-        let (mut report, mut pauses) = (DrainReport::default(), pauses().take(RETRIES));
-        loop {
-            let pipeline = Pipeline::find(&engine.definitions().await?.streaming, name)?;
-            if engine.table(&pipeline.sink()?.table).await?.is_none() {
-                pipeline.prepare(engine).await?;
-            }
-            match pipeline.attempt(engine, Until::CaughtUp, &CancellationToken::new(), &mut report).await {
-                Ok(()) => {
-                    health::record(engine, &pipeline, Event::Recovered).await;
-                    if pipeline.definition.failure.is_some() {
-                        pipeline.set_failure(engine, None).await?;
-                    }
-                    return Ok(report);
+impl Runners {
+    pub(crate) fn drain<'a>(self: &'a Arc<Self>, name: &'a str) -> BoxFuture<'a, Result<DrainReport>> {
+        Box::pin(async move {
+            let context = &self.runtime.context;
+            let name = context.resolve_text(name)?;
+            let (mut report, mut delays) = (DrainReport::default(), BACKOFF.delays().take(RETRIES));
+            loop {
+                let pipeline = Pipeline::find(&context.definitions().await?.streaming, &name)?;
+                if context.table(&pipeline.sink()?.table).await?.is_none() {
+                    pipeline.prepare(context).await?;
                 }
-                Err(Fault::Overtaken) => {}
-                Err(Fault::Lasting(error)) => return Err(error),
-                Err(Fault::Passing(error)) => match (error.kind(), pauses.next()) {
-                    (ErrorKind::InvalidInput | ErrorKind::NotFound, _) | (_, None) => {
-                        health::record(engine, &pipeline, Event::GaveUp(&error)).await;
-                        return Err(error);
+                let attempt = Attempt { runners: Arc::clone(self), pipeline: Arc::new(pipeline) };
+                match attempt.run(Until::CaughtUp, &CancellationToken::new(), &mut report).await {
+                    Ok(()) => {
+                        attempt.record(Event::Recovered).await;
+                        if attempt.pipeline.definition.failure.is_some() {
+                            attempt.set_failure(None).await?;
+                        }
+                        return Ok(report);
                     }
-                    (_, Some(pause)) => tokio::time::sleep(pause).await,
-                },
+                    Err(SourceError::Fenced) => {}
+                    Err(SourceError::Fatal(error)) => return Err(error),
+                    Err(SourceError::Retryable(error)) => match (error.kind(), delays.next()) {
+                        (ErrorKind::InvalidInput | ErrorKind::NotFound, _) | (_, None) => {
+                            attempt.record(Event::GaveUp(&error)).await;
+                            return Err(error);
+                        }
+                        (_, Some(delay)) => tokio::time::sleep(delay).await,
+                    },
+                }
             }
-        }
-    })
+        })
+    }
 }

@@ -1,17 +1,21 @@
 //! A pipeline's last error, kept where every process can see it.
 //!
 //! It is a property of an internal table, and not part of the definitions, whose versions are never deleted.
-//! This process also remembers it, since the fault may be that the warehouse cannot be written.
+//! This process also remembers it, since the error may be that the warehouse cannot be written.
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion_pipes_table::{Alteration, Error as TableError, IfExists, TableName, TableSpec};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Pipeline;
-use crate::definitions::HEALTH_PREFIX;
-use crate::engine::Engine;
+use crate::context::definitions::HEALTH_PREFIX;
+use crate::context::{Context, now_micros};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::now_micros;
 
 /// A later form gets a property of another name.
 const PROPERTY: &str = "pipes.pipeline.health.1";
@@ -32,49 +36,66 @@ pub(super) enum Event<'a> {
     Recovered,
 }
 
-/// Writes only what is news, and never fails: a pipeline does not stop over its status.
-pub(super) async fn record(engine: &Engine, pipeline: &Pipeline, event: Event<'_>) {
-    let known = read(engine, pipeline).await.unwrap_or_default();
-    let health = match (event, known) {
-        (Event::Retrying(error), Some(known)) if known.retrying && known.error == error.to_string() => return,
-        (Event::Retrying(error) | Event::GaveUp(error), _) => {
-            let retrying = matches!(event, Event::Retrying(_));
-            tracing::warn!(pipeline = %pipeline.name(), retrying, "{error}");
-            Health { error: error.to_string(), since: now_micros(), retrying }
-        }
-        (Event::Recovered, Some(known)) if known.retrying => Health { retrying: false, ..known },
-        (Event::Recovered, _) => return,
-    };
-    let id = pipeline.definition.id;
-    engine.runners.unstored_health.lock().insert(id, health.clone());
-    match write(engine, pipeline, &health).await {
-        Ok(()) => _ = engine.runners.unstored_health.lock().remove(&id),
-        Err(error) => tracing::warn!(pipeline = %pipeline.name(), %error, "its status could not be stored"),
-    }
+pub(super) struct HealthStore {
+    context: Arc<Context>,
+    /// By the id of the pipeline, the errors that could not be written.
+    unstored: Mutex<HashMap<Uuid, Health>>,
 }
 
-pub(super) async fn read(engine: &Engine, pipeline: &Pipeline) -> Result<Option<Health>> {
-    if let Some(health) = engine.runners.unstored_health.lock().get(&pipeline.definition.id) {
-        return Ok(Some(health.clone()));
+impl HealthStore {
+    pub(super) fn new(context: &Arc<Context>) -> Self {
+        Self { context: Arc::clone(context), unstored: Mutex::default() }
     }
-    let table = engine.warehouse.load_table(&pipeline.health_table()).await?;
-    Ok(table.and_then(|table| serde_json::from_str(table.properties().get(PROPERTY)?).ok()))
-}
 
-async fn write(engine: &Engine, pipeline: &Pipeline, health: &Health) -> Result<()> {
-    let json = serde_json::to_string(health).map_err(|error| Error::caused_by(ErrorKind::Other, error))?;
-    let (name, properties) = (pipeline.health_table(), [(PROPERTY.to_owned(), json)]);
-    if let Some(table) = engine.warehouse.load_table(&name).await? {
-        table.alter(Alteration { set_properties: properties.into(), ..Alteration::default() }).await?;
-    } else if pipeline.is_in(&engine.definitions().await?.streaming) {
-        let schema = Schema::new(vec![Field::new("unused", DataType::Boolean, true)]);
-        let spec = TableSpec { properties: properties.into(), ..TableSpec::new(schema) };
-        match engine.warehouse.create_table(&name, spec, IfExists::Fail).await {
-            Ok(_) | Err(TableError::TableExists(_)) => {}
-            Err(error) => return Err(error.into()),
+    /// Writes only a change, and never fails: a pipeline does not stop because of its status.
+    pub(super) async fn record(&self, pipeline: &Pipeline, event: Event<'_>) {
+        let known = self.read(pipeline).await.unwrap_or_default();
+        let health = match (event, known) {
+            (Event::Retrying(error), Some(known)) if known.retrying && known.error == error.to_string() => {
+                return;
+            }
+            (Event::Retrying(error) | Event::GaveUp(error), _) => {
+                let retrying = matches!(event, Event::Retrying(_));
+                tracing::warn!(pipeline = %pipeline.name(), retrying, "{error}");
+                Health { error: error.to_string(), since: now_micros(), retrying }
+            }
+            (Event::Recovered, Some(known)) if known.retrying => Health { retrying: false, ..known },
+            (Event::Recovered, _) => return,
+        };
+        let id = pipeline.definition.id;
+        self.unstored.lock().insert(id, health.clone());
+        match self.write(pipeline, &health).await {
+            Ok(()) => _ = self.unstored.lock().remove(&id),
+            Err(error) => {
+                tracing::warn!(pipeline = %pipeline.name(), %error, "its status could not be stored");
+            }
         }
     }
-    Ok(())
+
+    pub(super) async fn read(&self, pipeline: &Pipeline) -> Result<Option<Health>> {
+        if let Some(health) = self.unstored.lock().get(&pipeline.definition.id) {
+            return Ok(Some(health.clone()));
+        }
+        let table = self.context.warehouse.load_table(&pipeline.health_table()).await?;
+        Ok(table.and_then(|table| serde_json::from_str(table.properties().get(PROPERTY)?).ok()))
+    }
+
+    async fn write(&self, pipeline: &Pipeline, health: &Health) -> Result<()> {
+        let json =
+            serde_json::to_string(health).map_err(|error| Error::caused_by(ErrorKind::Other, error))?;
+        let (name, properties) = (pipeline.health_table(), [(PROPERTY.to_owned(), json)]);
+        if let Some(table) = self.context.warehouse.load_table(&name).await? {
+            table.alter(Alteration { set_properties: properties.into(), ..Alteration::default() }).await?;
+        } else if pipeline.is_in(&self.context.definitions().await?.streaming) {
+            let schema = Schema::new(vec![Field::new("unused", DataType::Boolean, true)]);
+            let spec = TableSpec { properties: properties.into(), ..TableSpec::new(schema) };
+            match self.context.warehouse.create_table(&name, spec, IfExists::Fail).await {
+                Ok(_) | Err(TableError::TableExists(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Pipeline {

@@ -1,18 +1,11 @@
 //! Streaming pipelines: pipes that feed themselves.
 //!
-//! A pipeline is planned and committed as a pipe is. What it adds is a *connector*, whose *feed* reads the source
-//! and submits to an `Intake`, and a runner that keeps the feed going.
-//!
-//! A feed knows nothing but the positions in the sink's table. So every trouble has one cure: commit what was
-//! accepted, end the *attempt*, and begin another from those positions.
+//! A pipeline is planned and committed as a pipe is. This layer adds its sink, its status, and the restart policy: a
+//! *runner* makes one *attempt* after another, each of which runs the source from the stored positions.
 
 mod attempt;
-mod connectors;
 mod drain;
 mod health;
-mod intake;
-mod options;
-mod positions;
 mod runners;
 mod sink;
 mod status;
@@ -21,44 +14,28 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 use datafusion_pipes_exec::pipe::DeclaredSource;
-use datafusion_pipes_sql::statement::{ColumnList, End, InsertInto};
+use datafusion_pipes_sql::statement::{ColumnList, End, InsertInto, Reposition};
 use datafusion_pipes_sql::types::Settings;
 use futures::future::BoxFuture;
 
-pub(crate) use self::connectors::{Connector, connector};
 pub use self::drain::DrainReport;
-pub(crate) use self::options::{BadData, Options, Tuning};
 pub(crate) use self::runners::Runners;
 pub(crate) use self::sink::Sink;
 pub use self::status::PipelineFigures;
 pub(crate) use self::status::Status;
-use crate::definitions::{EndDefinition, PipeDefinition, PipelineDefinition, Reads, Streaming};
-use crate::engine::{Engine, ObjectName};
+use crate::context::definitions::{
+    ConnectorDefinition, PipeDefinition, PipelineDefinition, Reads, Streaming,
+};
+use crate::context::{BadData, Context, ObjectName, Options, Tuning};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sources::{self, PipeId, Positions, Source, SourceError};
 
 /// A pipeline with its source and its sink, as of one version of the definitions.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Pipeline {
     pub(crate) definition: PipelineDefinition,
-    source: EndDefinition,
-    sink: EndDefinition,
-}
-
-/// Why an attempt ended.
-#[derive(Debug)]
-pub(crate) enum Fault {
-    /// It may go away, or be mended elsewhere: try again after a while.
-    Passing(Error),
-    /// Going on would lose or repeat records, unless the user decides what to do.
-    Lasting(Error),
-    /// Another process moved a position or changed the pipeline: begin again at once.
-    Overtaken,
-}
-
-impl<E: Into<Error>> From<E> for Fault {
-    fn from(error: E) -> Self {
-        Self::Passing(error.into())
-    }
+    source: ConnectorDefinition,
+    sink: ConnectorDefinition,
 }
 
 impl Pipeline {
@@ -95,8 +72,8 @@ impl Pipeline {
         Self::find(streaming, self.name()).is_ok_and(|current| current == *self)
     }
 
-    pub(crate) fn connector(&self) -> Result<Box<dyn Connector>> {
-        connector(&self.source)
+    pub(crate) fn source(&self, context: &Arc<Context>) -> Result<Box<dyn Source>> {
+        sources::connect(context, &self.source)
     }
 
     pub(crate) fn sink(&self) -> Result<Sink> {
@@ -117,18 +94,37 @@ impl Pipeline {
         Ok(self.stated_bad_data()?.unwrap_or(BadData::Log))
     }
 
+    /// The source and its stored positions.
+    async fn positions(&self, context: &Arc<Context>) -> Result<(Box<dyn Source>, Positions)> {
+        let (table, source) = (context.require_table(&self.sink()?.table).await?, self.source(context)?);
+        let pipe = PipeId { id: self.definition.id, name: self.name().clone() };
+        let positions = Positions::read(table.table().clone(), pipe, source.properties()).await?;
+        Ok((source, positions))
+    }
+
+    /// `ALTER PIPELINE ... RESET` or `SKIP`
+    pub(crate) async fn reposition(&self, context: &Arc<Context>, change: &Reposition) -> Result<()> {
+        loop {
+            let (source, stored) = self.positions(context).await?;
+            match stored.commit(source.reposition(&stored, change).await?).await {
+                Err(SourceError::Fenced) => {}
+                outcome => return outcome.map_err(SourceError::into_error),
+            }
+        }
+    }
+
     /// The pipe that does its work.
-    pub(crate) fn pipe<'a>(&'a self, engine: &'a Arc<Engine>) -> BoxFuture<'a, Result<PipeDefinition>> {
+    pub(crate) fn pipe<'a>(&'a self, context: &'a Arc<Context>) -> BoxFuture<'a, Result<PipeDefinition>> {
         Box::pin(async move {
             let PipelineDefinition { id, name, sql, default_schema, time_zone, strict, .. } =
                 &self.definition;
-            let (insert, connector) = (InsertInto::parse(sql)?, self.connector()?);
+            let (insert, source) = (InsertInto::parse(sql)?, self.source(context)?);
             let mut references = insert.tables()?;
             references.retain(|table| {
                 ObjectName::resolve(table, default_schema).is_ok_and(|name| name == self.source.name)
             });
-            let columns = connector.columns(engine, ColumnList::parse(&self.source.columns)?.columns).await?;
-            let source = DeclaredSource { references, columns, metadata: connector.metadata() };
+            let columns = source.columns(ColumnList::parse(&self.source.columns)?.columns).await?;
+            let source = DeclaredSource { references, columns, metadata: source.metadata() };
             let time_zone = time_zone.parse().map_err(|error| Error::caused_by(ErrorKind::Other, error))?;
             Ok(PipeDefinition {
                 id: *id,

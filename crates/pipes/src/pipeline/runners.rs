@@ -2,71 +2,70 @@
 //!
 //! A runner has one version of its pipeline. When that changes, the runner commits and ends before the next begins.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
-use super::attempt::{LONGEST_PAUSE, pauses};
-use super::health::Health;
-use super::intake::Until;
-use super::{DrainReport, Fault, Pipeline};
-use crate::Pipes;
-use crate::engine::Engine;
-use crate::error::Result;
+use super::attempt::{Attempt, BACKOFF};
+use super::health::{Event, HealthStore};
+use super::{DrainReport, Pipeline};
+use crate::error::{ErrorKind, Result};
+use crate::runtime::{Runtime, Scheduler};
+use crate::sources::{CHECK_INTERVAL, SourceError, Until};
 
-/// How soon a change that another process makes is seen, unless the commit interval is shorter.
-pub(super) const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// Keeps two processes that race for the same files from spinning.
-const OVERTAKEN_PAUSE: Duration = Duration::from_millis(50);
+const FENCED_DELAY: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
+/// Runs the pipelines of one process, and knows their status.
 pub(crate) struct Runners {
-    /// `None` in a process that runs no pipelines.
+    pub(crate) runtime: Arc<Runtime>,
+    pub(super) health: HealthStore,
+    /// `None` in a process that runs no pipelines in the background.
     running: Mutex<Option<Vec<Runner>>>,
+    /// Its one job looks for changes that other processes have made to the definitions.
+    scheduler: Scheduler<()>,
     shut_down: CancellationToken,
-    pub(super) unstored_health: parking_lot::Mutex<HashMap<Uuid, Health>>,
 }
 
 struct Runner {
-    pipeline: Pipeline,
+    pipeline: Arc<Pipeline>,
     stop: CancellationToken,
     task: SpawnedTask<()>,
 }
 
-impl Pipes {
-    /// Runs the warehouse's started pipelines in the background, until [`shutdown`](Self::shutdown).
-    ///
-    /// It follows `START`, `STOP` and the other statements, whichever process runs them. Without this call they only
-    /// record what is wanted.
-    pub async fn run_pipelines(&self) -> Result<()> {
-        let engine = &self.engine;
-        engine.ingest.check_running()?;
-        let mut running = engine.runners.running.lock().await;
+impl Runners {
+    pub(crate) fn new(runtime: Arc<Runtime>) -> Self {
+        let (health, scheduler) = (HealthStore::new(&runtime.context), Scheduler::new(1));
+        Self { runtime, health, running: Mutex::default(), scheduler, shut_down: CancellationToken::new() }
+    }
+
+    /// Runs the started pipelines from now on.
+    pub(crate) async fn start(self: &Arc<Self>) -> Result<()> {
+        self.runtime.committers.check_running()?;
+        let mut running = self.running.lock().await;
         if running.is_none() {
             *running = Some(Vec::new());
-            tokio::spawn(watch(Arc::clone(engine)));
+            self.schedule_check();
+            // Pipelines run until the shutdown, even if every handle is dropped.
+            let runners = Arc::clone(self);
+            tokio::spawn(async move { runners.shut_down.cancelled().await });
         }
         drop(running);
-        engine.runners.follow_definitions(engine).await
+        self.follow_definitions().await
     }
-}
 
-impl Runners {
     /// When this returns, the runners that are no longer wanted have committed and ended.
-    pub(crate) fn follow_definitions<'a>(&'a self, engine: &'a Arc<Engine>) -> BoxFuture<'a, Result<()>> {
+    pub(crate) fn follow_definitions(self: &Arc<Self>) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let mut running = self.running.lock().await;
             let Some(running) = running.as_mut().filter(|_| !self.shut_down.is_cancelled()) else {
                 return Ok(());
             };
-            let definitions = engine.definitions().await?;
+            let definitions = self.runtime.context.definitions().await?;
             let streaming = &definitions.streaming;
             for runner in running.iter().filter(|runner| !runner.pipeline.is_in(streaming)) {
                 runner.stop.cancel();
@@ -74,14 +73,32 @@ impl Runners {
             remove_stopped(running).await;
             for wanted in streaming.pipelines().filter(|pipeline| pipeline.should_run()) {
                 if running.iter().all(|runner| runner.pipeline.definition.id != wanted.id) {
-                    let (pipeline, stop) =
-                        (Pipeline::new(streaming, wanted.clone())?, self.shut_down.child_token());
-                    let task = SpawnedTask::spawn(run(Arc::clone(engine), pipeline.clone(), stop.clone()));
-                    running.push(Runner { pipeline, stop, task });
+                    let pipeline = Arc::new(Pipeline::new(streaming, wanted.clone())?);
+                    let attempt = Attempt { runners: Arc::clone(self), pipeline: Arc::clone(&pipeline) };
+                    let stop = self.shut_down.child_token();
+                    running.push(Runner {
+                        pipeline,
+                        task: SpawnedTask::spawn(run(attempt, stop.clone())),
+                        stop,
+                    });
                 }
             }
             Ok(())
         })
+    }
+
+    /// Stores where a pipeline that has never run will start, if that depends on the moment.
+    pub(crate) async fn store_start(&self, pipeline: &Pipeline) -> Result<()> {
+        let (source, stored) = match pipeline.positions(&self.runtime.context).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            found => found?,
+        };
+        let storing = async { stored.commit(source.start_positions(&stored).await?).await };
+        if let Err(SourceError::Retryable(error) | SourceError::Fatal(error)) = storing.await {
+            // Its runner tries again.
+            self.health.record(pipeline, Event::Retrying(&error)).await;
+        }
+        Ok(())
     }
 
     pub(crate) async fn shutdown(&self) {
@@ -89,6 +106,20 @@ impl Runners {
         if let Some(running) = self.running.lock().await.as_mut() {
             remove_stopped(running).await;
         }
+        self.scheduler.shutdown(|()| false).await;
+    }
+
+    fn schedule_check(self: &Arc<Self>) {
+        let runners = Arc::downgrade(self);
+        self.scheduler.add((), self.runtime.context.commit_interval.min(CHECK_INTERVAL), async move {
+            let Some(runners) = runners.upgrade().filter(|runners| !runners.shut_down.is_cancelled()) else {
+                return;
+            };
+            if let Err(error) = runners.follow_definitions().await {
+                tracing::warn!(%error, "the pipelines' definitions could not be read");
+            }
+            runners.schedule_check();
+        });
     }
 }
 
@@ -102,30 +133,22 @@ async fn remove_stopped(running: &mut Vec<Runner>) {
     }
 }
 
-async fn watch(engine: Arc<Engine>) {
-    let Runners { shut_down, .. } = &engine.runners;
-    while shut_down.run_until_cancelled(sleep(engine.commit_interval.min(WATCH_INTERVAL))).await.is_some() {
-        if let Err(error) = engine.runners.follow_definitions(&engine).await {
-            tracing::warn!(%error, "the pipelines' definitions could not be read");
-        }
-    }
-}
-
-async fn run(engine: Arc<Engine>, pipeline: Pipeline, stop: CancellationToken) {
+/// The restart policy.
+async fn run(attempt: Attempt, stop: CancellationToken) {
     // Even after a panic the runner is known to have ended, and is replaced if it is still wanted.
     let _ended = stop.clone().drop_guard();
-    let mut backoff = pauses();
+    let mut delays = BACKOFF.delays();
     while !stop.is_cancelled() {
         let began = Instant::now();
-        let outcome = pipeline.attempt(&engine, Until::Stopped, &stop, &mut DrainReport::default()).await;
-        if began.elapsed() > 2 * LONGEST_PAUSE {
-            backoff = pauses();
+        let outcome = attempt.run(Until::Stopped, &stop, &mut DrainReport::default()).await;
+        if began.elapsed() > 2 * BACKOFF.longest {
+            delays = BACKOFF.delays();
         }
-        let pause = match outcome {
-            Ok(()) | Err(Fault::Lasting(_)) => return,
-            Err(Fault::Overtaken) => OVERTAKEN_PAUSE,
-            Err(Fault::Passing(_)) => backoff.next().unwrap_or(LONGEST_PAUSE),
+        let delay = match outcome {
+            Ok(()) | Err(SourceError::Fatal(_)) => return,
+            Err(SourceError::Fenced) => FENCED_DELAY,
+            Err(SourceError::Retryable(_)) => delays.next().unwrap_or(BACKOFF.longest),
         };
-        stop.run_until_cancelled(sleep(pause)).await;
+        stop.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
 }

@@ -12,11 +12,12 @@ use datafusion_pipes_sql::statement::{
 use datafusion_pipes_table::{Error as TableError, Format, IfExists};
 use futures::future::BoxFuture;
 
-use super::{BadData, Options, Pipeline};
-use crate::definitions::{EndDefinition, PipeDefinition};
-use crate::engine::{Engine, ObjectName};
+use super::Pipeline;
+use crate::context::definitions::{ConnectorDefinition, PipeDefinition};
+use crate::context::{BadData, Context, ObjectName, Options};
 use crate::error::{Error, Result};
-use crate::ingest::BoundPipe;
+use crate::runtime::BoundPipe;
+use crate::sources::Source;
 
 pub(crate) struct Sink {
     name: ObjectName,
@@ -34,7 +35,9 @@ enum Kind {
 }
 
 impl Sink {
-    pub(crate) fn of(EndDefinition { name, columns, options, .. }: &EndDefinition) -> Result<Self> {
+    pub(crate) fn of(
+        ConnectorDefinition { name, columns, options, .. }: &ConnectorDefinition,
+    ) -> Result<Self> {
         let mut options = Options::new(options);
         let (table, folder) = match options
             .required_choice("connector", &[("iceberg", Kind::Iceberg), ("parquet", Kind::Parquet)])?
@@ -65,9 +68,14 @@ impl Sink {
         })
     }
 
+    /// Fails if `source` would read what this sink writes.
+    pub(super) async fn check_apart_from(&self, source: &dyn Source) -> Result<()> {
+        source.check_sink(&self.table, self.folder.as_ref().map(Folder::location)).await
+    }
+
     /// Its table, if that exists. One that is not what the sink describes is refused.
-    pub(crate) async fn existing_table(&self, engine: &Engine) -> Result<Option<SqlTable>> {
-        let Some(table) = engine.table(&self.table).await? else { return Ok(None) };
+    pub(crate) async fn existing_table(&self, context: &Context) -> Result<Option<SqlTable>> {
+        let Some(table) = context.table(&self.table).await? else { return Ok(None) };
         let mismatch = |what: String| {
             let Self { name, table, .. } = self;
             Err(Error::invalid_input(format!(
@@ -99,9 +107,9 @@ impl Sink {
     }
 
     /// The columns for a new table: the sink's own if it declares any, which the query must then fit.
-    async fn columns_for(&self, engine: &Engine, pipe: &PipeDefinition) -> Result<Vec<Column>> {
+    async fn columns_for(&self, context: &Context, pipe: &PipeDefinition) -> Result<Vec<Column>> {
         let Some(reads) = &pipe.reads else { return Ok(Vec::new()) };
-        let query = PipelineQuery::plan(&pipe.copy, &reads.source, &engine.planner_for(pipe).await?).await?;
+        let query = PipelineQuery::plan(&pipe.copy, &reads.source, &context.planner_for(pipe).await?).await?;
         if self.columns.is_empty() {
             return Ok(query.columns()?);
         }
@@ -110,8 +118,8 @@ impl Sink {
         Ok(self.columns.clone())
     }
 
-    /// False if another process was first.
-    async fn create_table(&self, engine: &Engine, columns: Vec<Column>) -> Result<bool> {
+    /// Returns false if another process created the table first.
+    async fn create_table(&self, context: &Context, columns: Vec<Column>) -> Result<bool> {
         let location = self.folder.as_ref().map(|folder| folder.location().to_owned());
         let spec = table_spec(&CreateTable {
             name: TableReference::bare(self.table.name.as_str()),
@@ -122,7 +130,7 @@ impl Sink {
             storage: location.map_or(Storage::Iceberg, |location| Storage::Parquet { location }),
             partition_by: self.partition_by.clone(),
         })?;
-        match engine.warehouse.create_table(&self.table.table_name(), spec, IfExists::Fail).await {
+        match context.warehouse.create_table(&self.table.table_name(), spec, IfExists::Fail).await {
             Err(TableError::TableExists(_)) => Ok(false),
             created => created.map(|_| true).map_err(Error::from),
         }
@@ -131,10 +139,10 @@ impl Sink {
 
 impl Pipeline {
     /// Refuses a `bad_data = 'log'` that would have no effect.
-    pub(crate) async fn check_can_log(&self, engine: &Engine) -> Result<()> {
+    pub(crate) async fn check_can_log(&self, context: &Context) -> Result<()> {
         let table = self.sink()?.table;
         if self.stated_bad_data()? == Some(BadData::Log)
-            && engine.table(&table).await?.is_some_and(|table| table.error_logging() == Some(false))
+            && context.table(&table).await?.is_some_and(|table| table.error_logging() == Some(false))
         {
             let message =
                 format!("bad_data is 'log', but {table} has ERROR_LOGGING = FALSE; unset one of them");
@@ -144,24 +152,24 @@ impl Pipeline {
     }
 
     /// Checks that the pipeline can run, and creates its table if that is missing.
-    pub(crate) fn prepare<'a>(&'a self, engine: &'a Arc<Engine>) -> BoxFuture<'a, Result<()>> {
+    pub(crate) fn prepare<'a>(&'a self, context: &'a Arc<Context>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let titled = |error: Error| error.context(format!("pipeline {}", self.name()));
-            let (sink, pipe) = (self.sink()?, self.pipe(engine).await.map_err(titled)?);
-            self.connector()?.check_apart_from(engine, &sink).await.map_err(titled)?;
-            self.check_can_log(engine).await?;
-            let existing = sink.existing_table(engine).await?;
+            let (sink, pipe) = (self.sink()?, self.pipe(context).await.map_err(titled)?);
+            sink.check_apart_from(&*self.source(context)?).await.map_err(titled)?;
+            self.check_can_log(context).await?;
+            let existing = sink.existing_table(context).await?;
             if existing.is_some() && sink.columns.is_empty() {
-                return BoundPipe::check(engine, pipe).await.map(drop);
+                return BoundPipe::check(context, pipe).await.map(drop);
             }
-            let columns = sink.columns_for(engine, &pipe).await.map_err(titled)?;
-            let is_new = existing.is_none() && sink.create_table(engine, columns).await?;
-            engine.note_change();
-            let checked = BoundPipe::check(engine, pipe).await;
+            let columns = sink.columns_for(context, &pipe).await.map_err(titled)?;
+            let is_new = existing.is_none() && sink.create_table(context, columns).await?;
+            context.note_change();
+            let checked = BoundPipe::check(context, pipe).await;
             // A refusal leaves nothing behind, unless someone has used the table meanwhile.
             let is_unused = |table: SqlTable| table.table().snapshot_id().is_none();
-            if checked.is_err() && is_new && engine.table(&sink.table).await?.is_some_and(is_unused) {
-                engine.warehouse.drop_table(&sink.table.table_name()).await?;
+            if checked.is_err() && is_new && context.table(&sink.table).await?.is_some_and(is_unused) {
+                context.warehouse.drop_table(&sink.table.table_name()).await?;
             }
             checked.map(drop)
         })

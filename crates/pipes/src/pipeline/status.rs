@@ -1,24 +1,21 @@
 //! What `DESCRIBE PIPELINE` says. It comes from the warehouse and the source, so it is the same in every process.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time;
 
-use super::{Pipeline, health};
-use crate::Pipes;
-use crate::engine::Engine;
+use super::{Pipeline, Runners};
+use crate::commit::Totals;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::Totals;
 
 #[derive(Default)]
 pub(crate) struct Status {
-    /// As the connector describes them.
+    /// As the source describes them.
     pub(crate) positions: Value,
-    /// In the connector's unit. `None` if the source did not answer.
+    /// In the source's unit. `None` if it did not answer.
     pub(crate) lag: Option<u64>,
     pub(crate) totals: Totals,
     pub(crate) last_commit_on: Option<DateTime<Utc>>,
@@ -39,39 +36,7 @@ pub struct PipelineFigures {
     pub lag: Option<u64>,
 }
 
-impl Pipes {
-    /// The figures of every started pipeline. It waits no longer than `patience` for the definitions, and as long
-    /// again for the sources.
-    pub fn pipeline_figures(&self, patience: Duration) -> BoxFuture<'_, Result<Vec<PipelineFigures>>> {
-        Box::pin(async move {
-            let definitions = timeout(patience, self.engine.definitions()).await.map_err(|_| {
-                Error::new(ErrorKind::Retry, format!("the definitions were not read within {patience:?}"))
-            })??;
-            let mut pipelines = Vec::new();
-            for started in definitions.streaming.pipelines().filter(|pipeline| pipeline.started) {
-                pipelines.push(Pipeline::new(&definitions.streaming, started.clone())?);
-            }
-            Ok(join_all(pipelines.iter().map(|pipeline| pipeline.figures(&self.engine, patience))).await)
-        })
-    }
-}
-
 impl Pipeline {
-    async fn figures(&self, engine: &Arc<Engine>, patience: Duration) -> PipelineFigures {
-        let mut status = Status::default();
-        // An error or a silence of the source shows as a lag that is not known.
-        let (health, _) = futures::join!(
-            timeout(patience, health::read(engine, self)),
-            timeout(patience, self.add_progress(engine, &mut status))
-        );
-        let is_well = matches!(&health, Ok(Ok(health)) if health.as_ref().is_none_or(|it| !it.retrying));
-        PipelineFigures {
-            name: self.name().to_string(),
-            is_failing: !is_well || self.definition.failure.is_some(),
-            lag: status.lag,
-        }
-    }
-
     pub(crate) fn state(&self) -> &'static str {
         match (&self.definition.failure, self.definition.started) {
             (Some(_), _) => "Failed",
@@ -79,35 +44,59 @@ impl Pipeline {
             (None, false) => "Stopped",
         }
     }
+}
 
-    pub(crate) async fn status(&self, engine: &Arc<Engine>) -> Result<Status> {
+impl Runners {
+    /// The figures of every started pipeline.
+    pub(crate) async fn figures(&self, timeout: Duration) -> Result<Vec<PipelineFigures>> {
+        let definitions =
+            time::timeout(timeout, self.runtime.context.definitions()).await.map_err(|_| {
+                Error::new(ErrorKind::Retry, format!("the definitions were not read within {timeout:?}"))
+            })??;
+        let mut pipelines = Vec::new();
+        for started in definitions.streaming.pipelines().filter(|pipeline| pipeline.started) {
+            pipelines.push(Pipeline::new(&definitions.streaming, started.clone())?);
+        }
+        Ok(join_all(pipelines.iter().map(|pipeline| self.figures_of(pipeline, timeout))).await)
+    }
+
+    async fn figures_of(&self, pipeline: &Pipeline, timeout: Duration) -> PipelineFigures {
         let mut status = Status::default();
-        if let Some(health) = health::read(engine, self).await? {
-            status.retrying = health.retrying && self.definition.should_run();
+        // If the source fails or is silent, the lag stays unknown.
+        let (health, _) = futures::join!(
+            time::timeout(timeout, self.health.read(pipeline)),
+            time::timeout(timeout, self.add_positions(pipeline, &mut status))
+        );
+        let is_well = matches!(&health, Ok(Ok(health)) if health.as_ref().is_none_or(|it| !it.retrying));
+        let is_failing = !is_well || pipeline.definition.failure.is_some();
+        PipelineFigures { name: pipeline.name().to_string(), is_failing, lag: status.lag }
+    }
+
+    pub(crate) async fn status(&self, pipeline: &Pipeline) -> Result<Status> {
+        let (mut status, definition) = (Status::default(), &pipeline.definition);
+        if let Some(health) = self.health.read(pipeline).await? {
+            status.retrying = health.retrying && definition.should_run();
             status.last_error_on = DateTime::from_timestamp_micros(health.since);
             status.last_error = Some(health.error);
         }
-        status.last_error = self.definition.failure.clone().or(status.last_error);
-        // What stands in the way of the status stands in the way of the pipeline too, whether or not it is running.
-        if let Err(error) = self.add_progress(engine, &mut status).await
+        status.last_error = definition.failure.clone().or(status.last_error);
+        // An error here would stop the pipeline too, so it is shown whether or not the pipeline is running.
+        if let Err(error) = self.add_positions(pipeline, &mut status).await
             && !status.retrying
-            && self.definition.failure.is_none()
+            && definition.failure.is_none()
         {
             (status.last_error, status.last_error_on) = (Some(error.to_string()), Some(Utc::now()));
         }
         Ok(status)
     }
 
-    async fn add_progress(&self, engine: &Arc<Engine>, status: &mut Status) -> Result<()> {
-        let table = self.sink()?.table;
-        let positions = self.positions(engine).await?.ok_or_else(|| Error::not_found("table", table))?;
-        let inputs = || positions.iter().map(|(_, progress)| progress);
-        inputs().for_each(|progress| status.totals.add(progress));
-        let last_commit_on = inputs().map(|progress| progress.committed_on).max();
+    async fn add_positions(&self, pipeline: &Pipeline, status: &mut Status) -> Result<()> {
+        let (source, stored) = pipeline.positions(&self.runtime.context).await?;
+        stored.iter().for_each(|(_, state)| status.totals.add(state));
+        let last_commit_on = stored.iter().map(|(_, state)| state.committed_on).max();
         status.last_commit_on = last_commit_on.and_then(DateTime::from_timestamp_micros);
-        let connector = self.connector()?;
-        status.positions = connector.describe(&positions);
-        status.lag = Some(connector.lag(engine, self, &positions).await?);
+        status.positions = source.describe(&stored)?;
+        status.lag = source.lag(&stored).await?;
         Ok(())
     }
 }

@@ -1,4 +1,8 @@
-//! The entry point: installing on a session, running SQL and shutting down.
+//! The entry point, which owns the services and only delegates to them. Nothing else in the crate imports it.
+
+mod ingestion;
+mod install;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,12 +11,19 @@ use std::time::Duration;
 
 use datafusion::common::{DataFusionError, plan_err};
 use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion_pipes_sql::statement::split_script;
 use datafusion_pipes_table::WarehouseOptions;
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 
-use crate::engine::Engine;
-use crate::upkeep::Upkeep;
-use crate::{Error, Result, split_script, statements};
+pub use self::worker::{Configure, Worker};
+use crate::commit::Listeners;
+use crate::context::Context;
+use crate::followers::upkeep::Upkeep;
+use crate::followers::views::Views;
+use crate::pipeline::Runners;
+use crate::runtime::Runtime;
+use crate::{Error, Result, statements};
 
 const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -21,17 +32,21 @@ const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// Clones are cheap and share everything, the session's settings included.
 #[derive(Clone)]
 pub struct Pipes {
-    pub(crate) engine: Arc<Engine>,
+    context: Arc<Context>,
+    runtime: Arc<Runtime>,
+    views: Arc<Views>,
+    upkeep: Arc<Upkeep>,
+    runners: Arc<Runners>,
 }
 
 /// The options of [`Pipes`], before it is installed.
 #[derive(Clone)]
 #[must_use]
 pub struct PipesBuilder {
-    pub(crate) warehouse: String,
-    pub(crate) commit_interval: Duration,
-    pub(crate) opening: WarehouseOptions,
-    pub(crate) databases: BTreeMap<String, Arc<dyn iceberg::Catalog>>,
+    warehouse: String,
+    commit_interval: Duration,
+    opening: WarehouseOptions,
+    databases: BTreeMap<String, Arc<dyn iceberg::Catalog>>,
 }
 
 impl Pipes {
@@ -60,15 +75,19 @@ impl Pipes {
         let located = |error: Error, line: usize| {
             if earlier.is_empty() { error } else { error.context(format!("statement at line {line}")) }
         };
-        self.engine.find_databases().await;
+        self.context.find_databases().await;
         for statement in earlier {
             self.run_to_end(statement.text()).await.map_err(|error| located(error, statement.line()))?;
         }
-        Ok(statements::run(&self.engine, last.text()).await.map_err(|error| located(error, last.line()))?)
+        Ok(self.run(last.text()).await.map_err(|error| located(error, last.line()))?)
+    }
+
+    fn run<'a>(&'a self, statement: &'a str) -> BoxFuture<'a, Result<DataFrame>> {
+        statements::run(&self.runtime, &self.views, &self.runners, statement)
     }
 
     async fn run_to_end(&self, statement: &str) -> Result<()> {
-        let mut batches = statements::run(&self.engine, statement).await?.execute_stream().await?;
+        let mut batches = self.run(statement).await?.execute_stream().await?;
         while batches.try_next().await?.is_some() {}
         Ok(())
     }
@@ -78,7 +97,26 @@ impl Pipes {
     /// It reports only the commits that it waits for. [`Channel::flush`](crate::Channel::flush) also tells of an
     /// earlier one that failed.
     pub async fn shutdown(&self) -> Result<()> {
-        self.engine.shutdown().await
+        self.shut_down_in_order().await
+    }
+
+    /// Views come after the writers, so that they absorb the last commits, and upkeep after all of them.
+    fn shut_down_in_order(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            self.runners.shutdown().await;
+            let committed = self.runtime.shutdown().await;
+            self.views.shutdown().await;
+            self.upkeep.shutdown().await;
+            committed
+        })
+    }
+
+    /// The warehouse's own secret, with which servers sign what must outlive them. If it has none yet,
+    /// `random` becomes that.
+    ///
+    /// Whoever can read the warehouse can read it, so never pass a user's secret.
+    pub fn shared_secret(&self, random: [u8; 32]) -> BoxFuture<'_, Result<[u8; 32]>> {
+        Box::pin(self.context.shared_secret(random))
     }
 }
 
@@ -122,16 +160,23 @@ impl PipesBuilder {
         if self.opening.request_timeout.is_zero() {
             return Err(Error::invalid_input("the request timeout must be longer than zero"));
         }
-        let engine = Arc::new(Engine::install(ctx, &self).await?);
-        Upkeep::start(&engine);
-        Ok(Pipes { engine })
+        let (context, views) = install::install(ctx, &self).await?;
+        let context = Arc::new(context);
+        let upkeep = Arc::new(Upkeep::new(Arc::clone(&context)));
+        let listeners =
+            Listeners::attach(&context.warehouse, vec![context.clone(), views.clone(), upkeep.clone()]);
+        let runtime = Arc::new(Runtime::new(Arc::clone(&context), listeners));
+        let runners = Arc::new(Runners::new(Arc::clone(&runtime)));
+        Ok(Pipes { context, runtime, views, upkeep, runners })
     }
 }
 
 // Neither prints the warehouse's location, as a URL may hold credentials.
 impl fmt::Debug for Pipes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pipes").field("commit_interval", &self.engine.commit_interval).finish_non_exhaustive()
+        f.debug_struct("Pipes")
+            .field("commit_interval", &self.context.commit_interval)
+            .finish_non_exhaustive()
     }
 }
 

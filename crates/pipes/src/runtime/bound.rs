@@ -2,30 +2,31 @@
 //!
 //! It never changes. A chunk keeps the one under which it was accepted, and later chunks get a newer one.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion_pipes_exec::pipe::{
-    ChunkInput, Dimension, IndexError, LookupIndex, PipeLimits, PipePlan, PipeSpec, Target,
+    Dimension, IndexError, LookupIndex, PipeLimits, PipePlan, PipeSpec, SchemaChange, Target,
 };
 use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_table::Table;
 use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
-use super::Batch;
-use crate::definitions::{Functions, PipeDefinition};
-use crate::engine::{Engine, Limits};
+use crate::context::definitions::{Functions, PipeDefinition};
+use crate::context::{Context, Limits};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A table of the host's cannot tell us that it changed, so it is read again this often.
 const HOST_TABLE_LIFETIME: Duration = Duration::from_mins(1);
 
+#[derive(Clone)]
 pub(crate) struct BoundPipe {
     pub(crate) definition: PipeDefinition,
     pub(crate) target: SqlTable,
-    pub(crate) plan: PipePlan,
+    /// The columns of the target that `plan` fills.
+    pub(crate) columns: Target,
+    pub(crate) plan: Arc<PipePlan>,
     pub(super) indexes: Vec<LoadedIndex>,
     definitions_version: Option<u64>,
     /// The version of the definitions does not cover these.
@@ -55,27 +56,28 @@ enum Reading {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reuse {
     Unchanged,
-    /// Only one whose dimension has a duplicate key now.
+    /// Only an index whose dimension cannot be loaded now, because it has a duplicate key.
     LastResort,
 }
 
 impl BoundPipe {
     /// Plans `definition` and loads its dimensions, or says why it cannot run.
-    pub(crate) async fn check(engine: &Engine, definition: PipeDefinition) -> Result<Self> {
-        Self::bind(engine, definition, None, None).await
+    pub(crate) async fn check(context: &Context, definition: PipeDefinition) -> Result<Self> {
+        Self::bind(context, definition, None, None).await
     }
 
     pub(super) async fn bind(
-        engine: &Engine,
+        context: &Context,
         definition: PipeDefinition,
         definitions_version: Option<u64>,
         earlier: Option<(&Self, Reuse)>,
     ) -> Result<Self> {
         let name = definition.title();
         let binding = async {
-            let (limits, temporary_functions) = (engine.limits(), engine.temporary_functions());
-            let target = definition.target_in(engine).await?;
-            let plan = plan(engine, &definition, Target::of(&target), limits).await?;
+            let (limits, temporary_functions) = (context.limits(), context.temporary_functions());
+            let target = definition.target_in(context).await?;
+            let columns = Target::of(&target);
+            let plan = Arc::new(plan(context, &definition, columns.clone(), limits).await?);
             if definition.settings.strict && plan.flattens() && target.error_logging() == Some(true) {
                 return Err(Error::invalid_input(format!(
                     "Snowflake does not allow FLATTEN into a table with ERROR_LOGGING = TRUE; \
@@ -91,6 +93,7 @@ impl BoundPipe {
             Ok(Self {
                 definition,
                 target,
+                columns,
                 plan,
                 indexes,
                 definitions_version,
@@ -102,35 +105,44 @@ impl BoundPipe {
         Box::pin(binding).await.map_err(|error| error.context(name))
     }
 
-    /// The same pipe planned for other columns, without changing the table.
-    pub(crate) fn plan_for<'a>(
+    /// The same pipe planned as if its target had had `change`. The table is not touched.
+    pub(super) fn with_change<'a>(
         &'a self,
-        engine: &'a Engine,
-        target: Target,
-    ) -> BoxFuture<'a, Result<PipePlan>> {
-        Box::pin(plan(engine, &self.definition, target, self.limits))
+        context: &'a Context,
+        change: &SchemaChange,
+    ) -> BoxFuture<'a, Result<Self>> {
+        let mut columns = self.columns.clone();
+        change.apply_to(&mut columns);
+        Box::pin(async move {
+            let plan = Arc::new(plan(context, &self.definition, columns.clone(), self.limits).await?);
+            Ok(Self { columns, plan, ..self.clone() })
+        })
     }
 
-    /// Whether binding again would give the same.
-    pub(super) async fn is_current(&self, engine: &Engine, definitions_version: Option<u64>) -> Result<bool> {
+    /// Whether binding again would give the same plan and indexes.
+    pub(super) async fn is_current(
+        &self,
+        context: &Context,
+        definitions_version: Option<u64>,
+    ) -> Result<bool> {
         if self.definitions_version != definitions_version
-            || self.temporary_functions != engine.temporary_functions()
-            || self.limits != engine.limits()
-            || (self.definition.is_default_pipe() && self.definition.settings != engine.settings())
+            || self.temporary_functions != context.temporary_functions()
+            || self.limits != context.limits()
+            || (self.definition.is_default_pipe() && self.definition.settings != context.settings())
         {
             return Ok(false);
         }
-        let Some(target) = engine.table(&self.definition.target).await? else { return Ok(false) };
+        let Some(target) = context.table(&self.definition.target).await? else { return Ok(false) };
         if !has_same_columns(target.table(), self.table())
             || target.table().spec_id() != self.table().spec_id()
-            || Target::of(&target) != Target::of(&self.target)
+            || Target::of(&target) != self.columns
             || target.error_logging() != self.target.error_logging()
         {
             return Ok(false);
         }
         for LoadedIndex { read, .. } in &self.indexes {
             let now = match read {
-                Reading::Stored(table) => engine.warehouse.load_table(table.name()).await?,
+                Reading::Stored(table) => context.warehouse.load_table(table.name()).await?,
                 Reading::Host(_) => None,
             };
             if !read.still_holds(now.as_ref()) {
@@ -157,24 +169,6 @@ impl BoundPipe {
         self.definition.error_table_name(&self.target)
     }
 
-    /// What the plan runs on, for some `records` of a batch. The clock is read here, once for them all.
-    pub(crate) fn input(
-        &self,
-        batch: &Batch,
-        records: Range<usize>,
-        source_name: &Arc<str>,
-        records_before_batch: u64,
-    ) -> ChunkInput {
-        ChunkInput {
-            records_before: records_before_batch + records.start as u64,
-            metadata: batch.metadata(records.clone()),
-            records: batch.records().slice(records),
-            source_name: Arc::clone(source_name),
-            scan_time: super::now_micros(),
-            indexes: self.indexes.iter().map(|loaded| Arc::clone(&loaded.index)).collect(),
-        }
-    }
-
     pub(super) fn dimensions(&self) -> impl Iterator<Item = (&Dimension, &LoadedIndex)> {
         self.plan.dimensions().iter().zip(&self.indexes)
     }
@@ -187,8 +181,8 @@ impl BoundPipe {
 }
 
 impl PipeDefinition {
-    pub(crate) async fn target_in(&self, engine: &Engine) -> Result<SqlTable> {
-        engine.table(&self.target).await?.ok_or_else(|| {
+    pub(crate) async fn target_in(&self, context: &Context) -> Result<SqlTable> {
+        context.table(&self.target).await?.ok_or_else(|| {
             let message = format!("its target table {} does not exist; create it", self.target);
             Error::new(ErrorKind::NotFound, message)
         })
@@ -205,21 +199,21 @@ impl PipeDefinition {
 
 /// The tables that a pipe looks up, without reading them.
 pub(crate) async fn dimensions_of(
-    engine: &Engine,
+    context: &Context,
     definition: &PipeDefinition,
     target: &SqlTable,
 ) -> Result<Vec<Dimension>> {
-    let plan = Box::pin(plan(engine, definition, Target::of(target), engine.limits())).await?;
+    let plan = Box::pin(plan(context, definition, Target::of(target), context.limits())).await?;
     Ok(plan.dimensions().to_vec())
 }
 
 async fn plan(
-    engine: &Engine,
+    context: &Context,
     definition: &PipeDefinition,
     target: Target,
     limits: Limits,
 ) -> Result<PipePlan> {
-    let planner = engine.planner_for(definition).await?;
+    let planner = context.planner_for(definition).await?;
     let Limits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record, .. } = limits;
     let limits = PipeLimits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record };
     let source = definition.reads.as_ref().map(|reads| reads.source.clone());

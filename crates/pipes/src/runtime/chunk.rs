@@ -1,74 +1,101 @@
-//! The records of one submission, whatever kind of input they came from.
+//! Consecutive records of one input, from any source. Only this file looks at how the records are held.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
+use datafusion_pipes_exec::pipe::{ChunkInput, LookupIndex};
 use datafusion_pipes_json::Records;
-use datafusion_pipes_source::{Chunk, Messages, Refused};
+use datafusion_pipes_json::frame::Refused;
 
-use super::lane::Mark;
+use crate::commit::ChunkEnd;
+use crate::context::now_micros;
 
-#[derive(Clone)]
-pub(crate) enum Batch {
-    Appended(Records),
-    Read(Chunk),
-    Fetched(Messages),
+/// A large chunk is cut into pieces of about this size, so that it runs on all cores.
+const PIECE_BYTES: usize = 2 << 20;
+
+/// What a source submits. It may hold no record, and only move the position.
+#[derive(Default)]
+pub(crate) struct Chunk {
+    pub(crate) records: Records,
+    /// What the reader could not make a record of.
+    pub(crate) refused: Vec<Refused>,
+    /// How many messages had no value.
+    pub(crate) tombstones: usize,
+    /// Without one, records are numbered through their input, have no metadata, and cannot be cut.
+    pub(crate) origin: Option<Box<dyn Origin>>,
+    pub(crate) end: ChunkEnd,
 }
 
-impl Batch {
-    pub(crate) fn records(&self) -> &Records {
-        match self {
-            Self::Appended(records) => records,
-            Self::Read(chunk) => &chunk.records,
-            Self::Fetched(messages) => &messages.records,
+/// What a source knows about the single records of a chunk.
+pub(crate) trait Origin: Send + Sync {
+    /// The number by which a user finds the record, such as its line or its offset. It grows with `record`.
+    fn line(&self, record: usize) -> u64;
+
+    /// The values of the source's `METADATA` columns for some of the records.
+    fn metadata(&self, _records: Range<usize>) -> Vec<ArrayRef> {
+        Vec::new()
+    }
+
+    /// The part of the chunk before `line`, if there is one at whose end the input can resume.
+    fn cut_before(&self, line: u64) -> Option<Chunk>;
+}
+
+impl Chunk {
+    /// A chunk that only moves the position.
+    pub(crate) fn empty(end: impl Into<ChunkEnd>) -> Self {
+        Self { end: end.into(), ..Self::default() }
+    }
+
+    /// How many records the pipe runs on, which leaves out the refused ones and the tombstones.
+    pub(crate) fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Whether there is nothing to run or to count.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() + self.refused.len() + self.tombstones == 0
+    }
+
+    pub(crate) fn byte_len(&self) -> usize {
+        self.records.byte_len()
+    }
+
+    /// A record as the error table keeps it.
+    pub(super) fn bytes_of(&self, record: usize) -> &[u8] {
+        self.records.get(record)
+    }
+
+    /// Ranges of records that can run apart from each other. There is at least one.
+    pub(super) fn pieces(&self) -> Vec<Range<usize>> {
+        let (mut pieces, mut start) = (Vec::new(), 0);
+        if self.byte_len() > PIECE_BYTES {
+            for record in 1..self.len() {
+                if self.records.offset(record).abs_diff(self.records.offset(start)) >= PIECE_BYTES {
+                    pieces.push(start..record);
+                    start = record;
+                }
+            }
         }
+        pieces.push(start..self.len());
+        pieces
     }
 
-    /// What its reader could not make a record of.
-    pub(super) fn refused(&self) -> &[Refused] {
-        match self {
-            Self::Appended(_) => &[],
-            Self::Read(chunk) => &chunk.refused,
-            Self::Fetched(messages) => &messages.refused,
+    /// What a plan runs on, for some of the records. The clock is read here, once for them all.
+    pub(super) fn input(
+        &self,
+        records: Range<usize>,
+        source_name: Arc<str>,
+        records_before_chunk: u64,
+        indexes: Vec<Arc<LookupIndex>>,
+    ) -> ChunkInput {
+        ChunkInput {
+            records_before: records_before_chunk + records.start as u64,
+            metadata: self.origin.as_ref().map(|origin| origin.metadata(records.clone())).unwrap_or_default(),
+            records: self.records.slice(records),
+            source_name,
+            scan_time: now_micros(),
+            indexes,
         }
-    }
-
-    pub(super) fn tombstones(&self) -> usize {
-        if let Self::Fetched(messages) = self { messages.tombstones() } else { 0 }
-    }
-
-    /// A record's line in its file, its offset in its partition, or its number in its channel.
-    pub(super) fn line(&self, record: usize, records_before: u64) -> u64 {
-        match self {
-            Self::Appended(_) => records_before + record as u64 + 1,
-            Self::Read(chunk) => chunk.line(record),
-            Self::Fetched(messages) => messages.offset(record),
-        }
-    }
-
-    /// What fills the `METADATA` columns of a pipeline's source.
-    pub(super) fn metadata(&self, records: Range<usize>) -> Vec<ArrayRef> {
-        if let Self::Fetched(messages) = self { messages.metadata(records) } else { Vec::new() }
-    }
-
-    /// The part before `line`, if there is one at which the input can be resumed.
-    pub(super) fn cut_before(&self, line: u64) -> Option<(Self, Mark)> {
-        match self {
-            Self::Appended(_) => None,
-            Self::Read(chunk) => chunk.cut_before_line(line).map(Self::read),
-            Self::Fetched(messages) => messages.cut_before(line).map(Self::fetched),
-        }
-    }
-
-    /// A chunk of a file, and where it ends.
-    pub(crate) fn read(chunk: Chunk) -> (Self, Mark) {
-        let mark = Mark::Bookmark(chunk.end().clone());
-        (Self::Read(chunk), mark)
-    }
-
-    /// Messages of a partition, and where they end.
-    pub(crate) fn fetched(messages: Messages) -> (Self, Mark) {
-        let mark = Mark::Cursor(messages.end());
-        (Self::Fetched(messages), mark)
     }
 }

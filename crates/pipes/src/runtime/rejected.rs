@@ -1,112 +1,90 @@
 //! Describes rejected records: briefly for a report, and whole for the error table.
 
 use std::borrow::Cow;
-use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
 use base64::Engine as _;
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
-use datafusion::error::DataFusionError;
 use datafusion_pipes_exec::pipe::{Cause, FailedRow, Failure, Rejection};
 use datafusion_pipes_table::rejected_schema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::batch::Batch;
-use super::lane::Mark;
-use crate::engine::ObjectName;
+use super::Run;
+use crate::commit::{InputProperties, RejectedRecord, SourcePosition};
+use crate::context::now_micros;
 use crate::error::Result;
-
-/// How many of an input's rejected records a report shows.
-pub(crate) const KEPT_EXAMPLES: usize = 10;
 
 /// A reason can quote a function's own message, and the latest is stored with every commit.
 const MAX_REASON_CHARS: usize = 500;
 
-/// Where a rejected record was, and what was wrong with it. Its bytes are in `ERROR_TABLE(t)`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RejectedRecord {
-    /// The file, the channel, the stream, or `topic/partition`.
-    pub source: String,
-    /// The line of the file on which it starts, or its number in the channel, from 1; or its offset.
-    pub line: u64,
-    /// The target column, or the clause of the pipe, in which it failed.
-    pub column: Option<String>,
-    /// What was wrong.
-    pub reason: String,
-}
-
-impl RejectedRecord {
-    pub(super) fn message(&self) -> String {
-        self.column
-            .as_ref()
-            .map_or_else(|| self.reason.clone(), |column| format!("{column}: {}", self.reason))
-    }
-}
-
-impl Display for RejectedRecord {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}:{}: {}", self.source, self.line, self.message())
-    }
-}
-
-/// A [`RejectedRecord`] that a backfill's task can send. Its form may change, so the public type has none.
-#[derive(Serialize, Deserialize)]
-pub(super) struct PortableRejection(#[serde(with = "Fields")] pub(super) RejectedRecord);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "RejectedRecord")]
-struct Fields {
-    source: String,
-    line: u64,
-    column: Option<String>,
-    reason: String,
-}
-
 /// A rejected record, still in its chunk.
 pub(crate) struct Rejected<'a> {
     source: &'a str,
-    pub(crate) line: u64,
+    line: u64,
     bytes: &'a [u8],
     is_truncated: bool,
     failure: Cow<'a, Failure>,
     failed_rows: &'a [FailedRow],
 }
 
-/// What the pipe rejected of `batch` and what its reader refused, in the order of the input.
-pub(crate) fn gather<'a>(
-    batch: &'a Batch,
-    source: &'a str,
-    records_before: u64,
-    rejections: &'a [Rejection],
-) -> Vec<Rejected<'a>> {
-    let by_the_pipe = rejections.iter().map(|Rejection { record, failure, failed_rows }| Rejected {
-        source,
-        line: batch.line(*record as usize, records_before),
-        bytes: batch.records().get(*record as usize),
-        is_truncated: false,
-        failure: Cow::Borrowed(failure),
-        failed_rows,
-    });
-    let mut rejected: Vec<_> = by_the_pipe.collect();
-    if !batch.refused().is_empty() {
-        rejected.extend(batch.refused().iter().map(|refused| Rejected {
+impl Run {
+    /// The records that the pipe rejected and those that the reader refused, in the order of the input.
+    pub(crate) fn rejected<'a>(&'a self, rejections: &'a [Rejection]) -> Vec<Rejected<'a>> {
+        let (chunk, source) = (&*self.chunk, &*self.input);
+        let line = |record: u32| match &chunk.origin {
+            Some(origin) => origin.line(record as usize),
+            None => self.records_before + u64::from(record) + 1,
+        };
+        let by_the_pipe = rejections.iter().map(|Rejection { record, failure, failed_rows }| Rejected {
             source,
-            line: refused.line,
-            bytes: &refused.bytes,
-            is_truncated: refused.is_truncated,
-            failure: Cow::Owned(Failure::of_record(
-                if refused.is_truncated { Cause::Limit } else { Cause::Malformed },
-                &refused.reason,
-            )),
-            failed_rows: &[],
-        }));
+            line: line(*record),
+            bytes: chunk.bytes_of(*record as usize),
+            is_truncated: false,
+            failure: Cow::Borrowed(failure),
+            failed_rows,
+        });
+        let by_the_reader = chunk.refused.iter().map(|refused| {
+            let cause = if refused.is_truncated { Cause::Limit } else { Cause::Malformed };
+            Rejected {
+                source,
+                line: refused.line,
+                bytes: &refused.bytes,
+                is_truncated: refused.is_truncated,
+                failure: Cow::Owned(Failure::of_record(cause, &refused.reason)),
+                failed_rows: &[],
+            }
+        });
+        let mut rejected: Vec<_> = by_the_pipe.chain(by_the_reader).collect();
         rejected.sort_by_key(|rejected| rejected.line);
+        rejected
     }
-    rejected
+
+    /// The same records as rows of the error table.
+    pub(super) fn error_rows(
+        &self,
+        rejections: &[Rejection],
+        properties: &InputProperties,
+    ) -> Result<RecordBatch> {
+        let (rejected, pipe) = (self.rejected(rejections), self.bound.definition.name.to_string());
+        let token = self.chunk.end.position.as_ref().and_then(SourcePosition::token);
+        let (schema, now) =
+            (rejected_schema(), TimestampMicrosecondArray::from_value(now_micros(), rejected.len()));
+        let metadata = rejected.iter().map(|record| record.metadata(&pipe, properties, token).to_string());
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(now.with_data_type(schema.field(0).data_type().clone())),
+            Arc::new(StringViewArray::new_null(rejected.len())),
+            Arc::new(Int64Array::from_iter_values(
+                rejected.iter().map(|record| codes(record.failure.cause).0),
+            )),
+            Arc::new(StringViewArray::from_iter_values(metadata)),
+            Arc::new(StringViewArray::from_iter_values(
+                rejected.iter().map(|record| record.data().to_string()),
+            )),
+        ];
+        Ok(RecordBatch::try_new(schema, columns)?)
+    }
 }
 
 impl Rejected<'_> {
@@ -119,7 +97,7 @@ impl Rejected<'_> {
         }
     }
 
-    fn metadata(&self, pipe: &str, mark: &Mark) -> Value {
+    fn metadata(&self, pipe: &str, properties: &InputProperties, token: Option<&str>) -> Value {
         let Failure { cause, place, reason } = self.failure.as_ref();
         let content_type = match (cause, std::str::from_utf8(self.bytes)) {
             (_, Err(_)) => "binary-base64",
@@ -132,14 +110,9 @@ impl Rejected<'_> {
             "error_data_truncated": self.is_truncated,
             "error_data_content_type": content_type,
         });
-        let (input, number) = match mark {
-            Mark::Token(_) => ("channel_name", "record_number"),
-            Mark::Cursor(_) => ("partition_name", "offset"),
-            Mark::Part | Mark::Changes(_) => ("stream_name", "record_number"),
-            Mark::Opened | Mark::Bookmark(_) | Mark::Ended(_) => ("file_name", "line"),
-        };
-        (details[input], details[number]) = (json!(self.source), json!(self.line));
-        if let Mark::Token(Some(token)) = mark {
+        (details[properties.name_key], details[properties.number_key]) =
+            (json!(self.source), json!(self.line));
+        if let Some(token) = token {
             details["offset_token_upper_bound"] = json!(token);
         }
         if !self.failed_rows.is_empty() {
@@ -174,20 +147,4 @@ fn codes(cause: Cause) -> (i64, &'static str) {
         Cause::NullValue => (3, "23502"),
         Cause::Limit => (4, "54000"),
     }
-}
-
-/// The rows of the error table for `rejected`.
-pub(super) fn to_rows(rejected: &[Rejected], pipe: &ObjectName, mark: &Mark) -> Result<RecordBatch> {
-    let (schema, pipe) = (rejected_schema(), pipe.to_string());
-    let now = TimestampMicrosecondArray::from_value(super::now_micros(), rejected.len());
-    let columns: Vec<ArrayRef> = vec![
-        Arc::new(now.with_data_type(schema.field(0).data_type().clone())),
-        Arc::new(StringViewArray::new_null(rejected.len())),
-        Arc::new(Int64Array::from_iter_values(rejected.iter().map(|record| codes(record.failure.cause).0))),
-        Arc::new(StringViewArray::from_iter_values(
-            rejected.iter().map(|record| record.metadata(&pipe, mark).to_string()),
-        )),
-        Arc::new(StringViewArray::from_iter_values(rejected.iter().map(|record| record.data().to_string()))),
-    ];
-    Ok(RecordBatch::try_new(schema, columns).map_err(DataFusionError::from)?)
 }

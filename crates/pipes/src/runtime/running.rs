@@ -6,71 +6,66 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion_pipes_exec::pipe::{SchemaChange, Target};
+use datafusion_pipes_exec::pipe::SchemaChange;
 use futures::future::BoxFuture;
 use tokio::sync::{Mutex, MutexGuard};
 
+use super::Runtime;
 use super::bound::{BoundPipe, Reuse};
-use crate::definitions::PipeDefinition;
-use crate::engine::{Engine, ObjectName};
+use super::workers::Workers;
+use crate::context::definitions::PipeDefinition;
+use crate::context::{Context, ObjectName};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) struct RunningPipe {
+    pub(super) context: Arc<Context>,
+    pub(super) workers: Arc<Workers>,
     name: ObjectName,
     /// A pipeline brings its definition, where a pipe's is looked up by name.
     given: Option<PipeDefinition>,
     binding: Mutex<Binding>,
-    /// Held by a load of files. A second load in this process waits, instead of racing it for every range.
+    /// Held by a load. A second load in this process waits, instead of racing the first for every range.
     loading: Mutex<()>,
 }
 
 #[derive(Default)]
 struct Binding {
-    /// The last that succeeded. It outlives a failure, for the sake of its indexes.
+    /// The last binding that succeeded. It outlives a failure, so that its indexes can be reused.
     bound: Option<Arc<BoundPipe>>,
-    /// When `bound` was last known to be right, and the engine's count of changes then.
+    /// When `bound` was last known to be right, and the context's count of changes then.
     checked: Option<(Instant, u64)>,
 }
 
 impl RunningPipe {
-    pub(super) fn new(name: ObjectName) -> Self {
-        Self { name, given: None, binding: Mutex::default(), loading: Mutex::default() }
-    }
-
-    /// One that keeps this definition, and follows only the tables and functions that it names.
-    pub(crate) fn of(definition: PipeDefinition) -> Self {
-        let name = definition.name.clone();
-        Self { given: Some(definition), ..Self::new(name) }
+    pub(super) fn new(runtime: &Runtime, name: ObjectName, given: Option<PipeDefinition>) -> Arc<Self> {
+        let (context, workers) = (Arc::clone(&runtime.context), Arc::clone(&runtime.workers));
+        Arc::new(Self { context, workers, name, given, binding: Mutex::default(), loading: Mutex::default() })
     }
 
     /// The pipe as it is at this moment, whichever process changed it.
-    pub(crate) async fn checked(&self, engine: &Engine) -> Result<Arc<BoundPipe>> {
-        self.check(engine, &mut *self.binding.lock().await, Reuse::Unchanged).await
+    pub(crate) async fn checked(&self) -> Result<Arc<BoundPipe>> {
+        self.check(&mut *self.binding.lock().await, Reuse::Unchanged).await
     }
 
-    /// The pipe as it was at most a commit interval ago, with every change that this process has made.
-    async fn recent(&self, engine: &Engine) -> Result<Arc<BoundPipe>> {
+    /// The binding under which to accept a chunk. It has every change that this process has made, and is at most a
+    /// commit interval old.
+    pub(crate) async fn accepting(&self) -> Result<Arc<BoundPipe>> {
         let mut binding = self.binding.lock().await;
-        if let (Some(bound), Some((at, changes))) = (&binding.bound, binding.checked)
-            && changes == engine.changes()
-            && at.elapsed() < engine.commit_interval
-        {
-            return Ok(Arc::clone(bound));
-        }
-        self.check(engine, &mut binding, Reuse::Unchanged).await
-    }
-
-    /// The pipe under which to accept a chunk.
-    pub(crate) async fn accepting(&self, engine: &Engine) -> Result<Arc<BoundPipe>> {
-        engine.ingest.check_running()?;
-        let bound = self.recent(engine).await?;
+        let bound = match (&binding.bound, binding.checked) {
+            (Some(bound), Some((at, changes)))
+                if changes == self.context.changes() && at.elapsed() < self.context.commit_interval =>
+            {
+                Arc::clone(bound)
+            }
+            _ => self.check(&mut binding, Reuse::Unchanged).await?,
+        };
         bound.definition.check_not_paused()?;
         Ok(bound)
     }
 
     /// Plans the pipe again and reads all its dimensions.
-    pub(crate) async fn refresh(&self, engine: &Engine) -> Result<()> {
-        self.check(engine, &mut *self.binding.lock().await, Reuse::LastResort).await.map(drop)
+    pub(crate) async fn refresh(&self) -> Result<()> {
+        self.check(&mut *self.binding.lock().await, Reuse::LastResort).await.map(drop)
     }
 
     /// Takes a binding that has just been made, so that its indexes need not be loaded again.
@@ -93,15 +88,10 @@ impl RunningPipe {
 
     /// Makes the change that a chunk needed when it ran on `used`, unless the table has changed since.
     /// Either way the chunk must run again, on the binding that this returns.
-    pub(crate) async fn evolve(
-        &self,
-        engine: &Engine,
-        used: &BoundPipe,
-        change: &SchemaChange,
-    ) -> Result<Arc<BoundPipe>> {
+    pub(super) async fn evolve(&self, used: &BoundPipe, change: &SchemaChange) -> Result<Arc<BoundPipe>> {
         let mut binding = self.binding.lock().await;
-        let has_changed = |bound: &BoundPipe| Target::of(&bound.target) != Target::of(&used.target);
-        let bound = self.check(engine, &mut binding, Reuse::Unchanged).await?;
+        let has_changed = |bound: &BoundPipe| bound.columns != used.columns;
+        let bound = self.check(&mut binding, Reuse::Unchanged).await?;
         if has_changed(&bound) {
             return Ok(bound);
         }
@@ -112,9 +102,9 @@ impl RunningPipe {
         } else {
             bound.target.add_columns(added).await
         };
-        engine.note_change();
+        self.context.note_change();
         // A failure is harmless if it came of another process making the same change.
-        let bound = self.check(engine, &mut binding, Reuse::Unchanged).await?;
+        let bound = self.check(&mut binding, Reuse::Unchanged).await?;
         if has_changed(&bound) {
             return Ok(bound);
         }
@@ -125,43 +115,35 @@ impl RunningPipe {
     }
 
     /// Boxed, so that the whole planner is not compiled again into every crate that appends.
-    fn check<'a>(
-        &'a self,
-        engine: &'a Engine,
-        binding: &'a mut Binding,
-        reuse: Reuse,
-    ) -> BoxFuture<'a, Result<Arc<BoundPipe>>> {
-        Box::pin(self.rebind_if_stale(engine, binding, reuse))
+    fn check<'a>(&'a self, binding: &'a mut Binding, reuse: Reuse) -> BoxFuture<'a, Result<Arc<BoundPipe>>> {
+        Box::pin(self.rebind_if_stale(binding, reuse))
     }
 
-    async fn rebind_if_stale(
-        &self,
-        engine: &Engine,
-        binding: &mut Binding,
-        reuse: Reuse,
-    ) -> Result<Arc<BoundPipe>> {
+    async fn rebind_if_stale(&self, binding: &mut Binding, reuse: Reuse) -> Result<Arc<BoundPipe>> {
+        let context = &*self.context;
         // Read first: a change during the check must cause another.
-        let checked = (Instant::now(), engine.changes());
+        let checked = (Instant::now(), context.changes());
         binding.checked = None;
-        let definitions = engine.definitions().await?;
+        let definitions = context.definitions().await?;
         let bound = match &binding.bound {
             Some(bound)
-                if reuse == Reuse::Unchanged && bound.is_current(engine, definitions.version()).await? =>
+                if reuse == Reuse::Unchanged && bound.is_current(context, definitions.version()).await? =>
             {
                 Arc::clone(bound)
             }
             earlier => {
                 let definition = match &self.given {
                     Some(given) => given.clone(),
-                    None => engine.find_pipe(&definitions, &self.name).await?,
+                    None => context.find_pipe(&definitions, &self.name).await?,
                 };
                 let earlier = earlier.as_deref().map(|bound| (bound, reuse));
-                let bound = BoundPipe::bind(engine, definition.clone(), definitions.version(), earlier).await;
+                let bound =
+                    BoundPipe::bind(context, definition.clone(), definitions.version(), earlier).await;
                 Arc::new(match bound {
                     // The new indexes may fit once the old ones are gone.
                     Err(error) if error.is_out_of_memory() && binding.bound.is_some() => {
                         binding.bound = None;
-                        BoundPipe::bind(engine, definition, definitions.version(), None).await?
+                        BoundPipe::bind(context, definition, definitions.version(), None).await?
                     }
                     bound => bound?,
                 })
@@ -169,18 +151,5 @@ impl RunningPipe {
         };
         *binding = Binding { bound: Some(Arc::clone(&bound)), checked: Some(checked) };
         Ok(bound)
-    }
-}
-
-impl PipeDefinition {
-    pub(crate) fn check_not_paused(&self) -> Result<()> {
-        if self.paused {
-            let message = format!(
-                "pipe {0} is paused, and accepts no records; resume it with ALTER PIPE {0} SET PIPE_EXECUTION_PAUSED = FALSE",
-                self.name
-            );
-            return Err(Error::new(ErrorKind::Retry, message));
-        }
-        Ok(())
     }
 }

@@ -1,71 +1,122 @@
-//! When each table that this process has changed is next looked after.
+//! Runs the background jobs of a service, each when it is due.
 //!
-//! What makes work due is told from the table's own metadata. So a process that lives for one commit does its
-//! share, and of several that write one table, mostly one does each piece.
+//! Its task starts with the first job and ends when none is left, so an idle service has no task. A job should hold
+//! its service only weakly, so that dropping the service ends the task.
 
 use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use datafusion_pipes_table::{Table, UpkeepSettings};
-use tokio::time::Instant;
-use uuid::Uuid;
+use datafusion::common::runtime::SpawnedTask;
+use futures::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
-/// Whoever commits a snapshot whose number is a multiple of this tidies the table at once.
-const SNAPSHOTS_PER_TIDY: i64 = 8;
-/// After any other change it waits this long, and a process that ends sooner leaves it to the next.
-const TIDY_DELAY: Duration = Duration::from_secs(10);
 /// Keeps a time within what an `Instant` holds.
 const LONGEST_DELAY: Duration = Duration::from_hours(24);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Job {
-    /// Compacts files and expires snapshots.
-    Tidy,
-    /// Deletes what nothing needs.
-    Sweep,
+type Job = BoxFuture<'static, ()>;
+
+/// At most one job waits under each key `K`, and jobs of one key never overlap.
+pub(crate) struct Scheduler<K> {
+    state: Arc<Mutex<State<K>>>,
+    changed: Arc<Notify>,
 }
 
-#[derive(Default)]
-pub(super) struct Schedule {
-    due: HashMap<(Uuid, Job), (Instant, Table)>,
-    resting_until: HashMap<(Uuid, Job), Instant>,
+struct State<K> {
+    concurrency: usize,
+    waiting: HashMap<K, (Instant, Job)>,
+    paused_until: HashMap<K, Instant>,
+    task: Option<SpawnedTask<()>>,
+    /// When the shutdown began, and which keys can still be paused.
+    shutdown: Option<(Instant, KeyFilter<K>)>,
 }
 
-impl Schedule {
-    pub(super) fn note_change(&mut self, table: &Table, settings: &UpkeepSettings) {
-        let number = table.sequence_number();
-        let is_its_turn = number > 0 && number % SNAPSHOTS_PER_TIDY == 0;
-        self.add(table, Job::Tidy, if is_its_turn { Duration::ZERO } else { TIDY_DELAY });
-        self.add(table, Job::Sweep, table.time_to_sweep(settings.file_retention));
+type KeyFilter<K> = fn(&K) -> bool;
+
+impl<K: Copy + Ord + Hash + Send + 'static> Scheduler<K> {
+    /// A scheduler that runs up to `concurrency` jobs at once.
+    pub(crate) fn new(concurrency: usize) -> Self {
+        let (waiting, paused_until) = Default::default();
+        let state = State { concurrency, waiting, paused_until, task: None, shutdown: None };
+        Self { state: Arc::new(Mutex::new(state)), changed: Arc::default() }
     }
 
-    /// Has a job done after `delay`, unless it is due sooner.
-    pub(super) fn add(&mut self, table: &Table, job: Job, delay: Duration) {
-        let (key, wanted) = ((table.uuid(), job), after(delay));
-        let due = self.due.get(&key).map_or(wanted, |(due, _)| wanted.min(*due));
-        self.due.insert(key, (due, table.clone()));
-    }
-
-    /// Keeps a job from running for a while, even if it is due.
-    pub(super) fn rest(&mut self, table: &Table, job: Job, pause: Duration) {
-        self.resting_until.retain(|_, until| *until > Instant::now());
-        self.resting_until.insert((table.uuid(), job), after(pause));
-    }
-
-    /// Lets every table be tidied as soon as that is due.
-    pub(super) fn hurry(&mut self) {
-        self.resting_until.retain(|(_, job), _| *job != Job::Tidy);
-    }
-
-    /// Takes the job that has been due longest, or else says when the next one is.
-    pub(super) fn take(&mut self) -> Result<(Table, Job), Option<Instant>> {
-        let start = |key, due: Instant| self.resting_until.get(key).map_or(due, |until| due.max(*until));
-        let (start, key) =
-            self.due.iter().map(|(key, (due, _))| (start(key, *due), *key)).min().ok_or(None)?;
-        if start > Instant::now() {
-            return Err(Some(start));
+    /// Runs `job` after `delay`. If it replaces a waiting job that is due sooner, it runs at that one's time.
+    pub(crate) fn add(&self, key: K, delay: Duration, job: impl Future<Output = ()> + Send + 'static) {
+        let mut state = self.state.lock();
+        let due = state.waiting.get(&key).map_or(after(delay), |(due, _)| after(delay).min(*due));
+        state.waiting.insert(key, (due, Box::pin(job)));
+        if state.task.is_none() && state.shutdown.is_none() {
+            state.task =
+                Some(SpawnedTask::spawn(work(Arc::downgrade(&self.state), Arc::clone(&self.changed))));
         }
-        self.due.remove(&key).map(|(_, table)| (table, key.1)).ok_or(None)
+        self.changed.notify_one();
+    }
+
+    /// Keeps the jobs of `key` from starting for a while, even if they are due.
+    pub(crate) fn pause(&self, key: K, duration: Duration) {
+        let paused_until = &mut self.state.lock().paused_until;
+        paused_until.retain(|_, until| *until > Instant::now());
+        paused_until.insert(key, after(duration));
+    }
+
+    /// Makes every waiting job due.
+    pub(crate) fn make_all_due(&self) {
+        self.state.lock().waiting.values_mut().for_each(|(due, _)| *due = Instant::now());
+    }
+
+    /// How long ago the shutdown began, if it has.
+    pub(crate) fn since_shutdown(&self) -> Option<Duration> {
+        self.state.lock().shutdown.map(|(began, _)| began.elapsed())
+    }
+
+    /// Runs jobs until none is due, and then ends the task for good. Pauses hold only for keys that `stay_paused`.
+    pub(crate) async fn shutdown(&self, stay_paused: KeyFilter<K>) {
+        let task = {
+            let mut state = self.state.lock();
+            state.shutdown.get_or_insert((Instant::now(), stay_paused));
+            state.task.take()
+        };
+        self.changed.notify_one();
+        if let Some(task) = task {
+            _ = task.await;
+        }
+    }
+}
+
+impl<K: Copy + Ord + Hash> State<K> {
+    /// Takes the jobs that have been due longest. If none is due, it says when one will be, or ends the task.
+    fn take_due(&mut self) -> Result<Vec<Job>, Option<Instant>> {
+        let start = |key: &K, due: Instant| match self.paused_until.get(key) {
+            Some(until) if self.shutdown.is_none_or(|(_, stays_paused)| stays_paused(key)) => due.max(*until),
+            _ => due,
+        };
+        let mut starts: Vec<_> =
+            self.waiting.iter().map(|(key, (due, _))| (start(key, *due), *key)).collect();
+        starts.sort_unstable();
+        let due = starts.iter().take(self.concurrency).take_while(|(start, _)| *start <= Instant::now());
+        let jobs: Vec<_> = due.filter_map(|(_, key)| self.waiting.remove(key)).map(|(_, job)| job).collect();
+        match starts.first() {
+            Some(_) if !jobs.is_empty() => Ok(jobs),
+            Some((next, _)) if self.shutdown.is_none() => Err(Some(*next)),
+            _ => {
+                self.task = None;
+                Err(None)
+            }
+        }
+    }
+}
+
+async fn work<K: Copy + Ord + Hash>(state: Weak<Mutex<State<K>>>, changed: Arc<Notify>) {
+    while let Some(due) = state.upgrade().map(|state| state.lock().take_due()) {
+        match due {
+            Ok(jobs) => _ = join_all(jobs).await,
+            Err(Some(next)) => _ = timeout_at(next, changed.notified()).await,
+            Err(None) => return,
+        }
     }
 }
 

@@ -7,21 +7,23 @@ use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_table::{Error as TableError, Table};
 use serde_json::{Value, json};
 
-use super::progress::{Progress, Totals, stored_inputs};
-use crate::engine::{Engine, ObjectName};
+use super::Runtime;
+use crate::commit::{InputState, Totals, inputs_of};
+use crate::context::{Context, ObjectName};
 use crate::error::{Error, Result};
 
 /// The state of a pipe and the totals of its inputs, as JSON. The pipe is bound to find out whether it can run.
-pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
-    let name = engine.pipe_name(pipe).await?;
-    let definition = engine.find_pipe(&*engine.definitions().await?, &name).await?;
-    let target = latest_known(engine, &definition.target).await?;
-    let bound = engine.ingest.pipe(&name).checked(engine).await;
+pub(crate) async fn pipe_status(runtime: &Runtime, pipe: &str) -> Result<String> {
+    let context = &runtime.context;
+    let name = context.pipe_name(pipe).await?;
+    let definition = context.pipe(&name).await?;
+    let target = latest_known(context, &definition.target).await?;
+    let bound = runtime.pipe(&name).checked().await;
 
     let mut totals = Totals::default();
     if let Some(target) = &target {
-        for (input, position) in stored_inputs(target.table(), definition.id, None).await? {
-            totals.add(&Progress::of(&input, &position)?);
+        for (input, position) in target.table().positions(&inputs_of(definition.id)).await? {
+            totals.add(&InputState::of(&input, &position)?);
         }
     }
     let Totals { counts, last_rejection } = totals;
@@ -69,8 +71,8 @@ pub(crate) async fn pipe_status(engine: &Engine, pipe: &str) -> Result<String> {
 }
 
 /// A table as it is now or, in an outage, as it was last seen.
-async fn latest_known(engine: &Engine, name: &ObjectName) -> Result<Option<SqlTable>> {
-    match (engine.table(name).await, engine.warehouse.last_seen(&name.table_name())) {
+async fn latest_known(context: &Context, name: &ObjectName) -> Result<Option<SqlTable>> {
+    match (context.table(name).await, context.warehouse.last_seen(&name.table_name())) {
         (Err(error), Some(known)) if is_outage(&error) => Ok(Some(SqlTable::new(known)?)),
         (latest, _) => latest,
     }

@@ -1,36 +1,103 @@
-//! Runs the pipe on a chunk before submitting it, so that nothing past a bad record is ever accepted.
+//! Has chunks accepted for a commit, each under the binding that its pipe has at that moment.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::rejected::gather;
-use super::{Committer, Lane, Mark, RejectedRecord, Work};
+use datafusion_pipes_table::Table;
+use tokio::sync::Semaphore;
+use uuid::Uuid;
+
+use super::rejected::Rejected;
+use super::run::Piece;
+use super::{BoundPipe, Chunk, Mode, Run, RunningPipe, Runtime};
+use crate::commit::{ChunkEnd, Committer, InputWriter, RejectedRecord, Task};
 use crate::error::Result;
 
-impl Committer {
-    /// Submits what comes before the first bad record, and returns that record if there is one.
+/// How a source with a committer of its own commits.
+#[derive(Clone, Copy)]
+pub(crate) struct CommitPolicy {
+    /// How long a pending commit stays open.
+    pub(crate) interval: Duration,
+    /// How many chunks may run at once, if not as many as there are workers.
+    pub(crate) parallelism: Option<usize>,
+}
+
+/// The way from one pipe to one table. If a call of it fails or is cancelled, its chunk was not accepted.
+pub(crate) struct Submitter {
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) pipe: Arc<RunningPipe>,
+    pub(crate) committer: Arc<Committer>,
+    /// One permit for each running chunk.
+    parallelism: Arc<Semaphore>,
+}
+
+impl Submitter {
+    /// Without a `policy`, it uses the committer that the table's writers share.
+    pub(crate) fn new(
+        runtime: &Arc<Runtime>,
+        pipe: &Arc<RunningPipe>,
+        table: &Table,
+        policy: Option<CommitPolicy>,
+    ) -> Self {
+        let committer = match policy {
+            Some(policy) => runtime.committers.get(Uuid::new_v4(), table, policy.interval),
+            None => runtime.committer(table),
+        };
+        let permits = policy.and_then(|policy| policy.parallelism).unwrap_or(Semaphore::MAX_PERMITS);
+        let parallelism = Arc::new(Semaphore::new(permits));
+        Self { runtime: Arc::clone(runtime), pipe: Arc::clone(pipe), committer, parallelism }
+    }
+
+    /// Moves a position past no record.
+    pub(crate) async fn advance(&self, writer: &Arc<InputWriter>, end: ChunkEnd) -> Result<()> {
+        self.committer.accept(self.committer.reserve().await?, writer, end, None)
+    }
+
+    /// Accepts a writer's next chunk, after waiting for room.
+    pub(crate) async fn submit(
+        &self,
+        writer: &Arc<InputWriter>,
+        bound: Arc<BoundPipe>,
+        chunk: Chunk,
+    ) -> Result<()> {
+        self.accept(writer, self.run_of(writer, bound, chunk), None).await
+    }
+
+    /// Runs the pipe first, and accepts only what comes before the first bad record. Returns that record, if any.
     pub(crate) async fn submit_until_bad(
-        self: &Arc<Self>,
-        lane: &Arc<Lane>,
-        mut mark: Mark,
-        mut work: Work,
+        &self,
+        writer: &Arc<InputWriter>,
+        bound: Arc<BoundPipe>,
+        chunk: Chunk,
     ) -> Result<Option<RejectedRecord>> {
-        let (engine, mut first_bad) = (&self.engine, None);
+        let (mut run, mut first_bad) = (self.run_of(writer, bound, chunk), None);
         loop {
-            let (bound, before) = (Arc::clone(&work.bound), lane.numbered());
-            let input = bound.input(&work.batch, 0..work.batch.records().len(), &lane.name, before);
-            let (batches, report) = engine.ingest.workers.run(move || Ok(bound.plan.collect(input)?)).await?;
-            let bad = gather(&work.batch, &lane.name, before, &report.rejections)
-                .first()
-                .map(super::Rejected::summary);
-            if let Some(bad) = bad {
-                let Some(earlier) = work.batch.cut_before(bad.line) else { return Ok(Some(bad)) };
-                ((work.batch, mark), first_bad) = (earlier, Some(bad));
-            } else if report.schema_change.is_empty() {
-                work.ran = Some((batches, report));
-                return self.submit(lane, mark, Some(work)).await.map(|()| first_bad);
-            } else {
-                work.bound = work.pipe.evolve(engine, &work.bound, &report.schema_change).await?;
-            }
+            let piece = run.execute(0..run.chunk.len(), &Mode::UntilBad).await?;
+            let Some(bad) = run.rejected(&piece.report.rejections).first().map(Rejected::summary) else {
+                return self.accept(writer, run, Some(piece)).await.map(|()| first_bad);
+            };
+            let earlier = run.chunk.origin.as_ref().and_then(|origin| origin.cut_before(bad.line));
+            let Some(earlier) = earlier else { return Ok(Some(bad)) };
+            (run.chunk, first_bad) = (Arc::new(earlier), Some(bad));
         }
+    }
+
+    fn run_of(&self, writer: &InputWriter, bound: Arc<BoundPipe>, chunk: Chunk) -> Run {
+        let (pipe, input) = (Arc::clone(&self.pipe), Arc::clone(&writer.name));
+        Run { pipe, bound, chunk: Arc::new(chunk), input, records_before: writer.records_before() }
+    }
+
+    async fn accept(&self, writer: &Arc<InputWriter>, run: Run, ran: Option<Piece>) -> Result<()> {
+        let room = self.committer.reserve().await?;
+        self.committer.check_commits_to(run.bound.table())?;
+        let (records, bytes, end) = (run.chunk.len(), run.chunk.byte_len(), run.chunk.end.clone());
+        let admission = self.runtime.workers.admit(bytes, &self.parallelism).await?;
+        writer.metrics.get_or_init(|| self.runtime.metrics.of(&run.bound.definition));
+        let properties = writer.properties;
+        // Calls for one writer may overlap, so the records get their numbers only when they are accepted.
+        let start = move |stage, records_before| {
+            Run { records_before, ..run }.spawn(ran, stage, properties, admission)
+        };
+        self.committer.accept(room, writer, end, Some(Task { records, bytes, start: Box::new(start) }))
     }
 }

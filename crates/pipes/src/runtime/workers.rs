@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 /// A chunk needs its own bytes, and about twice as much again for the columns made from them.
 const MEMORY_PER_INPUT_BYTE: usize = 3;
@@ -17,12 +16,12 @@ const MEMORY_PER_INPUT_BYTE: usize = 3;
 /// One chunk waits behind each running one, so that no core waits for the reader.
 const CHUNKS_PER_CORE: u32 = 2;
 
-pub(crate) struct Workers {
-    cores: usize,
+pub(super) struct Workers {
+    pub(super) cores: usize,
     queue: Arc<Mutex<Queue>>,
     in_flight: Arc<Semaphore>,
     max_in_flight: u32,
-    pool: Arc<dyn MemoryPool>,
+    pub(super) pool: Arc<dyn MemoryPool>,
 }
 
 /// A thread takes one task after another. Handing each to a new one would leave its core idle meanwhile,
@@ -37,11 +36,11 @@ struct Queue {
 pub(super) struct Admission {
     _memory: MemoryReservation,
     _place: OwnedSemaphorePermit,
-    _turn: OwnedSemaphorePermit,
+    _running: OwnedSemaphorePermit,
 }
 
 impl Workers {
-    pub(crate) fn new(cores: usize, pool: Arc<dyn MemoryPool>) -> Self {
+    pub(super) fn new(cores: usize, pool: Arc<dyn MemoryPool>) -> Self {
         let cores = cores.clamp(1, 1024);
         let max_in_flight = cores as u32 * CHUNKS_PER_CORE;
         Self {
@@ -53,31 +52,31 @@ impl Workers {
         }
     }
 
-    /// Waits until a chunk of `bytes` may start, and has one of its committer's `turns`.
+    /// Waits until a chunk of `bytes` may start, and has a permit of its source's `parallelism`.
     ///
     /// When the pool is full the chunk waits to be the only one, and then goes ahead regardless.
     /// Ingestion slows down under pressure, but it cannot deadlock.
-    pub(super) async fn admit(&self, bytes: usize, turns: &Arc<Semaphore>) -> Result<Admission> {
-        let turn = acquire(turns, 1).await?;
+    pub(super) async fn admit(&self, bytes: usize, parallelism: &Arc<Semaphore>) -> Result<Admission> {
+        let running = acquire(parallelism, 1).await?;
         let bytes = bytes.saturating_mul(MEMORY_PER_INPUT_BYTE);
-        let memory = self.reservation("PipeChunk");
+        let memory = MemoryConsumer::new("PipeChunk").register(&self.pool);
         let mut place = acquire(&self.in_flight, 1).await?;
         if memory.try_grow(bytes).is_err() {
             drop(place);
             place = acquire(&self.in_flight, self.max_in_flight).await?;
             memory.grow(bytes);
         }
-        Ok(Admission { _memory: memory, _place: place, _turn: turn })
+        Ok(Admission { _memory: memory, _place: place, _running: running })
     }
 
     /// Runs `work` when a core is free.
-    pub(crate) async fn run<T: Send + 'static>(
+    pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, result) = oneshot::channel();
         self.enqueue(Box::new(move || _ = sender.send(work())));
-        result.await.map_err(|_| stopped("it panicked"))?
+        result.await.map_err(|_| Error::stopped("it panicked"))?
     }
 
     fn enqueue(&self, task: Box<dyn FnOnce() + Send>) {
@@ -93,13 +92,9 @@ impl Workers {
             });
         }
     }
-
-    pub(super) fn reservation(&self, name: &str) -> MemoryReservation {
-        MemoryConsumer::new(name).register(&self.pool)
-    }
 }
 
-/// A thread that gets none must end.
+/// A thread that gets no task must end, because it is no longer counted.
 fn next_task(queue: &Mutex<Queue>) -> Option<Box<dyn FnOnce() + Send>> {
     let mut queue = queue.lock();
     let task = queue.tasks.pop_front();
@@ -107,17 +102,6 @@ fn next_task(queue: &Mutex<Queue>) -> Option<Box<dyn FnOnce() + Send>> {
     task
 }
 
-/// Runs `work` off the runtime's own threads.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    SpawnedTask::spawn_blocking(work).await.map_err(stopped)?
-}
-
-pub(crate) fn stopped(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Other, format!("a worker stopped unexpectedly: {cause}"))
-}
-
 async fn acquire(semaphore: &Arc<Semaphore>, permits: u32) -> Result<OwnedSemaphorePermit> {
-    Arc::clone(semaphore).acquire_many_owned(permits).await.map_err(stopped)
+    Arc::clone(semaphore).acquire_many_owned(permits).await.map_err(Error::stopped)
 }

@@ -1,218 +1,103 @@
-//! Runs a pipe on one accepted chunk, and writes its rows and its rejected records into the round's files.
+//! The task of one accepted chunk: writes its rows and its rejected records into a commit's files, and counts them.
 
-use std::ops::Range;
-use std::sync::Arc;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion_pipes_exec::pipe::Rejection;
+use futures::future::join_all;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion_pipes_exec::pipe::{ChunkReport, Rejection};
-use datafusion_pipes_json::Records;
-use serde::{Deserialize, Serialize};
-
-use super::batch::Batch;
-use super::bound::BoundPipe;
-use super::committer::replaced;
-use super::lane::Mark;
-use super::progress::{Counts, Lookups};
-use super::rejected::{self, KEPT_EXAMPLES, PortableRejection, Rejected};
-use super::running::RunningPipe;
-use super::staging::Stage;
+use super::rejected::Rejected;
+use super::run::Piece;
 use super::workers::Admission;
-use crate::engine::Engine;
+use super::{Mode, Run};
+use crate::commit::{ChunkOutput, Counts, InputProperties, KEPT_EXAMPLES, Lookups, Stage};
 use crate::error::Result;
 
-/// A large append is cut into pieces of about this size, so that it runs on all cores.
-const PIECE_BYTES: usize = 2 << 20;
-
-/// A chunk, and the pipe as it was when the chunk was accepted.
-pub(crate) struct Work {
-    pub(crate) pipe: Arc<RunningPipe>,
-    pub(crate) bound: Arc<BoundPipe>,
-    pub(crate) batch: Batch,
-    /// The result of running `bound` on the whole chunk, if the caller had to see that before submitting.
-    pub(crate) ran: Option<(Vec<RecordBatch>, ChunkReport)>,
-}
-
-/// What a job wrote.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Landed {
-    pub(super) counts: Counts,
-    /// How many of the rejected records were written for the error table.
-    pub(super) logged: u64,
-    pub(super) first_rejected: Vec<PortableRejection>,
-    pub(super) last_rejected: Option<PortableRejection>,
-    pub(super) dimension_snapshots: Vec<(String, i64)>,
-}
-
-impl Landed {
-    /// Adds what the input's next job wrote.
-    pub(super) fn absorb(&mut self, next: Self) {
-        self.counts += &next.counts;
-        self.logged += next.logged;
-        self.first_rejected.extend(next.first_rejected);
-        self.first_rejected.truncate(KEPT_EXAMPLES);
-        self.last_rejected = next.last_rejected.or(self.last_rejected.take());
-        for snapshot in next.dimension_snapshots {
-            if !self.dimension_snapshots.contains(&snapshot) {
-                self.dimension_snapshots.push(snapshot);
+impl Run {
+    /// Starts the task. `ran` is the result for the whole chunk, if the caller had to see that before submitting.
+    pub(super) fn spawn(
+        self,
+        ran: Option<Piece>,
+        stage: Stage,
+        properties: &'static InputProperties,
+        admission: Admission,
+    ) -> SpawnedTask<Result<ChunkOutput>> {
+        SpawnedTask::spawn(async move {
+            let _admission = admission;
+            let (mut output, rejections) = self.tally(self.write_pieces(ran, &stage).await?);
+            if output.summary.counts.rejected > 0 {
+                self.keep_rejected(rejections, stage, properties, &mut output).await?;
             }
-        }
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Job {
-    pub(super) engine: Arc<Engine>,
-    /// What a user calls the input.
-    pub(super) source: Arc<str>,
-    pub(super) mark: Mark,
-    pub(super) records_before: u64,
-    pub(super) stage: Stage,
-}
-
-/// What came of some of a chunk's records.
-struct Piece {
-    first_record: usize,
-    rows: u64,
-    report: ChunkReport,
-    bound: Arc<BoundPipe>,
-}
-
-impl Job {
-    pub(super) async fn run(self, work: Work, _admission: Admission) -> Result<Landed> {
-        let Work { pipe, bound, batch, ran } = work;
-        let pieces = if let Some((batches, report)) = ran {
-            vec![self.write_ran(&bound, batches, report).await?]
-        } else {
-            let running = cut(batch.records())
-                .into_iter()
-                .map(|range| self.run_piece(&pipe, Arc::clone(&bound), &batch, range));
-            // Not `try_join_all`: no piece may still be writing when the round closes its files.
-            futures::future::join_all(running).await.into_iter().collect::<Result<_>>()?
-        };
-
-        let (mut landed, rejections) = tally(&batch, pieces);
-        landed.dimension_snapshots = bound.dimension_snapshots();
-        if landed.counts.rejected > 0 {
-            self.keep_rejected(bound, batch, rejections, &mut landed).await?;
-        }
-        Ok(landed)
+            Ok(output)
+        })
     }
 
-    async fn run_piece(
-        &self,
-        pipe: &RunningPipe,
-        mut bound: Arc<BoundPipe>,
-        batch: &Batch,
-        range: Range<usize>,
-    ) -> Result<Piece> {
-        let first_record = range.start;
-        loop {
-            let input = bound.input(batch, range.clone(), &self.source, self.records_before);
-            let (job, used) = (self.clone(), Arc::clone(&bound));
-            let running = self.engine.ingest.workers.run(move || {
-                let mut rows = 0;
-                let report = used.plan.run(input, |batch| {
-                    rows += job.write(&used, batch)?;
-                    Ok(())
-                })?;
-                Ok(Piece { first_record, rows, report, bound: used })
+    /// Each piece comes with its run, whose binding may have evolved.
+    async fn write_pieces(&self, ran: Option<Piece>, stage: &Stage) -> Result<Vec<(Self, Piece)>> {
+        if let Some(mut piece) = ran {
+            let (run, stage) = (self.clone(), stage.clone());
+            let writing = self.pipe.workers.run(move || {
+                for batch in std::mem::take(&mut piece.rows_kept) {
+                    piece.rows_written += run.write_rows(&stage, batch)?;
+                }
+                Ok(vec![(run, piece)])
             });
-            let piece = running.await?;
-            if piece.report.schema_change.is_empty() {
-                return Ok(piece);
-            }
-            bound = pipe.evolve(&self.engine, &bound, &piece.report.schema_change).await?;
-            if bound.table().uuid() != piece.bound.table().uuid() {
-                return Err(replaced(piece.bound.table()));
-            }
+            return writing.await;
         }
-    }
-
-    async fn write_ran(
-        &self,
-        bound: &Arc<BoundPipe>,
-        batches: Vec<RecordBatch>,
-        report: ChunkReport,
-    ) -> Result<Piece> {
-        let (job, bound) = (self.clone(), Arc::clone(bound));
-        let writing = self.engine.ingest.workers.run(move || {
-            let rows = batches.into_iter().map(|batch| job.write(&bound, batch)).sum::<Result<_>>()?;
-            Ok(Piece { first_record: 0, rows, report, bound })
+        let mode = &Mode::Write(stage.clone());
+        let running = self.chunk.pieces().into_iter().map(|records| async move {
+            let mut run = self.clone();
+            run.execute(records, mode).await.map(|piece| (run, piece))
         });
-        writing.await
+        // Not `try_join_all`: no piece may still be writing when the commit closes its files.
+        join_all(running).await.into_iter().collect()
     }
 
-    fn write(&self, bound: &BoundPipe, batch: RecordBatch) -> Result<u64> {
-        let (_, columns, rows) = batch.into_parts();
-        let stored = bound.target.to_storage(columns)?;
-        self.stage.rows.write(self.stage.entry, bound.table(), &stored, &self.engine.ingest.workers)?;
-        Ok(rows as u64)
+    /// The counts of the whole chunk, and the records that the pipe rejected.
+    fn tally(&self, pieces: Vec<(Self, Piece)>) -> (ChunkOutput, Vec<Rejection>) {
+        let (refused, tombstones) = (self.chunk.refused.len() as u64, self.chunk.tombstones as u64);
+        let records = self.chunk.len() as u64;
+        let mut counts = Counts {
+            records: records + refused + tombstones,
+            tombstones,
+            filtered: records,
+            rejected: refused,
+            refused,
+            ..Counts::default()
+        };
+        let mut rejections = Vec::new();
+        for (run, Piece { rows_written, report, .. }) in pieces {
+            counts.rows += rows_written;
+            counts.rejected += report.rejections.len() as u64;
+            counts.filtered -= report.clean_records + report.rejections.len() as u64;
+            for (dimension, found) in run.bound.plan.dimensions().iter().zip(report.lookups) {
+                *counts.lookups.entry(dimension.name.clone()).or_default() +=
+                    Lookups { hits: found.hits, misses: found.misses };
+            }
+            rejections.extend(report.rejections);
+        }
+        let mut output =
+            ChunkOutput { dimension_snapshots: self.bound.dimension_snapshots(), ..<_>::default() };
+        output.summary.counts = counts;
+        (output, rejections)
     }
 
     async fn keep_rejected(
-        self,
-        bound: Arc<BoundPipe>,
-        batch: Batch,
+        &self,
         rejections: Vec<Rejection>,
-        landed: &mut Landed,
+        stage: Stage,
+        properties: &'static InputProperties,
+        output: &mut ChunkOutput,
     ) -> Result<()> {
-        let rejected = rejected::gather(&batch, &self.source, self.records_before, &rejections);
-        landed.first_rejected =
-            rejected.iter().take(KEPT_EXAMPLES).map(Rejected::summary).map(PortableRejection).collect();
-        landed.last_rejected = rejected.last().map(Rejected::summary).map(PortableRejection);
-        if !bound.keeps_rejected() {
+        let all = self.rejected(&rejections);
+        output.summary.first_rejected = all.iter().take(KEPT_EXAMPLES).map(Rejected::summary).collect();
+        output.last_rejection = all.last().map(|last| last.summary().message());
+        if !self.bound.keeps_rejected() {
             return Ok(());
         }
-        landed.logged = rejected.len() as u64;
-        let errors = bound.error_table().await?.clone();
-        let engine = Arc::clone(&self.engine);
-        let writing = engine.ingest.workers.run(move || {
-            let rejected = rejected::gather(&batch, &self.source, self.records_before, &rejections);
-            let rows = rejected::to_rows(&rejected, &bound.definition.name, &self.mark)?;
-            self.stage.rejected.write(self.stage.entry, &errors, &rows, &self.engine.ingest.workers)
+        output.logged = all.len() as u64;
+        let (run, errors) = (self.clone(), self.bound.error_table().await?.clone());
+        let writing = self.pipe.workers.run(move || {
+            stage.write_rejected(&errors, &run.error_rows(&rejections, properties)?, &run.pipe.workers.pool)
         });
         writing.await
     }
-}
-
-fn cut(records: &Records) -> Vec<Range<usize>> {
-    let (mut pieces, mut start) = (Vec::new(), 0);
-    if records.byte_len() > PIECE_BYTES {
-        for record in 1..records.len() {
-            if records.offset(record).abs_diff(records.offset(start)) >= PIECE_BYTES {
-                pieces.push(start..record);
-                start = record;
-            }
-        }
-    }
-    pieces.push(start..records.len());
-    pieces
-}
-
-/// The counts of a whole chunk, and its rejections by their record's number in it.
-fn tally(batch: &Batch, pieces: Vec<Piece>) -> (Landed, Vec<Rejection>) {
-    let (refused, tombstones) = (batch.refused().len() as u64, batch.tombstones() as u64);
-    let records = batch.records().len() as u64;
-    let mut counts = Counts {
-        records: records + refused + tombstones,
-        tombstones,
-        filtered: records,
-        rejected: refused,
-        refused,
-        ..Counts::default()
-    };
-    let mut rejections = Vec::new();
-    for Piece { first_record, rows, report, bound } in pieces {
-        counts.rows += rows;
-        counts.rejected += report.rejections.len() as u64;
-        counts.filtered -= report.clean_records + report.rejections.len() as u64;
-        for (dimension, found) in bound.plan.dimensions().iter().zip(report.lookups) {
-            *counts.lookups.entry(dimension.name.clone()).or_default() +=
-                Lookups { hits: found.hits, misses: found.misses };
-        }
-        let renumbered =
-            |rejection: Rejection| Rejection { record: rejection.record + first_record as u32, ..rejection };
-        rejections.extend(report.rejections.into_iter().map(renumbered));
-    }
-    (Landed { counts, ..Landed::default() }, rejections)
 }

@@ -1,4 +1,4 @@
-//! What a feed submits its records to, for the length of one attempt.
+//! What a source works with during one run: it reads positions here, opens its inputs, and submits their chunks.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,202 +6,259 @@ use std::time::{Duration, Instant};
 
 use datafusion_pipes_sql::statement::SourceColumn;
 use datafusion_pipes_table::Table;
+use futures::future::{self, BoxFuture};
 
-use super::positions::Positions;
-use super::{BadData, DrainReport, Fault, Pipeline, health};
-use crate::engine::Engine;
+use super::{PipeId, Positions, Source, SourceError, UnfinishedFile};
+use crate::commit::{InputProperties, InputWriter, Summary};
+use crate::context::definitions::PipeDefinition;
 use crate::error::{Error, Result};
-use crate::ingest::{Batch, Committer, InputKind, Lane, Mark, Pace, RunningPipe, Work};
+use crate::runtime::{BoundPipe, Chunk, CommitPolicy, RunningPipe, Runtime, Submitter};
 
+/// How soon a change that another process makes to a pipeline is seen, unless the commit interval is shorter.
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const HEALTH_INTERVAL: Duration = Duration::from_mins(1);
 
-/// When an attempt is over, if nothing stops it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// When a run is over, if nothing stops it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Until {
     Stopped,
-    /// All that the source held at the start is committed.
+    /// All that the source held at the start is submitted.
+    #[default]
     CaughtUp,
 }
 
-pub(crate) struct Intake<'a> {
-    pub(super) engine: &'a Arc<Engine>,
-    pub(super) pipeline: &'a Pipeline,
-    pub(super) until: Until,
-    pub(super) checkpoint_interval: Duration,
-    /// The source's, as the plan has them.
-    pub(super) columns: Vec<SourceColumn>,
-    /// Gains each lane's counts when that is retired.
-    pub(super) report: &'a mut DrainReport,
-    pipe: Arc<RunningPipe>,
-    committer: Arc<Committer>,
-    bad_data: BadData,
-    kind: InputKind,
-    lanes: HashMap<Arc<str>, Arc<Lane>>,
-    definitions_checked: Instant,
-    /// When the status was last seen to show no fault. Another process may have left one there since.
+#[derive(Default)]
+pub(crate) struct RunOptions {
+    pub(crate) until: Until,
+    /// Without one, the run shares the commits of its table.
+    pub(crate) policy: Option<CommitPolicy>,
+    /// If given, the run stops before the first bad record, with an error that ends in this advice.
+    pub(crate) stop_at_bad_record: Option<String>,
+}
+
+/// What a source is run for: a channel, a load or a pipeline.
+pub(crate) trait Owner: Send + Sync {
+    /// Fails if `pipe` is not the one that the run began with. It is asked for every chunk.
+    fn check_pipe(&self, _pipe: &PipeDefinition) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reads the stored definition, and fails if the run must not go on under it.
+    fn check_definition<'a>(&'a self, pipe: &'a RunningPipe) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(async { Ok(self.check_pipe(&pipe.checked().await?.definition)?) })
+    }
+
+    /// Shows a problem that does not end the run, or that there is none.
+    fn report_health<'a>(&'a self, _problem: Option<&'a Error>) -> BoxFuture<'a, ()> {
+        Box::pin(future::ready(()))
+    }
+}
+
+pub(crate) struct SourceContext {
+    pub(crate) pipe: PipeId,
+    pub(crate) until: Until,
+    /// How often the run commits.
+    pub(crate) checkpoint_interval: Duration,
+    /// The source's columns, as the plan has them.
+    pub(crate) columns: Vec<SourceColumn>,
+    /// The inputs that the source found to end in the middle of a record.
+    pub(crate) unfinished: Vec<UnfinishedFile>,
+    properties: &'static InputProperties,
+    stop_at_bad_record: Option<String>,
+    owner: Box<dyn Owner>,
+    submitter: Submitter,
+    writers: HashMap<Arc<str>, Arc<InputWriter>>,
+    /// What the writers that are no longer open committed.
+    closed: Summary,
+    definition_checked: Instant,
+    /// When the status was last seen to show no problem. Another process may have left one there since.
     seen_healthy: Option<Instant>,
 }
 
-impl<'a> Intake<'a> {
-    pub(super) async fn open(
-        engine: &'a Arc<Engine>,
-        pipeline: &'a Pipeline,
-        until: Until,
-        report: &'a mut DrainReport,
-    ) -> Result<Self> {
-        let connector = pipeline.connector()?;
-        // The source or the sink may have been replaced since the pipeline was checked.
-        connector.check_apart_from(engine, &pipeline.sink()?).await?;
-        let (tuning, kind) = (pipeline.tuning()?, connector.input_kind());
-        let pipe = Arc::new(RunningPipe::of(pipeline.pipe(engine).await?));
-        let bound = pipe.checked(engine).await?;
-        report.error_table = bound.error_table_name();
-        let checkpoint_interval = tuning.checkpoint_interval.unwrap_or(engine.commit_interval);
-        // A range of changes cannot be committed in part, so its feed says when.
-        let interval = if kind == InputKind::Changes { Duration::MAX } else { checkpoint_interval };
-        Ok(Self {
-            committer: engine
-                .own_committer(bound.table(), Pace { interval, parallelism: tuning.parallelism }),
-            columns: bound.definition.reads.iter().flat_map(|reads| reads.source.columns.clone()).collect(),
-            bad_data: pipeline.bad_data()?,
-            lanes: HashMap::new(),
-            definitions_checked: Instant::now(),
-            seen_healthy: None,
-            engine,
-            pipeline,
+impl SourceContext {
+    /// A run of `source` through `pipe`, which has `definition` and fills `table`.
+    pub(crate) fn new(
+        runtime: &Arc<Runtime>,
+        pipe: &Arc<RunningPipe>,
+        (definition, table): (&PipeDefinition, &Table),
+        source: &dyn Source,
+        owner: impl Owner + 'static,
+        RunOptions { until, mut policy, stop_at_bad_record }: RunOptions,
+    ) -> Self {
+        let properties = source.properties();
+        let checkpoint_interval = policy.map_or(runtime.context.commit_interval, |policy| policy.interval);
+        if properties.commits_only_on_flush {
+            policy = Some(CommitPolicy {
+                interval: Duration::MAX,
+                parallelism: policy.and_then(|own| own.parallelism),
+            });
+        }
+        Self {
+            pipe: definition.into(),
             until,
             checkpoint_interval,
-            report,
-            pipe,
-            kind,
-        })
-    }
-
-    /// The sink's table as it is now.
-    pub(super) async fn table(&mut self) -> Result<Table, Fault> {
-        let table = self.committer.current_table().await;
-        // After the table: DROP removes the definition first, so positions that it removed never pass for new.
-        self.check_definitions().await?;
-        Ok(table?)
-    }
-
-    pub(super) async fn positions(&mut self) -> Result<Positions, Fault> {
-        Ok(Positions::read(self.table().await?, self.pipeline.definition.id, self.kind).await?)
-    }
-
-    /// Starts on `input` at its position in `table`, which must be no older than the input's last lane.
-    pub(super) async fn open_lane(&mut self, table: &Table, input: &str) -> Result<Arc<Lane>> {
-        let id = self.kind.id(self.pipeline.definition.id, input);
-        let stored = table.position(&id).await?;
-        let lane = self.committer.enlist(Lane::resume(id, self.kind, input, stored.as_ref())?);
-        if let Some(earlier) = self.lanes.insert(Arc::clone(&lane.name), Arc::clone(&lane)) {
-            self.report.add(&earlier);
-        }
-        Ok(lane)
-    }
-
-    /// Whether a lane of `input` has not been retired.
-    pub(super) fn is_open(&self, input: &str) -> bool {
-        self.lanes.contains_key(input)
-    }
-
-    /// Lets go of the lanes that have nothing more to commit. The feed must be done with them.
-    pub(super) fn retire_settled(&mut self) {
-        for (_, lane) in self.lanes.extract_if(|_, lane| lane.is_settled()) {
-            self.report.add(&lane);
+            columns: definition.reads.iter().flat_map(|reads| reads.source.columns.clone()).collect(),
+            unfinished: Vec::new(),
+            properties,
+            stop_at_bad_record,
+            owner: Box::new(owner),
+            submitter: Submitter::new(runtime, pipe, table, policy),
+            writers: HashMap::new(),
+            closed: Summary::default(),
+            definition_checked: Instant::now(),
+            seen_healthy: None,
         }
     }
 
-    /// Accepts records, after waiting for room.
-    pub(super) async fn submit(&self, lane: &Arc<Lane>, (batch, mark): (Batch, Mark)) -> Result<(), Fault> {
-        let bound = self.pipe.accepting(self.engine).await?;
-        let work = Work { pipe: Arc::clone(&self.pipe), bound, batch, ran: None };
-        let submitted = match self.bad_data {
-            BadData::Fail => self.committer.submit_until_bad(lane, mark, work).await,
-            BadData::Log | BadData::Drop => {
-                self.committer.submit(lane, mark, Some(work)).await.map(|()| None)
-            }
+    /// How many inputs are worth decoding at once.
+    pub(crate) fn cores(&self) -> usize {
+        self.submitter.runtime.cores()
+    }
+
+    /// Whether the run stops at a bad record, so that it must submit its inputs one after another.
+    pub(crate) fn stops_at_bad_record(&self) -> bool {
+        self.stop_at_bad_record.is_some()
+    }
+
+    /// The target table as it is now, to read positions from.
+    ///
+    /// The definition is read after the table. `DROP` removes the definition before the positions, so an input whose
+    /// position it removed never passes for a new one.
+    pub(crate) async fn table(&mut self) -> Result<Table, SourceError> {
+        let table = self.submitter.committer.current_table().await;
+        self.definition_checked = Instant::now();
+        match (table, self.owner.check_definition(&self.submitter.pipe).await) {
+            (Ok(table), checked) => checked.map(|()| table),
+            (Err(_), Err(SourceError::Fenced)) => Err(SourceError::Fenced),
+            (Err(error), _) => Err(error.into()),
+        }
+    }
+
+    /// The positions of all the source's inputs, as they are now.
+    pub(crate) async fn positions(&mut self) -> Result<Positions, SourceError> {
+        Ok(Positions::read(self.table().await?, self.pipe.clone(), self.properties).await?)
+    }
+
+    /// A writer at the position that `input` has in `table`, which must be no older than the input's last commit.
+    /// It has no effect until it is [opened](Self::open).
+    pub(crate) async fn resume(&self, table: &Table, input: &str) -> Result<InputWriter> {
+        InputWriter::resume(table, self.pipe.id, self.properties, input).await
+    }
+
+    /// Makes `writer` the writer of its input.
+    pub(crate) fn open(&mut self, writer: InputWriter) -> Arc<InputWriter> {
+        let writer = self.submitter.committer.register(writer);
+        if let Some(earlier) = self.writers.insert(Arc::clone(&writer.name), Arc::clone(&writer)) {
+            self.closed.add(&earlier.summary());
+        }
+        writer
+    }
+
+    pub(crate) fn is_open(&self, input: &str) -> bool {
+        self.writers.contains_key(input)
+    }
+
+    /// Closes the writers that have nothing more to commit. The source must be done with them.
+    pub(crate) fn close_settled(&mut self) {
+        for (_, writer) in self.writers.extract_if(|_, writer| writer.is_settled()) {
+            self.closed.add(&writer.summary());
+        }
+    }
+
+    /// Accepts a writer's next chunk, after waiting for room. If this is cancelled, nothing was accepted.
+    pub(crate) async fn submit(&self, writer: &Arc<InputWriter>, chunk: Chunk) -> Result<(), SourceError> {
+        let submitted = match &self.stop_at_bad_record {
+            _ if chunk.is_empty() => self.submitter.advance(writer, chunk.end).await,
+            None => self.submitter.submit(writer, self.binding().await?, chunk).await,
+            Some(advice) => match self.submitter.submit_until_bad(writer, self.binding().await?, chunk).await
+            {
+                Ok(Some(bad)) => {
+                    return Err(SourceError::Fatal(Error::invalid_input(format!("{bad}\n{advice}"))));
+                }
+                submitted => submitted.map(drop),
+            },
         };
-        let Some(bad) = submitted.map_err(|error| fault_of(lane, error))? else { return Ok(()) };
-        Err(Fault::Lasting(Error::invalid_input(format!(
-            "{bad}\nThe pipeline stopped before this record, since bad_data is 'fail'. To set it aside and go on, \
-             run ALTER PIPELINE {0} SET (bad_data = 'log') and START PIPELINE {0}",
-            self.pipeline.name()
-        ))))
+        submitted.map_err(|error| error_of(writer, error))
     }
 
-    /// Moves a position past no record.
-    pub(super) async fn mark(&self, lane: &Arc<Lane>, mark: Mark) -> Result<(), Fault> {
-        self.committer.submit(lane, mark, None).await.map_err(|error| fault_of(lane, error))
+    /// Starts a commit of everything accepted, without waiting for it.
+    pub(crate) fn commit_now(&self) {
+        self.submitter.committer.commit_now();
     }
 
-    /// Fails if a commit has, or if the pipeline has changed. A feed calls this often, also while it is idle.
-    pub(super) async fn check(&mut self) -> Result<(), Fault> {
-        self.check_lanes()?;
-        self.engine.ingest.check_running()?;
-        if self.definitions_checked.elapsed()
-            >= self.engine.commit_interval.min(super::runners::WATCH_INTERVAL)
-        {
+    /// Commits everything accepted, and waits until the committer is idle.
+    pub(crate) async fn flush(&self) -> Result<(), SourceError> {
+        let committed = self.submitter.committer.drain().await;
+        self.check_writers()?;
+        Ok(committed?)
+    }
+
+    /// Fails if a commit has, or if the definition has changed. A source calls this often, also while it is idle.
+    pub(crate) async fn check(&mut self) -> Result<(), SourceError> {
+        self.check_writers()?;
+        let runtime = &self.submitter.runtime;
+        runtime.committers.check_running()?;
+        if self.definition_checked.elapsed() >= runtime.context.commit_interval.min(CHECK_INTERVAL) {
             self.table().await?;
         }
         Ok(())
     }
 
-    /// Waits, and ends early with whatever [`Self::check`] finds.
-    pub(super) async fn rest(&mut self, time: Duration) -> Result<(), Fault> {
+    /// Sleeps, and ends early with any error that [`Self::check`] finds.
+    pub(crate) async fn sleep(&mut self, duration: Duration) -> Result<(), SourceError> {
         let started = Instant::now();
-        while let Some(left) = time.checked_sub(started.elapsed()) {
-            tokio::time::sleep(left.min(super::runners::WATCH_INTERVAL)).await;
+        while let Some(left) = duration.checked_sub(started.elapsed()) {
+            tokio::time::sleep(left.min(CHECK_INTERVAL)).await;
             self.check().await?;
         }
         Ok(())
     }
 
-    /// Commits everything accepted.
-    pub(super) async fn flush(&self) -> Result<(), Fault> {
-        let committed = self.committer.drain().await;
-        self.check_lanes()?;
-        Ok(committed?)
-    }
-
-    /// Says in the status that the source can be read. It waits for a commit, if one is due, to prove the sink too.
-    pub(super) async fn report_healthy(&mut self) {
-        let is_proven = || {
-            self.report.records > 0
-                || self.lanes.values().all(|lane| lane.is_settled())
-                || self.lanes.values().any(|lane| lane.committed().counts.records > 0)
+    /// Says in the status that the source can be read. While its first commit is pending this does nothing, since
+    /// the sink may be what is failing.
+    pub(crate) async fn report_healthy(&mut self) {
+        let is_sink_working = || {
+            self.closed.counts.records > 0
+                || self.writers.values().all(|writer| writer.is_settled())
+                || self.writers.values().any(|writer| writer.summary().counts.records > 0)
         };
-        if self.seen_healthy.is_none_or(|seen| seen.elapsed() >= HEALTH_INTERVAL) && is_proven() {
-            health::record(self.engine, self.pipeline, health::Event::Recovered).await;
+        if self.seen_healthy.is_none_or(|seen| seen.elapsed() >= HEALTH_INTERVAL) && is_sink_working() {
+            self.owner.report_health(None).await;
             self.seen_healthy = Some(Instant::now());
         }
     }
 
-    /// Shows in the status a fault that does not end the attempt.
-    pub(super) async fn report_trouble(&mut self, error: &Error) {
-        health::record(self.engine, self.pipeline, health::Event::Retrying(error)).await;
+    /// Shows in the status a problem that does not end the run.
+    pub(crate) async fn report_problem(&mut self, error: &Error) {
+        self.owner.report_health(Some(error)).await;
         self.seen_healthy = None;
     }
 
-    /// Counts what the remaining lanes committed.
-    pub(super) fn close(self) {
-        self.lanes.values().for_each(|lane| self.report.add(lane));
+    /// What the run has committed.
+    pub(crate) fn summary(&self) -> Summary {
+        let mut summary = self.closed.clone();
+        self.writers.values().for_each(|writer| summary.add(&writer.summary()));
+        summary
     }
 
-    fn check_lanes(&self) -> Result<(), Fault> {
-        self.lanes.values().try_for_each(|lane| lane.check().map_err(|error| fault_of(lane, error)))
+    /// The binding under which to accept a chunk. This and [`Self::submitter`] are the two steps of
+    /// [`Self::submit`], for a source that puts a timeout on the second alone.
+    pub(super) async fn binding(&self) -> Result<Arc<BoundPipe>> {
+        self.submitter.runtime.committers.check_running()?;
+        let bound = self.submitter.pipe.accepting().await?;
+        self.owner.check_pipe(&bound.definition)?;
+        Ok(bound)
     }
 
-    async fn check_definitions(&mut self) -> Result<(), Fault> {
-        self.definitions_checked = Instant::now();
-        if self.pipeline.is_in(&self.engine.definitions().await?.streaming) {
-            Ok(())
-        } else {
-            Err(Fault::Overtaken)
-        }
+    pub(super) fn submitter(&self) -> &Submitter {
+        &self.submitter
+    }
+
+    fn check_writers(&self) -> Result<(), SourceError> {
+        self.writers.values().try_for_each(|writer| writer.check().map_err(|error| error_of(writer, error)))
     }
 }
 
-fn fault_of(lane: &Lane, error: Error) -> Fault {
-    if lane.is_fenced() { Fault::Overtaken } else { Fault::Passing(error) }
+fn error_of(writer: &InputWriter, error: Error) -> SourceError {
+    if writer.is_fenced() { SourceError::Fenced } else { SourceError::Retryable(error) }
 }

@@ -1,66 +1,85 @@
-//! A pipeline's positions in its sink's table, read or moved without reading any record.
+//! The stored positions of a source's inputs, read or moved without reading any record.
 
 use std::collections::BTreeMap;
 
-use datafusion_pipes_table::{Advance, Commit, Expect, Outcome, Position, Table};
+use datafusion_pipes_table::{Advance, Commit, Expect, Outcome, Table};
 use uuid::Uuid;
 
-use super::Fault;
+use super::{Moves, SourceError};
+use crate::commit::{InputProperties, InputState, SourcePosition};
+use crate::context::definitions::PipeDefinition;
+use crate::context::{ObjectName, now_micros};
 use crate::error::Result;
-use crate::ingest::{InputKind, Progress, now_micros, stored_inputs};
 
-/// The positions of one kind of input, as of one version of the table.
+/// The pipe or the pipeline that positions belong to.
+#[derive(Clone)]
+pub(crate) struct PipeId {
+    pub(crate) id: Uuid,
+    pub(crate) name: ObjectName,
+}
+
+impl From<&PipeDefinition> for PipeId {
+    fn from(pipe: &PipeDefinition) -> Self {
+        Self { id: pipe.id, name: pipe.name.clone() }
+    }
+}
+
+/// The positions of one pipe's inputs of one kind, as of one version of the table.
 pub(crate) struct Positions {
-    table: Table,
-    pipeline: Uuid,
-    kind: InputKind,
-    stored: BTreeMap<String, (Position, Progress)>,
+    pub(crate) table: Table,
+    pub(crate) pipe: PipeId,
+    properties: &'static InputProperties,
+    stored: BTreeMap<String, (Expect, InputState)>,
 }
 
 impl Positions {
-    pub(super) async fn read(table: Table, pipeline: Uuid, kind: InputKind) -> Result<Self> {
-        let prefix = kind.id(pipeline, "").0;
-        let mut stored = BTreeMap::new();
-        for (input, position) in stored_inputs(&table, pipeline, Some(kind)).await? {
-            let progress = Progress::of(&input, &position)?;
-            stored.insert(input.0.strip_prefix(&prefix).unwrap_or(&input.0).to_owned(), (position, progress));
+    pub(crate) async fn read(
+        table: Table,
+        pipe: PipeId,
+        properties: &'static InputProperties,
+    ) -> Result<Self> {
+        let (prefix, mut stored) = (properties.id(pipe.id, "").0, BTreeMap::new());
+        for (input, position) in table.positions(&prefix).await? {
+            let name = input.0.strip_prefix(&prefix).unwrap_or(&input.0).to_owned();
+            stored.insert(name, (Expect::of(Some(&position)), InputState::of(&input, &position)?));
         }
-        Ok(Self { table, pipeline, kind, stored })
+        Ok(Self { table, pipe, properties, stored })
     }
 
-    pub(super) fn get(&self, input: &str) -> Option<&Progress> {
-        self.stored.get(input).map(|(_, progress)| progress)
+    pub(crate) fn get(&self, input: &str) -> Option<&InputState> {
+        self.stored.get(input).map(|(_, state)| state)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Progress)> {
-        self.stored.iter().map(|(input, (_, progress))| (input.as_str(), progress))
+    /// In order of name.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &InputState)> {
+        self.stored.iter().map(|(input, (_, state))| (input.as_str(), state))
     }
 
-    #[cfg(feature = "kafka")]
-    pub(super) fn table(&self) -> &Table {
-        &self.table
-    }
-
-    /// The progress of `input`, to be changed and then committed.
-    pub(super) fn draft(&self, input: &str) -> Progress {
-        self.get(input).cloned().unwrap_or_else(Progress::new)
+    /// The move that sets some fields of an input's position, and keeps the rest of its state.
+    pub(crate) fn moved(&self, input: &str, position: SourcePosition) -> (String, InputState) {
+        let mut state = self.get(input).cloned().unwrap_or_else(InputState::new);
+        state.position.update(position);
+        (input.to_owned(), state)
     }
 
     /// Stores all of `moves` or none, each under a new epoch, which fences whoever is reading that input.
-    pub(super) async fn commit(&self, moves: Vec<(String, Progress)>) -> Result<(), Fault> {
-        let advance = |(input, mut progress): (String, Progress)| {
-            progress.committed_on = now_micros();
+    pub(crate) async fn commit(&self, moves: Moves) -> Result<(), SourceError> {
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let advance = |(input, mut state): (String, InputState)| {
+            state.committed_on = now_micros();
             Ok(Advance {
-                from: Expect::of(self.stored.get(&input).map(|(position, _)| position)),
-                input: self.kind.id(self.pipeline, &input),
-                to: Some(progress.position(Uuid::new_v4())?),
-                finished: self.kind == InputKind::File,
+                from: self.stored.get(&input).map_or(Expect::of(None), |(stored, _)| *stored),
+                input: self.properties.id(self.pipe.id, &input),
+                to: Some(state.to_stored(Uuid::new_v4())?),
+                finished: self.properties.is_finite,
             })
         };
         let advances = moves.into_iter().map(advance).collect::<Result<_>>()?;
         match self.table.commit(&Commit { advances, ..Commit::default() }).await? {
             Outcome::Committed(_) => Ok(()),
-            Outcome::Fenced(_) | Outcome::Replaced => Err(Fault::Overtaken),
+            Outcome::Fenced(_) | Outcome::Replaced => Err(SourceError::Fenced),
         }
     }
 }

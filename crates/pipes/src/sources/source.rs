@@ -1,133 +1,128 @@
-//! The kinds of source.
+//! The trait behind every source.
 //!
-//! The futures are boxed by hand. Under `async_trait` each method proves anew that the whole engine is `Send`, which
-//! takes the compiler minutes.
-
-mod files;
-#[cfg(feature = "kafka")]
-mod kafka;
-mod stream;
-
-use std::sync::Arc;
+//! The futures are boxed by hand. Under `async_trait` each method proves anew that all that it awaits is `Send`,
+//! which takes the compiler minutes.
 
 use datafusion_pipes_sql::statement::{Reposition, SourceColumn};
 use datafusion_pipes_sql::types::SqlType;
-use futures::future::BoxFuture;
+use futures::future::{self, BoxFuture};
 use serde_json::Value;
 
-use super::intake::Intake;
-use super::positions::Positions;
-use super::{Fault, Options, Pipeline, Sink};
-use crate::definitions::EndDefinition;
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::ingest::{InputKind, Progress};
+use super::{Positions, SourceContext};
+use crate::commit::{InputProperties, InputState};
+use crate::context::ObjectName;
+use crate::error::{Error, ErrorKind, Result};
 
-/// A source whose options have been checked. Making one does no I/O.
-pub(crate) trait Connector: Send + Sync {
-    /// What it has a position for each of.
-    fn input_kind(&self) -> InputKind;
+/// Something that gives records, in one or more *inputs* that each have a position.
+///
+/// A new one is made for each run, and for each question that a statement asks. The methods after
+/// [`close`](Self::close) serve the statements on pipelines.
+pub(crate) trait Source: Send + Sync {
+    /// How its inputs are stored and committed.
+    fn properties(&self) -> &'static InputProperties;
 
-    /// The option whose stored form is not the one that was given, such as a path made absolute.
-    fn settled_option(&self) -> Option<(&'static str, String)> {
+    /// Submits chunks to `context`, from the stored positions on.
+    ///
+    /// It returns `Ok` only once [`SourceContext::until`] is met, and may be cancelled at any point.
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>>;
+
+    /// Called after a run's last commit, however the run ended.
+    fn close(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(future::ready(()))
+    }
+
+    /// An option to store in another form than it was given in, such as a path made absolute.
+    fn normalized_option(&self) -> Option<(&'static str, String)> {
         None
     }
 
-    /// The keys that a `METADATA` column may name.
+    /// Its columns, given those that `CREATE SOURCE` declares.
+    fn columns(&self, declared: Vec<SourceColumn>) -> BoxFuture<'_, Result<Vec<SourceColumn>>> {
+        Box::pin(future::ok(declared))
+    }
+
+    /// The keys that a `METADATA` column may name, in the order in which its chunks give their values.
     fn metadata(&self) -> &'static [(&'static str, SqlType)] {
         &[]
     }
 
-    /// The source's columns, given those that it declares.
-    fn columns<'a>(
-        &'a self,
-        _engine: &'a Arc<Engine>,
-        declared: Vec<SourceColumn>,
-    ) -> BoxFuture<'a, Result<Vec<SourceColumn>>> {
-        Box::pin(async move { Ok(declared) })
-    }
-
-    /// Something that no two pipelines may both use.
-    fn exclusive_claim(&self) -> Option<String> {
+    /// Describes something that it uses and that no two pipelines may share, such as a consumer group.
+    fn exclusive_resource(&self) -> Option<String> {
         None
     }
 
-    /// Refuses a sink whose output would come back as input.
-    fn check_apart_from<'a>(
+    /// Refuses a sink whose output it would read again. `folder` is that of a Parquet table.
+    fn check_sink<'a>(
         &'a self,
-        _engine: &'a Arc<Engine>,
-        _sink: &'a Sink,
+        _table: &'a ObjectName,
+        _folder: Option<&'a str>,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { Ok(()) })
+        Box::pin(future::ok(()))
     }
 
-    /// Stores where to start, if there are no positions yet and it depends on the moment.
-    fn fix_start<'a>(
-        &'a self,
-        _pipeline: &'a Pipeline,
-        _positions: &'a Positions,
-    ) -> BoxFuture<'a, Result<(), Fault>> {
-        Box::pin(async move { Ok(()) })
+    /// The positions to store when a pipeline is started, if where it begins depends on that moment.
+    fn start_positions<'a>(&'a self, _stored: &'a Positions) -> BoxFuture<'a, Result<Moves>> {
+        Box::pin(future::ok(Vec::new()))
     }
 
-    fn feed(&self) -> Box<dyn Feed>;
+    /// The positions as `DESCRIBE PIPELINE` shows them.
+    fn describe(&self, _stored: &Positions) -> Result<Value> {
+        Ok(Value::Null)
+    }
 
-    fn describe(&self, positions: &Positions) -> Value;
+    /// How much it holds beyond the positions, in a unit of its own. `None` if it cannot tell.
+    fn lag<'a>(&'a self, _stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(future::ok(None))
+    }
 
-    /// How much the source holds beyond `positions`.
-    fn lag<'a>(
-        &'a self,
-        engine: &'a Arc<Engine>,
-        pipeline: &'a Pipeline,
-        positions: &'a Positions,
-    ) -> BoxFuture<'a, Result<u64>>;
-
-    /// The inputs that `change` moves, and their progress after it.
+    /// The positions to store for `ALTER PIPELINE ... RESET` or `SKIP`.
     fn reposition<'a>(
         &'a self,
-        engine: &'a Arc<Engine>,
-        pipeline: &'a Pipeline,
-        positions: &'a Positions,
-        change: &'a Reposition,
-    ) -> BoxFuture<'a, Result<Vec<(String, Progress)>>>;
-}
-
-/// Reads a source for the length of one attempt.
-pub(crate) trait Feed: Send {
-    /// Submits from the stored positions on. It returns `Ok` only when the intake's `until` is met, and may be
-    /// cancelled at any point.
-    fn run<'a>(&'a mut self, intake: &'a mut Intake<'_>) -> BoxFuture<'a, Result<(), Fault>>;
-
-    /// Called after the last commit.
-    fn close(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(async {})
+        _stored: &'a Positions,
+        _change: &'a Reposition,
+    ) -> BoxFuture<'a, Result<Moves>> {
+        Box::pin(future::err(Error::invalid_input("the positions of this source cannot be moved")))
     }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Kafka,
-    Files,
-    Stream,
+/// Some inputs by name, each with the state to store for it.
+pub(crate) type Moves = Vec<(String, InputState)>;
+
+/// Why a run ended. `?` makes any other error retryable.
+#[derive(Debug)]
+pub(crate) enum SourceError {
+    /// The cause may go away, or be fixed elsewhere: run again after a while.
+    Retryable(Error),
+    /// Going on would lose or repeat records, unless the user decides what to do.
+    Fatal(Error),
+    /// Another process moved a position or changed the pipeline: run again at once.
+    Fenced,
 }
 
-pub(crate) fn connector(source: &EndDefinition) -> Result<Box<dyn Connector>> {
-    let mut options = Options::new(&source.options);
-    let connector: Box<dyn Connector> = match options.required_choice(
-        "connector",
-        &[("kafka", Kind::Kafka), ("files", Kind::Files), ("stream", Kind::Stream)],
-    )? {
-        #[cfg(feature = "kafka")]
-        Kind::Kafka => Box::new(kafka::Kafka::new(&mut options)?),
-        #[cfg(not(feature = "kafka"))]
-        Kind::Kafka => {
-            let message = "this build has no Kafka client; turn on the feature `kafka` of datafusion-pipes";
-            return Err(crate::Error::invalid_input(message));
+impl<E: Into<Error>> From<E> for SourceError {
+    fn from(error: E) -> Self {
+        Self::Retryable(error.into())
+    }
+}
+
+impl SourceError {
+    /// The error for a caller that does not run the source again.
+    pub(crate) fn into_error(self) -> Error {
+        match self {
+            Self::Retryable(error) | Self::Fatal(error) => error,
+            Self::Fenced => Error::new(ErrorKind::ReopenChannel, "another writer has moved the position"),
         }
-        Kind::Files => Box::new(files::Files::new(&mut options)?),
-        Kind::Stream => Box::new(stream::Changes::new(&mut options, &source.name.schema)?),
-    };
-    options.bad_data()?;
-    options.finish("this source")?;
-    Ok(connector)
+    }
+}
+
+/// A file that seems to be still being written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnfinishedFile {
+    /// Its path or URL.
+    pub file: String,
+    /// The line on which the incomplete part starts.
+    pub line: u64,
+    /// The size of that part. It is 0 when only the `]` of a top-level array is missing.
+    pub bytes: u64,
 }

@@ -8,59 +8,57 @@ use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::resolve::resolve_table_references;
-use datafusion_pipes_sql::statement::{CreateEnd, End, OnExisting, Scope, SourceColumn};
+use datafusion_pipes_sql::statement::{CreateEnd, End, Scope, SourceColumn};
 use serde_json::json;
 
 use super::listing::{Listing, schemas_in};
 use super::{missing, pipelines};
-use crate::definitions::{EndDefinition, Streaming};
-use crate::engine::{Engine, ObjectName};
-use crate::pipeline::{Pipeline, Sink, connector};
+use crate::context::definitions::{ConnectorDefinition, Streaming, may_create};
+use crate::context::{Context, ObjectName};
+use crate::pipeline::{Pipeline, Sink};
+use crate::sources::connect;
 use crate::{Error, Result};
 
-pub(super) async fn create(engine: &Arc<Engine>, create: CreateEnd) -> Result<()> {
+pub(super) async fn create(context: &Arc<Context>, create: CreateEnd) -> Result<()> {
     let CreateEnd { end, name, on_existing, columns, options } = create;
-    let name = engine.resolve(&name)?;
-    engine.require_definable(&name).await?;
+    let name = context.resolve(&name)?;
+    context.require_definable(&name).await?;
     let created_on_ms = Utc::now().timestamp_millis();
-    let mut definition = EndDefinition { name: name.clone(), columns: columns.text, options, created_on_ms };
-    let settled = match end {
-        End::Source => check_source(engine, &definition, columns.columns).await,
-        End::Sink => check_sink(engine, &definition).await,
+    let mut definition =
+        ConnectorDefinition { name: name.clone(), columns: columns.text, options, created_on_ms };
+    let normalized = match end {
+        End::Source => check_source(context, &definition, columns.columns).await,
+        End::Sink => check_sink(context, &definition).await,
     };
-    let settled = settled.map_err(|error| error.context(format!("{} {name}", end.noun())))?;
-    definition.options.extend(settled.map(|(option, value)| (option.to_owned(), value)));
-    let storing = engine.update_definitions(|definitions| {
-        match (definitions.streaming.end(end, &name), on_existing) {
-            (Some(_), OnExisting::Fail) => return Err(Error::already_exists(end.noun(), &name)),
-            (Some(_), OnExisting::Keep) => {}
-            _ => definitions.streaming.set_end(end, &name, Some(definition.clone())),
+    let normalized = normalized.map_err(|error| error.context(format!("{} {name}", end.noun())))?;
+    definition.options.extend(normalized.map(|(option, value)| (option.to_owned(), value)));
+    let storing = context.update_definitions(|definitions| {
+        if may_create(definitions.streaming.end(end, &name).is_some(), on_existing, end.noun(), &name)? {
+            definitions.streaming.set_end(end, &name, Some(definition.clone()));
         }
-        pipelines::check_claims(&definitions.streaming)
+        pipelines::check_exclusive_resources(context, &definitions.streaming)
     });
     storing.await?;
-    let definitions = engine.definitions().await?;
+    let definitions = context.definitions().await?;
     let running = definitions.streaming.pipelines().filter(|pipeline| pipeline.should_run());
     for pipeline in running.filter(|pipeline| *pipeline.end(end) == name) {
         // This makes a new sink's table. A pipeline that no longer fits stalls, and its status says why.
-        _ = Pipeline::new(&definitions.streaming, pipeline.clone())?.prepare(engine).await;
+        _ = Pipeline::new(&definitions.streaming, pipeline.clone())?.prepare(context).await;
     }
     Ok(())
 }
 
 /// An option in the form in which it is stored.
-type Settled = Option<(&'static str, String)>;
+type Normalized = Option<(&'static str, String)>;
 
 async fn check_source(
-    engine: &Arc<Engine>,
-    source: &EndDefinition,
+    context: &Arc<Context>,
+    definition: &ConnectorDefinition,
     columns: Vec<SourceColumn>,
-) -> Result<Settled> {
-    let connector = connector(source)?;
-    let keys: Vec<&str> = connector.metadata().iter().map(|(key, _)| *key).collect();
-    for key in
-        connector.columns(engine, columns).await?.iter().filter_map(|column| column.metadata.as_deref())
-    {
+) -> Result<Normalized> {
+    let source = connect(context, definition)?;
+    let keys: Vec<&str> = source.metadata().iter().map(|(key, _)| *key).collect();
+    for key in source.columns(columns).await?.iter().filter_map(|column| column.metadata.as_deref()) {
         if !keys.contains(&key) {
             let remedy = match keys.as_slice() {
                 [] => "a query can select METADATA$FILENAME".to_owned(),
@@ -69,18 +67,18 @@ async fn check_source(
             return Err(Error::invalid_input(format!("its connector has no metadata '{key}'; {remedy}")));
         }
     }
-    Ok(connector.settled_option())
+    Ok(source.normalized_option())
 }
 
-async fn check_sink(engine: &Engine, definition: &EndDefinition) -> Result<Settled> {
+async fn check_sink(context: &Context, definition: &ConnectorDefinition) -> Result<Normalized> {
     let sink = Sink::of(definition)?;
-    engine.require_schema(&sink.table.parent()).await?;
-    sink.existing_table(engine).await?;
+    context.require_schema(&sink.table.parent()).await?;
+    sink.existing_table(context).await?;
     Ok(sink.folder.map(|folder| ("path", folder.location().to_owned())))
 }
 
-pub(super) async fn remove(engine: &Engine, end: End, name: &ObjectName, if_exists: bool) -> Result<()> {
-    let removing = engine.update_definitions(|definitions| {
+pub(super) async fn remove(context: &Context, end: End, name: &ObjectName, if_exists: bool) -> Result<()> {
+    let removing = context.update_definitions(|definitions| {
         let streaming = &mut definitions.streaming;
         if streaming.end(end, name).is_none() {
             return missing(if_exists, end.noun(), name);
@@ -102,22 +100,22 @@ fn users(streaming: &Streaming, end: End, name: &ObjectName) -> Vec<String> {
     users.map(|pipeline| pipeline.name.to_string()).collect()
 }
 
-pub(super) async fn show(engine: &Engine, end: End, scope: &Scope) -> Result<RecordBatch> {
-    let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
+pub(super) async fn show(context: &Context, end: End, scope: &Scope) -> Result<RecordBatch> {
+    let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
     let shown =
         definitions.streaming.ends(end).filter(|definition| schemas.contains(&definition.name.parent()));
     list(&definitions.streaming, end, &shown.collect::<Vec<_>>())
 }
 
-pub(super) async fn describe(engine: &Engine, end: End, name: &TableReference) -> Result<RecordBatch> {
-    let (name, definitions) = (engine.resolve(name)?, engine.definitions().await?);
+pub(super) async fn describe(context: &Context, end: End, name: &TableReference) -> Result<RecordBatch> {
+    let (name, definitions) = (context.resolve(name)?, context.definitions().await?);
     let definition =
         definitions.streaming.end(end, &name).ok_or_else(|| Error::not_found(end.noun(), &name))?;
     list(&definitions.streaming, end, &[definition])
 }
 
 /// The options can be shown whole, since a secret is only ever a reference.
-fn list(streaming: &Streaming, end: End, definitions: &[&EndDefinition]) -> Result<RecordBatch> {
+fn list(streaming: &Streaming, end: End, definitions: &[&ConnectorDefinition]) -> Result<RecordBatch> {
     Listing::of(definitions)
         .instant("created_on", |definition| DateTime::from_timestamp_millis(definition.created_on_ms))
         .names(|definition| &definition.name)
@@ -129,11 +127,15 @@ fn list(streaming: &Streaming, end: End, definitions: &[&EndDefinition]) -> Resu
 }
 
 /// A better error for a statement that could not be planned in `state`, if it took a source or a sink for a table.
-pub(super) async fn misuse_in(engine: &Engine, state: &SessionState, statement: &Statement) -> Option<Error> {
+pub(super) async fn misuse_in(
+    context: &Context,
+    state: &SessionState,
+    statement: &Statement,
+) -> Option<Error> {
     let (tables, _) = resolve_table_references(statement, true).ok()?;
-    let definitions = engine.definitions().await.ok()?;
+    let definitions = context.definitions().await.ok()?;
     for table in tables {
-        let Ok(name) = engine.resolve(&table) else { continue };
+        let Ok(name) = context.resolve(&table) else { continue };
         let (end, remedy) = match (
             definitions.streaming.end(End::Source, &name),
             definitions.streaming.end(End::Sink, &name),

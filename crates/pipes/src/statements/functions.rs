@@ -1,42 +1,38 @@
 //! The statements on user-defined functions.
 //!
-//! A temporary function belongs to this engine alone, and hides a stored one with the same signature.
+//! A temporary function belongs to one session alone, and hides a stored one with the same signature.
 
 use chrono::Utc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion_pipes_sql::statement::{CreateFunction, FunctionName, OnExisting, Scope};
+use datafusion_pipes_sql::statement::{CreateFunction, FunctionName, Scope};
 
 use super::listing::{Listing, schemas_in};
 use super::missing;
-use crate::definitions::{Function, Functions};
-use crate::engine::Engine;
+use crate::context::Context;
+use crate::context::definitions::{Function, Functions, may_create};
 use crate::{Error, Result};
 
-pub(super) async fn create(engine: &Engine, create: CreateFunction) -> Result<()> {
-    let name = engine.resolve(&object_name_to_table_reference(create.definition.name.clone(), true)?)?;
-    engine.require_definable(&name).await?;
+pub(super) async fn create(context: &Context, create: CreateFunction) -> Result<()> {
+    let name = context.resolve(&object_name_to_table_reference(create.definition.name.clone(), true)?)?;
+    context.require_definable(&name).await?;
     let on_existing = create.on_existing;
     let function = Function::new(name.schema, create, Utc::now());
-    engine.planner().await?.check_function(&function.definition).await?;
+    context.planner().await?.check_function(&function.definition).await?;
     let arguments = function.definition.argument_types();
-    update(engine, function.definition.temporary, |functions| {
+    update(context, function.definition.temporary, |functions| {
         let exists = functions.iter().any(|other| other.is(&function.name, Some(&arguments)));
-        match (exists, on_existing) {
-            (true, OnExisting::Fail) => {
-                return Err(Error::already_exists("function", function.definition.signature()));
-            }
-            (true, OnExisting::Keep) => {}
-            _ => functions.put(function.clone()),
+        if may_create(exists, on_existing, "function", function.definition.signature())? {
+            functions.put(function.clone());
         }
         Ok(())
     })
     .await
 }
 
-pub(super) async fn drop(engine: &Engine, name: &FunctionName, if_exists: bool) -> Result<()> {
-    let Some(function) = find(engine, name).await? else { return missing(if_exists, "function", name) };
-    update(engine, function.definition.temporary, |functions| {
+pub(super) async fn drop(context: &Context, name: &FunctionName, if_exists: bool) -> Result<()> {
+    let Some(function) = find(context, name).await? else { return missing(if_exists, "function", name) };
+    update(context, function.definition.temporary, |functions| {
         functions.remove(&function.name, Some(&function.definition.argument_types()));
         Ok(())
     })
@@ -44,21 +40,21 @@ pub(super) async fn drop(engine: &Engine, name: &FunctionName, if_exists: bool) 
 }
 
 async fn update(
-    engine: &Engine,
+    context: &Context,
     temporary: bool,
     change: impl Fn(&mut Functions) -> Result<()>,
 ) -> Result<()> {
     if temporary {
-        change(&mut engine.session.write().temporary_functions)
+        change(&mut context.session.write().temporary_functions)
     } else {
-        engine.update_definitions(|definitions| change(definitions.functions_mut())).await
+        context.update_definitions(|definitions| change(definitions.functions_mut())).await
     }
 }
 
 /// The overload that `written` names. Argument types may be left out when there is only one.
-async fn find(engine: &Engine, written: &FunctionName) -> Result<Option<Function>> {
-    let name = engine.resolve(&written.name)?;
-    let functions = engine.functions().await?;
+async fn find(context: &Context, written: &FunctionName) -> Result<Option<Function>> {
+    let name = context.resolve(&written.name)?;
+    let functions = context.functions().await?;
     let found: Vec<_> =
         functions.iter().filter(|function| function.is(&name, written.arguments.as_deref())).collect();
     if found.len() > 1 {
@@ -71,9 +67,9 @@ async fn find(engine: &Engine, written: &FunctionName) -> Result<Option<Function
     Ok(found.first().copied().cloned())
 }
 
-pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
-    let schemas = schemas_in(engine, scope).await?;
-    let functions = engine.functions().await?;
+pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
+    let schemas = schemas_in(context, scope).await?;
+    let functions = context.functions().await?;
     let functions: Vec<_> =
         functions.iter().filter(|function| schemas.contains(&function.name.parent())).collect();
     Listing::of(&functions)
@@ -88,8 +84,8 @@ pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> 
         .finish()
 }
 
-pub(super) async fn describe(engine: &Engine, name: &FunctionName) -> Result<RecordBatch> {
-    let function = find(engine, name).await?.ok_or_else(|| Error::not_found("function", name))?.definition;
+pub(super) async fn describe(context: &Context, name: &FunctionName) -> Result<RecordBatch> {
+    let function = find(context, name).await?.ok_or_else(|| Error::not_found("function", name))?.definition;
     let arguments: Vec<_> = function.arguments.iter().map(ToString::to_string).collect();
     let properties = [
         ("signature", Some(format!("({})", arguments.join(", ")))),

@@ -10,7 +10,7 @@ use datafusion::arrow::compute::{filter_record_batch, ilike};
 use datafusion_pipes_sql::statement::Scope;
 
 use crate::Result;
-use crate::engine::{Engine, ObjectName, PARAMETERS, Schema, Session, unless_lake};
+use crate::context::{Context, ObjectName, PARAMETERS, Schema, Session, unless_lake};
 
 /// A result with one row for each item, built a column at a time.
 pub(super) struct Listing<'a, T> {
@@ -81,24 +81,24 @@ pub(super) fn named_like(rows: &RecordBatch, pattern: &str) -> Result<RecordBatc
 }
 
 /// The schemas that `scope` reaches into, in order of name.
-pub(super) async fn schemas_in(engine: &Engine, scope: &Scope) -> Result<Vec<Schema>> {
+pub(super) async fn schemas_in(context: &Context, scope: &Scope) -> Result<Vec<Schema>> {
     let schema = match scope {
         Scope::Database(database) => {
             let database = unless_lake(database.as_deref());
-            let names = engine.warehouse.database(database)?.namespaces().await?;
+            let names = context.warehouse.database(database)?.namespaces().await?;
             return Ok(names.into_iter().map(|name| Schema::new(database, name)).collect());
         }
-        Scope::Current => Schema::new(None, engine.current_schema()),
+        Scope::Current => Schema::new(None, context.current_schema()),
         Scope::Schema(name) => name.into(),
-        Scope::Table(name) | Scope::Pipe(name) => engine.resolve(name)?.parent(),
+        Scope::Table(name) | Scope::Pipe(name) => context.resolve(name)?.parent(),
     };
-    engine.require_schema(&schema).await?;
+    context.require_schema(&schema).await?;
     Ok(vec![schema])
 }
 
 /// `SHOW PARAMETERS`
-pub(super) fn parameters(engine: &Engine) -> Result<RecordBatch> {
-    let (session, defaults) = (engine.session.read(), Session::default());
+pub(super) fn parameters(context: &Context) -> Result<RecordBatch> {
+    let (session, defaults) = (context.session.read(), Session::default());
     Listing::of(PARAMETERS)
         .text("name", |parameter| parameter.name)
         .text("value", |parameter| (parameter.get)(&session))

@@ -1,7 +1,7 @@
 //! Runs statements. Each has taken effect, or failed without any, by the time its result is returned.
 
+mod connectors;
 mod databases;
-mod ends;
 mod functions;
 mod listing;
 mod pipe;
@@ -14,7 +14,9 @@ mod schemas;
 mod streams;
 mod system_calls;
 mod tables;
+mod upkeep;
 mod views;
+mod writing;
 
 use std::sync::Arc;
 
@@ -26,97 +28,112 @@ use datafusion_pipes_sql::statement::{End, Objects, Show, Statement};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-pub(crate) use self::tables::new_table;
-use crate::engine::Engine;
-use crate::{Error, Result, upkeep, writing};
+use crate::context::Context;
+use crate::followers::views::Views;
+use crate::pipeline::Runners;
+use crate::runtime::Runtime;
+use crate::{Error, Result};
 
 /// Runs the one statement in `text`. The future is boxed, since it is as large as that of the largest statement.
-pub(crate) fn run<'a>(engine: &'a Arc<Engine>, text: &'a str) -> BoxFuture<'a, Result<DataFrame>> {
-    async move { Box::pin(execute(engine, Statement::parse(text)?)).await }.boxed()
+pub(crate) fn run<'a>(
+    runtime: &'a Runtime,
+    views: &'a Arc<Views>,
+    runners: &'a Arc<Runners>,
+    text: &'a str,
+) -> BoxFuture<'a, Result<DataFrame>> {
+    async move { Box::pin(execute(runtime, views, runners, Statement::parse(text)?)).await }.boxed()
 }
 
-async fn execute(engine: &Arc<Engine>, statement: Statement) -> Result<DataFrame> {
-    let rows = |batch: RecordBatch| Ok(engine.host.read_batch(batch)?);
+async fn execute(
+    runtime: &Runtime,
+    views: &Arc<Views>,
+    runners: &Arc<Runners>,
+    statement: Statement,
+) -> Result<DataFrame> {
+    let context = &runtime.context;
+    let rows = |batch: RecordBatch| Ok(context.host.read_batch(batch)?);
     let outcome = match statement {
-        Statement::DataFusion(statement) => return Box::pin(query::run(engine, *statement)).await,
+        Statement::DataFusion(statement) => return Box::pin(query::run(runtime, *statement)).await,
         Statement::ChangeRows(mut change) => {
-            system_calls::resolve(engine, Tree::Change(&mut change)).await?;
-            return rows(writing::change_rows(engine, &change).await?);
+            system_calls::resolve(runtime, Tree::Change(&mut change)).await?;
+            return rows(writing::change_rows(context, &change).await?);
         }
-        Statement::Upkeep(statement) => return rows(upkeep::run(engine, &statement).await?),
-        Statement::Show(listing) => return rows(show(engine, &listing).await?),
-        Statement::DescribeDatabase(name) => return rows(databases::describe(engine, &name).await?),
-        Statement::DescribeSchema(name) => return rows(schemas::describe(engine, &name).await?),
-        Statement::DescribeTable(name) => return rows(tables::describe(engine, &name).await?),
-        Statement::DescribeFunction(name) => return rows(functions::describe(engine, &name).await?),
-        Statement::DescribePipe(name) => return rows(pipe_definitions::describe(engine, &name).await?),
-        Statement::DescribeView(name) => return rows(views::describe(engine, &name).await?),
-        Statement::DescribePlainView(name) => return rows(plain_views::describe(engine, &name).await?),
-        Statement::DescribeStream(name) => return rows(streams::describe(engine, &name).await?),
-        Statement::DescribeEnd(end, name) => return rows(ends::describe(engine, end, &name).await?),
-        Statement::DescribePipeline(name) => return rows(pipeline_listings::describe(engine, &name).await?),
-        Statement::ExplainPipeline(name) => return rows(pipeline_listings::explain(engine, &name).await?),
-        Statement::ExplainPipe(name) => return rows(pipe::explain(engine, &name).await?),
+        Statement::Upkeep(statement) => return rows(upkeep::run(context, &statement).await?),
+        Statement::Show(listing) => return rows(show(context, views, &listing).await?),
+        Statement::DescribeDatabase(name) => return rows(databases::describe(context, &name).await?),
+        Statement::DescribeSchema(name) => return rows(schemas::describe(context, &name).await?),
+        Statement::DescribeTable(name) => return rows(tables::describe(context, &name).await?),
+        Statement::DescribeFunction(name) => return rows(functions::describe(context, &name).await?),
+        Statement::DescribePipe(name) => return rows(pipe_definitions::describe(context, &name).await?),
+        Statement::DescribeView(name) => return rows(views::describe(context, &name).await?),
+        Statement::DescribePlainView(name) => return rows(plain_views::describe(context, &name).await?),
+        Statement::DescribeStream(name) => return rows(streams::describe(context, &name).await?),
+        Statement::DescribeEnd(end, name) => return rows(connectors::describe(context, end, &name).await?),
+        Statement::DescribePipeline(name) => return rows(pipeline_listings::describe(runners, &name).await?),
+        Statement::ExplainPipeline(name) => return rows(pipeline_listings::explain(context, &name).await?),
+        Statement::ExplainPipe(name) => return rows(pipe::explain(runtime, &name).await?),
 
-        Statement::Set { name, value } => engine.session.write().set(&name, value.as_deref()),
-        Statement::CreateDatabase(create) => databases::create(engine, create).await,
-        Statement::DropDatabase { name, if_exists } => databases::drop(engine, &name, if_exists).await,
-        Statement::UseSchema(name) => schemas::make_current(engine, &name).await,
+        Statement::Set { name, value } => context.session.write().set(&name, value.as_deref()),
+        Statement::CreateDatabase(create) => databases::create(context, create).await,
+        Statement::DropDatabase { name, if_exists } => databases::drop(context, &name, if_exists).await,
+        Statement::UseSchema(name) => schemas::make_current(context, &name).await,
         Statement::CreateSchema { name, if_not_exists } => {
-            schemas::create(engine, &name, if_not_exists).await
+            schemas::create(context, &name, if_not_exists).await
         }
         Statement::DropSchema { name, if_exists, cascade } => {
-            schemas::drop(engine, &name, if_exists, cascade).await
+            schemas::drop(runners, &name, if_exists, cascade).await
         }
-        Statement::CreateTable(create) => tables::create(engine, &create).await,
+        Statement::CreateTable(create) => tables::create(context, &create).await,
         Statement::CreateTableAs(mut create) => {
-            system_calls::resolve(engine, Tree::Query(&mut create.query)).await?;
-            writing::create_table_as(engine, &create).await
+            system_calls::resolve(runtime, Tree::Query(&mut create.query)).await?;
+            writing::create_table_as(context, &create).await
         }
-        Statement::Truncate(target) => writing::truncate(engine, &target).await,
-        Statement::CreatePlainView(create) => plain_views::create(engine, create).await,
-        Statement::DropPlainView(target) => plain_views::drop(engine, &target).await,
-        Statement::AlterTable { target, change } => tables::alter(engine, &target, change).await,
-        Statement::DropTable(target) => tables::drop(engine, &target).await,
-        Statement::TruncateErrors(target) => tables::truncate_errors(engine, &target).await,
-        Statement::CreateFunction(create) => functions::create(engine, *create).await,
+        Statement::Truncate(target) => writing::truncate(context, &target).await,
+        Statement::CreatePlainView(create) => plain_views::create(context, create).await,
+        Statement::DropPlainView(target) => plain_views::drop(context, &target).await,
+        Statement::AlterTable { target, change } => tables::alter(context, &target, change).await,
+        Statement::DropTable(target) => tables::drop(context, &target).await,
+        Statement::TruncateErrors(target) => tables::truncate_errors(context, &target).await,
+        Statement::CreateFunction(create) => functions::create(context, *create).await,
         Statement::DropFunction { function, if_exists } => {
-            functions::drop(engine, &function, if_exists).await
+            functions::drop(context, &function, if_exists).await
         }
-        Statement::CreateView(create) => views::create(engine, create).boxed().await,
-        Statement::AlterView { target, change } => views::alter(engine, &target, change).boxed().await,
-        Statement::DropView(target) => views::drop(engine, &target).await,
-        Statement::Stream(statement) => streams::run(engine, &statement).await,
-        Statement::CreatePipe(create) => pipe::create(engine, create).await,
-        Statement::AlterPipe { target, changes } => pipe_definitions::alter(engine, &target, &changes).await,
-        Statement::RefreshPipe(target) => pipe::refresh(engine, &target).await,
-        Statement::Pipeline(change) => pipelines::run(engine, *change).boxed().await,
-        Statement::DropPipe(target) => pipe_definitions::drop(engine, &target).await,
+        Statement::CreateView(create) => views::create(context, views, create).boxed().await,
+        Statement::AlterView { target, change } => {
+            views::alter(context, views, &target, change).boxed().await
+        }
+        Statement::DropView(target) => views::drop(context, &target).await,
+        Statement::Stream(statement) => streams::run(context, &statement).await,
+        Statement::CreatePipe(create) => pipe::create(runtime, create).await,
+        Statement::AlterPipe { target, changes } => pipe_definitions::alter(context, &target, &changes).await,
+        Statement::RefreshPipe(target) => pipe::refresh(runtime, &target).await,
+        Statement::Pipeline(change) => pipelines::run(runners, *change).boxed().await,
+        Statement::DropPipe(target) => pipe_definitions::drop(runtime, &target).await,
     };
     // Also after a failure, whose outcome may be unknown.
-    engine.note_change();
+    context.note_change();
     outcome?;
-    if let Err(error) = engine.lake.refresh().await {
+    if let Err(error) = context.lake.refresh().await {
         tracing::warn!(%error, "the statement took effect, but the list of tables could not be read again");
     }
-    Ok(DataFrame::new(engine.host.state(), LogicalPlanBuilder::empty(false).build()?))
+    Ok(DataFrame::new(context.host.state(), LogicalPlanBuilder::empty(false).build()?))
 }
 
-async fn show(engine: &Arc<Engine>, Show { objects, like, scope }: &Show) -> Result<RecordBatch> {
+async fn show(context: &Context, views: &Views, Show { objects, like, scope }: &Show) -> Result<RecordBatch> {
     let all = match objects {
-        Objects::Databases => databases::show(engine).await,
-        Objects::Schemas => schemas::show(engine, scope).await,
-        Objects::Tables => tables::show(engine, scope).await,
-        Objects::Views => plain_views::show(engine, scope).await,
-        Objects::MaterializedViews => views::show(engine, scope).await,
-        Objects::Streams => streams::show(engine, scope).await,
-        Objects::Functions => functions::show(engine, scope).await,
-        Objects::Pipes => pipe_definitions::show(engine, scope).await,
-        Objects::Channels => pipe::show_channels(engine, scope).await,
-        Objects::Pipelines => pipeline_listings::show(engine, scope).await,
-        Objects::Sources => ends::show(engine, End::Source, scope).await,
-        Objects::Sinks => ends::show(engine, End::Sink, scope).await,
-        Objects::Parameters => listing::parameters(engine),
+        Objects::Databases => databases::show(context).await,
+        Objects::Schemas => schemas::show(context, scope).await,
+        Objects::Tables => tables::show(context, scope).await,
+        Objects::Views => plain_views::show(context, scope).await,
+        Objects::MaterializedViews => views::show(context, views, scope).await,
+        Objects::Streams => streams::show(context, scope).await,
+        Objects::Functions => functions::show(context, scope).await,
+        Objects::Pipes => pipe_definitions::show(context, scope).await,
+        Objects::Channels => pipe::show_channels(context, scope).await,
+        Objects::Pipelines => pipeline_listings::show(context, scope).await,
+        Objects::Sources => connectors::show(context, End::Source, scope).await,
+        Objects::Sinks => connectors::show(context, End::Sink, scope).await,
+        Objects::Parameters => listing::parameters(context),
     }?;
     match like {
         Some(pattern) => listing::named_like(&all, pattern),

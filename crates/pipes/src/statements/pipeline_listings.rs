@@ -10,13 +10,14 @@ use serde_json::json;
 
 use super::listing::{Listing, schemas_in};
 use crate::Result;
-use crate::engine::Engine;
-use crate::ingest::{BoundPipe, Totals};
-use crate::pipeline::{Pipeline, Status};
+use crate::commit::Totals;
+use crate::context::Context;
+use crate::pipeline::{Pipeline, Runners, Status};
+use crate::runtime::BoundPipe;
 
 /// Only what the definitions hold, so that it never waits for a source.
-pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
-    let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
+pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
+    let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
     let shown =
         definitions.streaming.pipelines().filter(|pipeline| schemas.contains(&pipeline.name.parent()));
     let shown = shown.map(|pipeline| Pipeline::new(&definitions.streaming, pipeline.clone()));
@@ -24,8 +25,9 @@ pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> 
     heading(&pipelines).text("definition", |pipeline| &pipeline.definition.sql).finish()
 }
 
-pub(super) async fn describe(engine: &Arc<Engine>, name: &TableReference) -> Result<RecordBatch> {
-    let pipeline = find(engine, name).await?;
+pub(super) async fn describe(runners: &Runners, name: &TableReference) -> Result<RecordBatch> {
+    let context = &runners.runtime.context;
+    let pipeline = find(context, name).await?;
     let (tuning, bad_data, table) = (pipeline.tuning()?, pipeline.bad_data()?, pipeline.sink()?.table);
     let Status {
         positions,
@@ -35,9 +37,9 @@ pub(super) async fn describe(engine: &Arc<Engine>, name: &TableReference) -> Res
         retrying,
         last_error,
         last_error_on,
-    } = pipeline.status(engine).await?;
+    } = runners.status(&pipeline).await?;
     let age = last_commit_on.map(|commit| (Utc::now() - commit).num_seconds().max(0) as u64);
-    let cores = engine.host.copied_config().target_partitions();
+    let cores = context.host.copied_config().target_partitions();
     heading(&[pipeline])
         .text("table", |_| table.to_string())
         .optional_text("positions", |_| (!positions.is_null()).then(|| positions.to_string()))
@@ -56,21 +58,21 @@ pub(super) async fn describe(engine: &Arc<Engine>, name: &TableReference) -> Res
         .optional_text("last_rejection", |_| last_rejection.as_ref().map(|last| &last.message))
         .count("parallelism", |_| tuning.parallelism.unwrap_or(cores) as u64)
         .text("checkpoint_interval", |_| {
-            format!("{:?}", tuning.checkpoint_interval.unwrap_or(engine.commit_interval))
+            format!("{:?}", tuning.checkpoint_interval.unwrap_or(context.commit_interval))
         })
         .text("bad_data", |_| bad_data.name())
         .text("definition", |pipeline| &pipeline.definition.sql)
         .finish()
 }
 
-pub(super) async fn explain(engine: &Arc<Engine>, name: &TableReference) -> Result<RecordBatch> {
-    let pipe = find(engine, name).await?.pipe(engine).await?;
-    let plan = BoundPipe::check(engine, pipe).await?.plan.explain();
+pub(super) async fn explain(context: &Arc<Context>, name: &TableReference) -> Result<RecordBatch> {
+    let pipe = find(context, name).await?.pipe(context).await?;
+    let plan = BoundPipe::check(context, pipe).await?.plan.explain();
     Listing::of(&plan.lines().collect::<Vec<_>>()).text("plan", |line| line).finish()
 }
 
-async fn find(engine: &Engine, name: &TableReference) -> Result<Pipeline> {
-    Pipeline::find(&engine.definitions().await?.streaming, &engine.resolve(name)?)
+async fn find(context: &Context, name: &TableReference) -> Result<Pipeline> {
+    Pipeline::find(&context.definitions().await?.streaming, &context.resolve(name)?)
 }
 
 fn heading(pipelines: &[Pipeline]) -> Listing<'_, Pipeline> {

@@ -5,69 +5,69 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use datafusion_pipes_exec::pipe::PipelineQuery;
-use datafusion_pipes_sql::statement::{
-    CreatePipeline, End, InsertInto, OnExisting, PipelineStatement, Target,
-};
+use datafusion_pipes_sql::statement::{CreatePipeline, End, InsertInto, PipelineStatement, Target};
 use uuid::Uuid;
 
-use super::{ends, missing, pipe};
-use crate::definitions::{PipelineDefinition, Streaming};
-use crate::engine::{Engine, ObjectName};
-use crate::pipeline::{Options, Pipeline, Tuning};
+use super::{connectors, missing};
+use crate::commit::inputs_of;
+use crate::context::definitions::{PipelineDefinition, Streaming, may_create};
+use crate::context::{Context, ObjectName, Options, Tuning};
+use crate::pipeline::{Pipeline, Runners};
 use crate::{Error, ErrorKind, Result};
 
-pub(super) async fn run(engine: &Arc<Engine>, statement: PipelineStatement) -> Result<()> {
+pub(super) async fn run(runners: &Arc<Runners>, statement: PipelineStatement) -> Result<()> {
+    let context = &runners.runtime.context;
     match statement {
-        PipelineStatement::CreateEnd(create) => ends::create(engine, create).await?,
+        PipelineStatement::CreateEnd(create) => connectors::create(context, create).await?,
         PipelineStatement::DropEnd(end, Target { name, if_exists }) => {
-            ends::remove(engine, end, &engine.resolve(&name)?, if_exists).await?;
+            connectors::remove(context, end, &context.resolve(&name)?, if_exists).await?;
         }
-        PipelineStatement::Create(create) => create_pipeline(engine, create).await?,
+        PipelineStatement::Create(create) => create_pipeline(runners, create).await?,
         PipelineStatement::Start(target) => {
-            let Some(pipeline) = find(engine, &target).await? else { return Ok(()) };
-            pipeline.prepare(engine).await?;
-            pipeline.fix_start(engine).await?;
-            change(engine, &target, |stored| (stored.started, stored.failure) = (true, None)).await?;
+            let Some(pipeline) = find(context, &target).await? else { return Ok(()) };
+            pipeline.prepare(context).await?;
+            runners.store_start(&pipeline).await?;
+            change(context, &target, |stored| (stored.started, stored.failure) = (true, None)).await?;
         }
         PipelineStatement::Stop(target) => {
-            change(engine, &target, |stored| (stored.started, stored.failure) = (false, None)).await?;
+            change(context, &target, |stored| (stored.started, stored.failure) = (false, None)).await?;
         }
-        PipelineStatement::SetOptions(target, options) => set_options(engine, &target, &options).await?,
+        PipelineStatement::SetOptions(target, options) => set_options(context, &target, &options).await?,
         PipelineStatement::Reposition(target, reposition) => {
-            let Some(pipeline) = find(engine, &target).await? else { return Ok(()) };
-            pipeline.reposition(engine, &reposition).await?;
-            change(engine, &target, |stored| stored.revision += 1).await?;
+            let Some(pipeline) = find(context, &target).await? else { return Ok(()) };
+            pipeline.reposition(context, &reposition).await?;
+            change(context, &target, |stored| stored.revision += 1).await?;
         }
         PipelineStatement::Drop(Target { name, if_exists }) => {
-            remove(engine, &engine.resolve(&name)?, if_exists).await?;
+            remove(runners, &context.resolve(&name)?, if_exists).await?;
         }
     }
-    engine.runners.follow_definitions(engine).await
+    runners.follow_definitions().await
 }
 
-async fn create_pipeline(engine: &Arc<Engine>, create: CreatePipeline) -> Result<()> {
+async fn create_pipeline(runners: &Arc<Runners>, create: CreatePipeline) -> Result<()> {
+    let context = &runners.runtime.context;
     let CreatePipeline { name, on_existing, mut options, insert } = create;
-    let name = engine.resolve(&name)?;
-    engine.require_definable(&name).await?;
-    let is_kept = |streaming: &Streaming| match (streaming.pipeline(&name), on_existing) {
-        (Some(_), OnExisting::Fail) => Err(Error::already_exists("pipeline", &name)),
-        (existing, _) => Ok(existing.is_some() && on_existing == OnExisting::Keep),
+    let name = context.resolve(&name)?;
+    context.require_definable(&name).await?;
+    let may_store = |streaming: &Streaming| {
+        may_create(streaming.pipeline(&name).is_some(), on_existing, "pipeline", &name)
     };
-    let mut streaming = engine.definitions().await?.streaming.clone();
-    if is_kept(&streaming)? {
+    let mut streaming = context.definitions().await?.streaming.clone();
+    if !may_store(&streaming)? {
         return Ok(());
     }
     let paused = Options::new(&options).choice("start_paused", &[("true", true), ("false", false)])?;
     options.remove("start_paused");
     Tuning::of(&options)?;
-    let settings = engine.settings();
+    let settings = context.settings();
     let definition = PipelineDefinition {
         id: Uuid::new_v4(),
         name: name.clone(),
-        source: source_of(engine, &streaming, &insert)?,
-        sink: engine.resolve(&insert.sink)?,
+        source: source_of(context, &streaming, &insert)?,
+        sink: context.resolve(&insert.sink)?,
         sql: insert.text,
-        default_schema: engine.current_schema(),
+        default_schema: context.current_schema(),
         time_zone: settings.time_zone.name().to_owned(),
         strict: settings.strict,
         options,
@@ -78,23 +78,23 @@ async fn create_pipeline(engine: &Arc<Engine>, create: CreatePipeline) -> Result
     };
     let add = |streaming: &mut Streaming| {
         streaming.put_pipeline(definition.clone());
-        check_claims(streaming)?;
+        check_exclusive_resources(context, streaming)?;
         Pipeline::find(streaming, &name)
     };
-    add(&mut streaming)?.prepare(engine).await?;
-    let storing = engine.update_definitions(|definitions| {
-        if is_kept(&definitions.streaming)? { Ok(None) } else { add(&mut definitions.streaming).map(Some) }
+    add(&mut streaming)?.prepare(context).await?;
+    let storing = context.update_definitions(|definitions| {
+        may_store(&definitions.streaming)?.then(|| add(&mut definitions.streaming)).transpose()
     });
     match storing.await? {
-        Some(pipeline) if definition.started => pipeline.fix_start(engine).await,
+        Some(pipeline) if definition.started => runners.store_start(&pipeline).await,
         _ => Ok(()),
     }
 }
 
 /// The one source that the query reads.
-fn source_of(engine: &Engine, streaming: &Streaming, insert: &InsertInto) -> Result<ObjectName> {
+fn source_of(context: &Context, streaming: &Streaming, insert: &InsertInto) -> Result<ObjectName> {
     let tables = insert.tables()?;
-    let mut sources: Vec<_> = tables.iter().filter_map(|table| engine.resolve(table).ok()).collect();
+    let mut sources: Vec<_> = tables.iter().filter_map(|table| context.resolve(table).ok()).collect();
     sources.retain(|name| streaming.end(End::Source, name).is_some());
     match sources.as_slice() {
         [source, others @ ..] if others.iter().all(|other| other == source) => Ok(source.clone()),
@@ -108,16 +108,16 @@ fn source_of(engine: &Engine, streaming: &Streaming, insert: &InsertInto) -> Res
 }
 
 /// Refuses two pipelines that would take records from each other.
-pub(super) fn check_claims(streaming: &Streaming) -> Result<()> {
-    let mut claims = HashMap::new();
+pub(super) fn check_exclusive_resources(context: &Arc<Context>, streaming: &Streaming) -> Result<()> {
+    let mut users = HashMap::new();
     for definition in streaming.pipelines() {
         // A build that lacks one pipeline's connector can still define others.
-        let connector = Pipeline::new(streaming, definition.clone())?.connector().ok();
-        if let Some(claim) = connector.and_then(|connector| connector.exclusive_claim())
-            && let Some(other) = claims.insert(claim.clone(), &definition.name)
+        let source = Pipeline::new(streaming, definition.clone())?.source(context).ok();
+        if let Some(resource) = source.and_then(|source| source.exclusive_resource())
+            && let Some(other) = users.insert(resource.clone(), &definition.name)
         {
             return Err(Error::invalid_input(format!(
-                "the pipelines {other} and {} would share {claim}, and each miss records; give each its own",
+                "the pipelines {other} and {} would share {resource}, and each miss records; give each its own",
                 definition.name
             )));
         }
@@ -126,7 +126,7 @@ pub(super) fn check_claims(streaming: &Streaming) -> Result<()> {
 }
 
 async fn set_options(
-    engine: &Arc<Engine>,
+    context: &Context,
     target: &Target,
     options: &BTreeMap<String, Option<String>>,
 ) -> Result<()> {
@@ -142,40 +142,45 @@ async fn set_options(
             .options
             .extend(options.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
     };
-    let Some(mut altered) = find(engine, target).await? else { return Ok(()) };
+    let Some(mut altered) = find(context, target).await? else { return Ok(()) };
     apply(&mut altered.definition);
     altered.tuning()?;
-    altered.check_can_log(engine).await?;
-    change(engine, target, apply).await
+    altered.check_can_log(context).await?;
+    change(context, target, apply).await
 }
 
 /// Its runner here commits first. Removing its positions then fences those of other processes.
-pub(super) async fn remove(engine: &Arc<Engine>, name: &ObjectName, if_exists: bool) -> Result<()> {
-    let removing = engine.update_definitions(|definitions| {
+pub(super) async fn remove(runners: &Arc<Runners>, name: &ObjectName, if_exists: bool) -> Result<()> {
+    let context = &runners.runtime.context;
+    let removing = context.update_definitions(|definitions| {
         let removed = definitions.streaming.remove_pipeline(name);
         removed.map(|removed| Pipeline::new(&definitions.streaming, removed)).transpose()
     });
     let Some(pipeline) = removing.await? else { return missing(if_exists, "pipeline", name) };
-    engine.runners.follow_definitions(engine).await?;
-    engine.warehouse.drop_table(&pipeline.health_table()).await?;
-    match engine.warehouse.load_table(&pipeline.sink()?.table.table_name()).await? {
-        Some(table) => pipe::forget_inputs(engine, &table, pipeline.definition.id).await,
-        None => Ok(()),
+    runners.follow_definitions().await?;
+    context.warehouse.drop_table(&pipeline.health_table()).await?;
+    if let Some(table) = context.warehouse.load_table(&pipeline.sink()?.table.table_name()).await? {
+        runners
+            .runtime
+            .committer(&table)
+            .remove_positions(&inputs_of(pipeline.definition.id), |_| true)
+            .await?;
     }
+    Ok(())
 }
 
 /// The pipeline that `target` names; `None` only if it may be missing.
-async fn find(engine: &Engine, target: &Target) -> Result<Option<Pipeline>> {
-    let (name, definitions) = (engine.resolve(&target.name)?, engine.definitions().await?);
+async fn find(context: &Context, target: &Target) -> Result<Option<Pipeline>> {
+    let (name, definitions) = (context.resolve(&target.name)?, context.definitions().await?);
     if target.if_exists && definitions.streaming.pipeline(&name).is_none() {
         return Ok(None);
     }
     Pipeline::find(&definitions.streaming, &name).map(Some)
 }
 
-async fn change(engine: &Engine, target: &Target, change: impl Fn(&mut PipelineDefinition)) -> Result<()> {
-    let name = engine.resolve(&target.name)?;
-    let changing = engine.update_definitions(|definitions| {
+async fn change(context: &Context, target: &Target, change: impl Fn(&mut PipelineDefinition)) -> Result<()> {
+    let name = context.resolve(&target.name)?;
+    let changing = context.update_definitions(|definitions| {
         let changed = definitions.streaming.pipeline_mut(&name).map(&change);
         changed.map_or_else(|| missing(target.if_exists, "pipeline", &name), Ok)
     });

@@ -3,8 +3,6 @@
 //! A plan is checked for what it would do, whatever its text looked like. Left to itself, DataFusion would turn
 //! `SELECT ... INTO` into a table in memory that nobody asked for.
 
-use std::sync::Arc;
-
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::dml::InsertOp;
@@ -15,78 +13,79 @@ use datafusion_pipes_sql::dialect::walk::Tree;
 use datafusion_pipes_sql::planner::Planner;
 use url::Url;
 
-use super::{ends, system_calls};
-use crate::engine::Engine;
-use crate::relations::kind_of;
-use crate::streams::Consumption;
-use crate::writing::{self, Attempt, until_done};
+use super::writing::{self, Attempt, until_done};
+use super::{connectors, system_calls};
+use crate::context::Context;
+use crate::context::relations::kind_of;
+use crate::followers::streams::StreamTable;
+use crate::runtime::Runtime;
 use crate::{Error, Result};
 
-pub(super) async fn run(engine: &Arc<Engine>, mut statement: Statement) -> Result<DataFrame> {
+pub(super) async fn run(runtime: &Runtime, mut statement: Statement) -> Result<DataFrame> {
     if let Statement::Statement(statement) = &mut statement {
-        system_calls::resolve(engine, Tree::Statement(statement)).await?;
+        system_calls::resolve(runtime, Tree::Statement(statement)).await?;
     }
-    engine.lake.refresh().await?;
-    until_done(|| attempt(engine, &statement)).await
+    runtime.context.lake.refresh().await?;
+    until_done(|| attempt(&runtime.context, &statement)).await
 }
 
-async fn attempt(engine: &Engine, statement: &Statement) -> Result<Attempt<DataFrame>> {
-    let planner = engine.planner().await?;
+async fn attempt(context: &Context, statement: &Statement) -> Result<Attempt<DataFrame>> {
+    let planner = context.planner().await?;
     let plan = match planner.plan_statement(statement.clone()).await {
         Ok(plan) => plan,
         Err(error) => {
-            let misuse = ends::misuse_in(engine, planner.state(), statement).await;
+            let misuse = connectors::misuse_in(context, planner.state(), statement).await;
             return Err(misuse.unwrap_or_else(|| error.into()));
         }
     };
-    Ok(match writing::insert(engine, &planner, &plan).await? {
-        Some(Attempt::Done(count)) => Attempt::Done(engine.host.read_batch(count)?),
+    Ok(match writing::insert(context, &planner, &plan).await? {
+        Some(Attempt::Done(count)) => Attempt::Done(context.host.read_batch(count)?),
         Some(Attempt::Again) => Attempt::Again,
-        None => Attempt::Done(run_plan(engine, &planner, plan).await?),
+        None => Attempt::Done(run_plan(context, &planner, plan).await?),
     })
 }
 
-async fn run_plan(engine: &Engine, planner: &Planner, plan: LogicalPlan) -> Result<DataFrame> {
+async fn run_plan(context: &Context, planner: &Planner, plan: LogicalPlan) -> Result<DataFrame> {
     match &plan {
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(create)) => {
-            check_not_hidden(engine, &create.name).await?;
-            register_store(engine, &create.location)?;
-            change_host(engine, plan).await
+            check_not_hidden(context, &create.name).await?;
+            register_store(context, &create.location)?;
+            change_host(context, plan).await
         }
         LogicalPlan::Statement(
             logical_expr::Statement::SetVariable(_) | logical_expr::Statement::ResetVariable(_),
-        ) => change_host(engine, plan).await,
+        ) => change_host(context, plan).await,
         _ => {
             if let LogicalPlan::Copy(copy) = &plan {
-                register_store(engine, &copy.output_url)?;
+                register_store(context, &copy.output_url)?;
             }
             let writes = writes(&plan)? && !matches!(plan, LogicalPlan::Explain(_));
             if writes {
-                Consumption::of(&plan)?.check_is_empty()?;
+                StreamTable::consumed_by(&context.warehouse, Some(&plan))?.check_is_empty()?;
             }
             let frame = DataFrame::new(planner.state().clone(), plan);
-            if writes { Ok(engine.host.read_batches(frame.collect().await?)?) } else { Ok(frame) }
+            if writes { Ok(context.host.read_batches(frame.collect().await?)?) } else { Ok(frame) }
         }
     }
 }
 
 /// DataFusion asks the host's registry directly, and a cloud store is there only once we have looked it up.
-fn register_store(engine: &Engine, location: &str) -> Result<()> {
+fn register_store(context: &Context, location: &str) -> Result<()> {
     if let Some(url) = Url::parse(location).ok().filter(Url::has_host) {
-        engine.stores.store(&url)?;
+        context.stores.store(&url)?;
     }
     Ok(())
 }
 
-async fn change_host(engine: &Engine, plan: LogicalPlan) -> Result<DataFrame> {
-    let frame = engine.host.execute_logical_plan(plan).await?;
-    engine.note_change();
+async fn change_host(context: &Context, plan: LogicalPlan) -> Result<DataFrame> {
+    let frame = context.host.execute_logical_plan(plan).await?;
+    context.note_change();
     Ok(frame)
 }
 
 /// An external table goes to the host's schema, where a stored table of the same name would hide it.
-async fn check_not_hidden(engine: &Engine, name: &TableReference) -> Result<()> {
-    if name.schema().is_none() && kind_of(engine, &engine.resolve(name)?).await?.is_some() {
+async fn check_not_hidden(context: &Context, name: &TableReference) -> Result<()> {
+    if name.schema().is_none() && kind_of(context, &context.resolve(name)?).await?.is_some() {
         return Err(Error::invalid_input(format!(
             "the warehouse already has a table {name}; give the external table another name"
         )));

@@ -6,22 +6,24 @@ use datafusion::common::TableReference;
 use datafusion_pipes_sql::statement::{Scope, StreamStatement, Target};
 
 use super::listing::{Listing, schemas_in};
-use crate::definitions::{StreamDefinition, StreamMode};
-use crate::engine::{Engine, ObjectName};
-use crate::relations::{Kind, check_kind};
-use crate::{Error, ErrorKind, Result, streams};
+use crate::context::definitions::{StreamDefinition, StreamMode};
+use crate::context::relations::{Kind, check_kind};
+use crate::context::{Context, ObjectName};
+use crate::followers::streams;
+use crate::sources::table_stream::Stream;
+use crate::{Error, ErrorKind, Result};
 
 const OBJECT: &str = "stream";
 
-pub(super) async fn run(engine: &Engine, statement: &StreamStatement) -> Result<()> {
+pub(super) async fn run(context: &Context, statement: &StreamStatement) -> Result<()> {
     let (Target { name, if_exists }, was_there) = match statement {
-        StreamStatement::Create(create) => return streams::create(engine, create).await,
+        StreamStatement::Create(create) => return streams::create(context, create).await,
         StreamStatement::Drop(target) => {
-            (target, streams::remove(engine, &engine.resolve(&target.name)?).await?)
+            (target, streams::remove(context, &context.resolve(&target.name)?).await?)
         }
         StreamStatement::Comment(target, comment) => {
-            let name = engine.resolve(&target.name)?;
-            let commented = engine.update_definitions(|definitions| {
+            let name = context.resolve(&target.name)?;
+            let commented = context.update_definitions(|definitions| {
                 Ok(definitions.stream_mut(&name).map(|stream| stream.comment.clone_from(comment)))
             });
             (target, commented.await?.is_some())
@@ -30,32 +32,32 @@ pub(super) async fn run(engine: &Engine, statement: &StreamStatement) -> Result<
     if was_there || *if_exists {
         return Ok(());
     }
-    let name = engine.resolve(name)?;
-    check_kind(engine, &name, Kind::Stream).await?;
+    let name = context.resolve(name)?;
+    check_kind(context, &name, Kind::Stream).await?;
     Err(Error::not_found(OBJECT, name))
 }
 
 /// `SYSTEM$STREAM_HAS_DATA`
-pub(super) async fn has_data(engine: &Engine, name: &ObjectName) -> Result<bool> {
-    let stream = engine.stream(name).await?.ok_or_else(|| Error::not_found(OBJECT, name))?;
+pub(super) async fn has_data(context: &Context, name: &ObjectName) -> Result<bool> {
+    let stream = Stream::named(context, name).await?;
     stream.has_data(&stream.offset).await
 }
 
-pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
-    let (name, definitions) = (engine.resolve(name)?, engine.definitions().await?);
-    list(engine, vec![definitions.stream(&name).ok_or_else(|| Error::not_found(OBJECT, name))?]).await
+pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
+    let (name, definitions) = (context.resolve(name)?, context.definitions().await?);
+    list(context, vec![definitions.stream(&name).ok_or_else(|| Error::not_found(OBJECT, name))?]).await
 }
 
-pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
-    let (schemas, definitions) = (schemas_in(engine, scope).await?, engine.definitions().await?);
-    list(engine, definitions.streams().filter(|stream| schemas.contains(&stream.name.parent())).collect())
+pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
+    let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
+    list(context, definitions.streams().filter(|stream| schemas.contains(&stream.name.parent())).collect())
         .await
 }
 
-async fn list(engine: &Engine, streams: Vec<&StreamDefinition>) -> Result<RecordBatch> {
+async fn list(context: &Context, streams: Vec<&StreamDefinition>) -> Result<RecordBatch> {
     let mut rows = Vec::new();
     for stream in streams {
-        rows.push((stream, has_data(engine, &stream.name).await.err()));
+        rows.push((stream, has_data(context, &stream.name).await.err()));
     }
     Listing::of(&rows)
         .instant("created_on", |(stream, _)| {

@@ -1,15 +1,12 @@
 //! The `SYSTEM$` functions, which ask about one object. Each call is replaced by its value before planning.
 
-use std::sync::Arc;
-
 use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, Value,
 };
 use datafusion_pipes_sql::dialect::walk::{Tree, for_each_expr};
 
 use super::streams;
-use crate::engine::Engine;
-use crate::ingest::pipe_status;
+use crate::runtime::{Runtime, pipe_status};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -24,7 +21,8 @@ const FUNCTIONS: [(Function, &str, &str); 2] = [
     (Function::StreamHasData, "SYSTEM$STREAM_HAS_DATA", "stream"),
 ];
 
-pub(super) async fn resolve(engine: &Arc<Engine>, mut tree: Tree<'_>) -> Result<()> {
+pub(super) async fn resolve(runtime: &Runtime, mut tree: Tree<'_>) -> Result<()> {
+    let context = &runtime.context;
     match tree.reborrow() {
         Tree::Statement(ast::Statement::Query(query)) => name_columns(query),
         Tree::Query(query) => name_columns(query),
@@ -38,9 +36,9 @@ pub(super) async fn resolve(engine: &Arc<Engine>, mut tree: Tree<'_>) -> Result<
     let mut values = Vec::new();
     for call in calls {
         values.push(match call? {
-            (Function::PipeStatus, pipe) => Value::SingleQuotedString(pipe_status(engine, &pipe).await?),
+            (Function::PipeStatus, pipe) => Value::SingleQuotedString(pipe_status(runtime, &pipe).await?),
             (Function::StreamHasData, stream) => {
-                Value::Boolean(streams::has_data(engine, &engine.resolve_text(&stream)?).await?)
+                Value::Boolean(streams::has_data(context, &context.resolve_text(&stream)?).await?)
             }
         });
     }

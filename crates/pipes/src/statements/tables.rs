@@ -15,14 +15,15 @@ use datafusion_pipes_table::{Error as TableError, Format, IfExists, TableSpec};
 
 use super::listing::{Listing, schemas_in};
 use super::missing;
-use crate::engine::{Engine, ObjectName};
-use crate::relations::{Kind, check_kind};
-use crate::{Error, Result, streams};
+use crate::context::relations::{Kind, check_kind};
+use crate::context::{Context, ObjectName};
+use crate::sources::table_stream::settle_into;
+use crate::{Error, Result};
 
-pub(super) async fn create(engine: &Engine, create: &CreateTable) -> Result<()> {
-    let name = engine.resolve(&create.name)?;
-    let (spec, if_exists) = new_table(engine, &name, create).await?;
-    match (engine.warehouse.create_table(&name.table_name(), spec, if_exists).await, create.on_existing) {
+pub(super) async fn create(context: &Context, create: &CreateTable) -> Result<()> {
+    let name = context.resolve(&create.name)?;
+    let (spec, if_exists) = new_table(context, &name, create).await?;
+    match (context.warehouse.create_table(&name.table_name(), spec, if_exists).await, create.on_existing) {
         (Ok(_), _) | (Err(TableError::TableExists(_)), OnExisting::Keep) => Ok(()),
         (Err(TableError::TableExists(_)), _) => Err(Error::already_exists("table", name)),
         (Err(error), _) => Err(error.into()),
@@ -30,27 +31,27 @@ pub(super) async fn create(engine: &Engine, create: &CreateTable) -> Result<()> 
 }
 
 /// Checks that the table can be created, and says how.
-pub(crate) async fn new_table(
-    engine: &Engine,
+pub(super) async fn new_table(
+    context: &Context,
     name: &ObjectName,
     create: &CreateTable,
 ) -> Result<(TableSpec, IfExists)> {
-    engine.require_schema(&name.parent()).await?;
-    check_kind(engine, name, Kind::Table).await?;
+    context.require_schema(&name.parent()).await?;
+    check_kind(context, name, Kind::Table).await?;
     let spec = table_spec(create)?;
-    check_defaults(engine, &create.columns).await?;
+    check_defaults(context, &create.columns).await?;
     if create.on_existing != OnExisting::Replace {
         return Ok((spec, IfExists::Fail));
     }
-    streams::settle_into(engine, &name.table_name()).await;
+    settle_into(context, &name.table_name()).await;
     Ok((spec, IfExists::Replace))
 }
 
 /// Evaluates each default once, so that a bad one fails now and not in every later row.
-async fn check_defaults(engine: &Engine, columns: &[Column]) -> Result<()> {
+async fn check_defaults(context: &Context, columns: &[Column]) -> Result<()> {
     for column in columns {
-        if let Some(default) = plan_default(column, &engine.settings()).await? {
-            let evaluated = engine.host.read_empty()?.select([default])?.collect().await;
+        if let Some(default) = plan_default(column, &context.settings()).await? {
+            let evaluated = context.host.read_empty()?.select([default])?.collect().await;
             evaluated.map_err(|error| {
                 Error::from(error).context(format!("the default of column {}", column.name))
             })?;
@@ -59,12 +60,12 @@ async fn check_defaults(engine: &Engine, columns: &[Column]) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn alter(engine: &Engine, target: &Target, change: TableChange) -> Result<()> {
-    let Some(table) = stored_table(engine, target).await? else { return Ok(()) };
+pub(super) async fn alter(context: &Context, target: &Target, change: TableChange) -> Result<()> {
+    let Some(table) = stored_table(context, target).await? else { return Ok(()) };
     match change {
         TableChange::AddColumns { mut columns, if_not_exists } => {
             columns.retain(|column| !if_not_exists || table.column_index(&column.name).is_none());
-            check_defaults(engine, &columns).await?;
+            check_defaults(context, &columns).await?;
             if let Some(column) =
                 columns.iter().find(|column| column.default.is_some() && table.table().row_count() != Some(0))
             {
@@ -89,46 +90,46 @@ pub(super) async fn alter(engine: &Engine, target: &Target, change: TableChange)
     Ok(())
 }
 
-pub(super) async fn truncate_errors(engine: &Engine, target: &Target) -> Result<()> {
-    let Some(table) = stored_table(engine, target).await? else { return Ok(()) };
+pub(super) async fn truncate_errors(context: &Context, target: &Target) -> Result<()> {
+    let Some(table) = stored_table(context, target).await? else { return Ok(()) };
     Ok(table.table().clear_errors().await?)
 }
 
 /// The table that `target` names; `None` only if it may be missing.
-async fn stored_table(engine: &Engine, target: &Target) -> Result<Option<SqlTable>> {
-    let name = engine.resolve(&target.name)?;
-    check_kind(engine, &name, Kind::Table).await?;
-    match engine.table(&name).await? {
+async fn stored_table(context: &Context, target: &Target) -> Result<Option<SqlTable>> {
+    let name = context.resolve(&target.name)?;
+    check_kind(context, &name, Kind::Table).await?;
+    match context.table(&name).await? {
         None => missing(target.if_exists, "table", name).map(|()| None),
         found => Ok(found),
     }
 }
 
-pub(super) async fn drop(engine: &Engine, target: &Target) -> Result<()> {
-    if engine.may_store(&target.name) {
-        let name = engine.resolve(&target.name)?;
-        check_kind(engine, &name, Kind::Table).await?;
-        streams::settle_into(engine, &name.table_name()).await;
-        if engine.warehouse.drop_table(&name.table_name()).await? {
+pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
+    if context.may_store(&target.name) {
+        let name = context.resolve(&target.name)?;
+        check_kind(context, &name, Kind::Table).await?;
+        settle_into(context, &name.table_name()).await;
+        if context.warehouse.drop_table(&name.table_name()).await? {
             return Ok(());
         }
     }
-    if is_hosts(engine, &target.name) {
-        engine.host.deregister_table(target.name.clone())?;
+    if is_hosts(context, &target.name) {
+        context.host.deregister_table(target.name.clone())?;
         return Ok(());
     }
     missing(target.if_exists, "table", &target.name)
 }
 
-fn is_hosts(engine: &Engine, name: &TableReference) -> bool {
-    (name.schema().is_none() || !engine.may_store(name))
-        && engine.host.table_exist(name.clone()).unwrap_or(false)
+fn is_hosts(context: &Context, name: &TableReference) -> bool {
+    (name.schema().is_none() || !context.may_store(name))
+        && context.host.table_exist(name.clone()).unwrap_or(false)
 }
 
-pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
+pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
     let mut tables = Vec::new();
-    for schema in schemas_in(engine, scope).await? {
-        let stored = engine.tables_in(&schema).await?;
+    for schema in schemas_in(context, scope).await? {
+        let stored = context.tables_in(&schema).await?;
         tables.extend(stored.into_iter().map(|table| (ObjectName::from(table.table().name()), table)));
     }
     tables.sort_by(|(left, _), (right, _)| left.cmp(right));
@@ -166,12 +167,12 @@ struct Described {
     partition_by: Option<String>,
 }
 
-pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
+pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
     let stored =
-        if engine.may_store(name) { engine.table_or_view(&engine.resolve(name)?).await? } else { None };
+        if context.may_store(name) { context.table_or_view(&context.resolve(name)?).await? } else { None };
     let columns = match stored {
         Some(table) => describe_stored(&table),
-        None => describe_other(look_up(engine, name).await?.as_ref()),
+        None => describe_other(look_up(context, name).await?.as_ref()),
     };
     Listing::of(&columns)
         .text("name", |column| &column.name)
@@ -199,8 +200,9 @@ fn describe_stored(table: &SqlTable) -> Vec<Described> {
 }
 
 /// Whatever a query would find under `name`.
-async fn look_up(engine: &Engine, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
-    let schema = engine.state_in(&engine.current_schema(), &engine.settings()).schema_for_ref(name.clone());
+async fn look_up(context: &Context, name: &TableReference) -> Result<Arc<dyn TableProvider>> {
+    let schema =
+        context.state_in(&context.current_schema(), &context.settings()).schema_for_ref(name.clone());
     let missing = || Error::not_found("table", name);
     schema.map_err(|_| missing())?.table(name.table()).await?.ok_or_else(missing)
 }

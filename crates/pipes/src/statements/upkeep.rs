@@ -9,28 +9,28 @@ use datafusion_pipes_sql::statement::UpkeepStatement;
 use datafusion_pipes_table::{Compacted, Effort, Error as TableError, Swept, Table};
 use futures::future::BoxFuture;
 
-use super::{compact, expire, leftovers, may_compact, with_errors};
-use crate::definitions::{StreamDefinition, ViewDefinition};
-use crate::engine::Engine;
-use crate::relations::{Kind, kind_of};
-use crate::writing::report;
+use super::writing::report;
+use crate::context::Context;
+use crate::context::definitions::{StreamDefinition, ViewDefinition};
+use crate::context::relations::{Kind, kind_of};
+use crate::followers::upkeep::{expire, leftovers, may_compact, with_errors};
 use crate::{Error, Result};
 
 /// How often a statement begins again when other statements or other upkeep get in its way.
 const ATTEMPTS: usize = 10;
 
-pub(crate) fn run<'a>(
-    engine: &'a Engine,
+pub(super) fn run<'a>(
+    context: &'a Context,
     statement: &'a UpkeepStatement,
 ) -> BoxFuture<'a, Result<RecordBatch>> {
     Box::pin(async move {
         let (UpkeepStatement::Optimize(name) | UpkeepStatement::Vacuum(name, _)) = statement;
         let mut done = Done::default();
-        for table in stored_for(engine, name).await? {
+        for table in stored_for(context, name).await? {
             for attempt in 1.. {
                 let result = match statement {
-                    UpkeepStatement::Optimize(_) => optimize(engine, &table, &mut done).await,
-                    UpkeepStatement::Vacuum(_, retain) => vacuum(engine, &table, *retain, &mut done).await,
+                    UpkeepStatement::Optimize(_) => optimize(&table, &mut done).await,
+                    UpkeepStatement::Vacuum(_, retain) => vacuum(context, &table, *retain, &mut done).await,
                 };
                 match result {
                     Ok(()) => break,
@@ -63,40 +63,40 @@ struct Done {
     swept: Swept,
 }
 
-async fn optimize(engine: &Engine, table: &Table, done: &mut Done) -> Result<()> {
+async fn optimize(table: &Table, done: &mut Done) -> Result<()> {
     let settings = table.upkeep_settings()?;
     for table in with_errors(table).await?.into_iter().filter(may_compact) {
         for compaction in table.plan_compaction(&settings, Effort::Thorough).await? {
-            done.compacted += compact(engine, &table, &compaction).await?;
+            done.compacted += table.compact(&compaction).await?.1;
         }
     }
     Ok(())
 }
 
-async fn vacuum(engine: &Engine, table: &Table, retain: Option<Duration>, done: &mut Done) -> Result<()> {
+async fn vacuum(context: &Context, table: &Table, retain: Option<Duration>, done: &mut Done) -> Result<()> {
     let settings = table.upkeep_settings()?;
     let settings = retain.map_or(settings, |retention| settings.retaining(retention));
-    leftovers::remove(engine, table, settings.file_retention).await?;
+    leftovers::remove(context, table, settings.file_retention).await?;
     for table in with_errors(table).await? {
-        done.snapshots_expired += expire(engine, &table, &settings, Effort::Thorough).await? as u64;
+        done.snapshots_expired += expire(context, &table, &settings, Effort::Thorough).await? as u64;
     }
     done.swept += table.sweep(settings.file_retention).await?;
     Ok(())
 }
 
 /// The tables that hold what `name` stores.
-async fn stored_for(engine: &Engine, name: &TableReference) -> Result<Vec<Table>> {
-    let name = engine.resolve(name)?;
-    let definitions = engine.definitions().await?;
+async fn stored_for(context: &Context, name: &TableReference) -> Result<Vec<Table>> {
+    let name = context.resolve(name)?;
+    let definitions = context.definitions().await?;
     let states = definitions.view(&name).map(ViewDefinition::states_name);
     let offset = definitions.stream(&name).map(StreamDefinition::offset_table);
     let mut tables = Vec::new();
     for name in [name.table_name()].into_iter().chain(states).chain(offset) {
-        tables.extend(engine.warehouse.load_table(&name).await?);
+        tables.extend(context.warehouse.load_table(&name).await?);
     }
     if !tables.is_empty() {
         Ok(tables)
-    } else if kind_of(engine, &name).await? == Some(Kind::View) {
+    } else if kind_of(context, &name).await? == Some(Kind::View) {
         Err(Error::invalid_input(format!(
             "{name} is a view, which stores nothing; name a table that it reads"
         )))

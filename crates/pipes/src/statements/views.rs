@@ -1,85 +1,92 @@
 //! The statements on materialized views.
 
+use std::sync::Arc;
+
 use chrono::Utc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
-use datafusion_pipes_sql::statement::{CreateView, OnExisting, Scope, Target, ViewChange};
+use datafusion_pipes_sql::statement::{CreateView, Scope, Target, ViewChange};
 
 use super::listing::{Listing, schemas_in};
 use super::{missing, tables};
-use crate::definitions::WrittenView;
-use crate::engine::Engine;
-use crate::relations::{Kind, check_kind};
-use crate::{Error, Result, views};
+use crate::context::Context;
+use crate::context::definitions::{WrittenView, may_create};
+use crate::context::relations::{Kind, check_kind};
+use crate::followers::views::{self, Views};
+use crate::{Error, Result};
 
 const OBJECT: &str = "materialized view";
 
-/// What `CREATE` says in the engine's session, for a view of either kind.
-pub(super) async fn written(engine: &Engine, create: CreateView) -> Result<WrittenView> {
+/// What `CREATE` says in the current session, for a view of either kind.
+pub(super) async fn written(context: &Context, create: CreateView) -> Result<WrittenView> {
     let CreateView { name, columns, comment, query, .. } = create;
-    let name = engine.resolve(&name)?;
-    engine.require_definable(&name).await?;
+    let name = context.resolve(&name)?;
+    context.require_definable(&name).await?;
     Ok(WrittenView {
         name,
         columns,
         query,
-        default_schema: engine.current_schema(),
-        settings: engine.settings(),
+        default_schema: context.current_schema(),
+        settings: context.settings(),
         comment,
         created_on: Utc::now(),
     })
 }
 
-pub(super) async fn create(engine: &Engine, create: CreateView) -> Result<()> {
+pub(super) async fn create(context: &Context, views: &Arc<Views>, create: CreateView) -> Result<()> {
     let on_existing = create.on_existing;
-    let written = written(engine, create).await?;
+    let written = written(context, create).await?;
     let name = written.name.clone();
-    check_kind(engine, &name, Kind::MaterializedView).await?;
-    views::store(engine, written, |existing| match (existing, on_existing) {
-        (Some(_), OnExisting::Fail) => Err(Error::already_exists(OBJECT, &name)),
-        (Some(_), OnExisting::Keep) => Ok(false),
-        _ => Ok(true),
+    check_kind(context, &name, Kind::MaterializedView).await?;
+    views::store(context, views, written, |existing| {
+        may_create(existing.is_some(), on_existing, OBJECT, &name)
     })
     .await
 }
 
-pub(super) async fn alter(engine: &Engine, target: &Target, change: ViewChange) -> Result<()> {
-    let name = engine.resolve(&target.name)?;
-    let Some(view) = engine.definitions().await?.view(&name).cloned() else {
+pub(super) async fn alter(
+    context: &Context,
+    views: &Arc<Views>,
+    target: &Target,
+    change: ViewChange,
+) -> Result<()> {
+    let name = context.resolve(&target.name)?;
+    let Some(view) = context.definitions().await?.view(&name).cloned() else {
         return missing(target.if_exists, OBJECT, name);
     };
     match change {
-        ViewChange::Publish => engine.views.publish(view).await,
+        ViewChange::Publish => views.publish(view).await,
         // If another statement has rebuilt, replaced or dropped the view meanwhile, that one counts as the later.
         ViewChange::Refresh => {
-            views::store(engine, view.written, |now| Ok(now.is_some_and(|now| now.id == view.id))).await
+            views::store(context, views, view.written, |now| Ok(now.is_some_and(|now| now.id == view.id)))
+                .await
         }
     }
 }
 
-pub(super) async fn drop(engine: &Engine, target: &Target) -> Result<()> {
-    let name = engine.resolve(&target.name)?;
-    if views::remove(engine, &name).await? { Ok(()) } else { missing(target.if_exists, OBJECT, name) }
+pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
+    let name = context.resolve(&target.name)?;
+    if views::remove(context, &name).await? { Ok(()) } else { missing(target.if_exists, OBJECT, name) }
 }
 
-pub(super) async fn describe(engine: &Engine, name: &TableReference) -> Result<RecordBatch> {
-    let resolved = engine.resolve(name)?;
-    if engine.definitions().await?.view(&resolved).is_none() {
+pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
+    let resolved = context.resolve(name)?;
+    if context.definitions().await?.view(&resolved).is_none() {
         return Err(Error::not_found(OBJECT, resolved));
     }
-    tables::describe(engine, name).await
+    tables::describe(context, name).await
 }
 
-pub(super) async fn show(engine: &Engine, scope: &Scope) -> Result<RecordBatch> {
-    let schemas = schemas_in(engine, scope).await?;
-    let definitions = engine.definitions().await?;
-    let mut views = Vec::new();
+pub(super) async fn show(context: &Context, views: &Views, scope: &Scope) -> Result<RecordBatch> {
+    let schemas = schemas_in(context, scope).await?;
+    let definitions = context.definitions().await?;
+    let mut rows = Vec::new();
     for view in definitions.views() {
         if schemas.contains(&view.name().parent()) {
-            views.push((view, engine.views.status(view.clone()).await));
+            rows.push((view, views.status(view.clone()).await));
         }
     }
-    Listing::of(&views)
+    Listing::of(&rows)
         .instant("created_on", |(view, _)| view.written.created_on)
         .names(|(view, _)| view.name())
         .text("source_schema_name", |(view, _)| &view.base.name.schema)

@@ -11,6 +11,7 @@ mod foreign_columns;
 mod host;
 mod ingesting;
 mod later_releases;
+mod loads;
 mod lookups;
 #[cfg(all(feature = "kafka", feature = "rest"))]
 mod manual;

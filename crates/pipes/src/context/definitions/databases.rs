@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use uuid::Uuid;
 
-use crate::pipeline::Options;
+use crate::context::Options;
 use crate::{Error, Result};
 
 const DEFAULT_SCOPE: &str = "catalog";

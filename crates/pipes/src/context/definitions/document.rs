@@ -18,7 +18,7 @@ use uuid::Uuid;
 use super::plain_views::StoredPlainView;
 use super::views::StoredView;
 use super::{DatabaseDefinition, Definitions, Function, PipeDefinition, StreamDefinition, Streaming};
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
 use crate::{Error, ErrorKind, Result};
 
 const DOCUMENT: &str = "definitions";

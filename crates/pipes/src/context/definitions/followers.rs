@@ -19,7 +19,7 @@ impl Definitions {
         self.views().any(|view| view.id == id) || self.streams().any(|stream| stream.id == id)
     }
 
-    /// Sees to it that neither this follower nor one begun before it can still be defined.
+    /// Refuses, from now on, to define this follower or any that was begun before it.
     pub(crate) fn refuse_followers_up_to(&mut self, id: Uuid) {
         self.follower_cutoff_ms = self.follower_cutoff_ms.max(made_on_ms(id));
     }

@@ -8,7 +8,7 @@ use datafusion_pipes_sql::statement::CreateFunction;
 use datafusion_pipes_sql::types::SqlType;
 use datafusion_pipes_sql::udf::{FunctionDefinition, UserFunctions};
 
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
 
 /// One overload of a function.
 #[derive(Debug, Clone, PartialEq)]

@@ -14,10 +14,11 @@ mod streams;
 mod views;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use chrono::{DateTime, Utc};
 use datafusion_pipes_exec::pipe::DeclaredSource;
-use datafusion_pipes_sql::statement::{CopyInto, CreatePipe};
+use datafusion_pipes_sql::statement::{CopyInto, CreatePipe, OnExisting};
 use datafusion_pipes_sql::types::Settings;
 use uuid::Uuid;
 
@@ -25,13 +26,27 @@ pub(crate) use self::databases::DatabaseDefinition;
 pub(crate) use self::document::DefinitionStore;
 pub(crate) use self::followers::{HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
 pub(crate) use self::functions::{Function, Functions};
-pub(crate) use self::pipelines::{EndDefinition, PipelineDefinition, Streaming};
+pub(crate) use self::pipelines::{ConnectorDefinition, PipelineDefinition, Streaming};
 pub(crate) use self::plain_views::PlainView;
 pub(crate) use self::portable::PortablePipe;
 pub(crate) use self::streams::{Followed, FollowedFunction, StreamDefinition, StreamMode};
 pub(crate) use self::views::{Base, BaseColumn, ViewDefinition, WrittenView};
-use crate::Result;
-use crate::engine::{Engine, ObjectName};
+use crate::context::{Context, ObjectName};
+use crate::{Error, ErrorKind, Result};
+
+/// Whether `CREATE` should store the `object` called `name`, given whether one `exists`. Fails if it may not exist.
+pub(crate) fn may_create(
+    exists: bool,
+    on_existing: OnExisting,
+    object: &str,
+    name: impl Display,
+) -> Result<bool> {
+    match on_existing {
+        OnExisting::Fail if exists => Err(Error::already_exists(object, name)),
+        OnExisting::Keep => Ok(!exists),
+        _ => Ok(true),
+    }
+}
 
 /// One version of the definitions.
 #[derive(Debug, Clone, Default)]
@@ -134,21 +149,32 @@ pub(crate) struct Reads {
 }
 
 impl PipeDefinition {
-    /// What a message calls it.
+    /// How messages name the pipe.
     pub(crate) fn title(&self) -> String {
         format!("{} {}", if self.reads.is_some() { "pipeline" } else { "pipe" }, self.name)
     }
 
-    /// The pipe that `create` describes in the engine's session, not yet checked or stored.
-    pub(crate) fn new(engine: &Engine, create: CreatePipe) -> Result<Self> {
-        let default_schema = engine.current_schema();
+    pub(crate) fn check_not_paused(&self) -> Result<()> {
+        if self.paused {
+            let message = format!(
+                "pipe {0} is paused, and accepts no records; resume it with ALTER PIPE {0} SET PIPE_EXECUTION_PAUSED = FALSE",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Retry, message));
+        }
+        Ok(())
+    }
+
+    /// The pipe that `create` describes in the current session, not yet checked or stored.
+    pub(crate) fn new(context: &Context, create: CreatePipe) -> Result<Self> {
+        let default_schema = context.current_schema();
         Ok(Self {
             id: Uuid::new_v4(),
             name: ObjectName::resolve(&create.name, &default_schema)?,
             target: ObjectName::resolve(&create.copy.target, &default_schema)?,
             copy: create.copy,
             default_schema,
-            settings: engine.settings(),
+            settings: context.settings(),
             paused: false,
             comment: create.comment,
             created_on: Utc::now(),

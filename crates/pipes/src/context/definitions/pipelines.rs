@@ -8,20 +8,20 @@ use datafusion_pipes_sql::statement::End;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Streaming {
-    sources: Vec<EndDefinition>,
-    sinks: Vec<EndDefinition>,
+    sources: Vec<ConnectorDefinition>,
+    sinks: Vec<ConnectorDefinition>,
     pipelines: Vec<PipelineDefinition>,
 }
 
-/// A source or a sink.
+/// A source or a sink, as `CREATE SOURCE` or `CREATE SINK` defined it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct EndDefinition {
+pub(crate) struct ConnectorDefinition {
     pub(crate) name: ObjectName,
     /// The column list as written, without its parentheses.
     pub(crate) columns: String,
@@ -68,16 +68,16 @@ impl PipelineDefinition {
 
 /// Each list is in order of name.
 impl Streaming {
-    pub(crate) fn ends(&self, end: End) -> impl Iterator<Item = &EndDefinition> {
+    pub(crate) fn ends(&self, end: End) -> impl Iterator<Item = &ConnectorDefinition> {
         if end == End::Source { self.sources.iter() } else { self.sinks.iter() }
     }
 
-    pub(crate) fn end(&self, end: End, name: &ObjectName) -> Option<&EndDefinition> {
+    pub(crate) fn end(&self, end: End, name: &ObjectName) -> Option<&ConnectorDefinition> {
         self.ends(end).find(|definition| definition.name == *name)
     }
 
     /// Adds or replaces the source or sink called `name` or, given none, removes it.
-    pub(crate) fn set_end(&mut self, end: End, name: &ObjectName, definition: Option<EndDefinition>) {
+    pub(crate) fn set_end(&mut self, end: End, name: &ObjectName, definition: Option<ConnectorDefinition>) {
         let ends = if end == End::Source { &mut self.sources } else { &mut self.sinks };
         ends.retain(|other| other.name != *name);
         ends.extend(definition);

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::document::DecodeError;
 use super::{Definitions, WrittenView};
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
 
 /// A named query. Like a pipe, it is bound to tables and functions each time it is planned.
 #[derive(Debug, Clone)]

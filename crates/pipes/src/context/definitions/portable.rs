@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{DecodeError, StoredFunction, StoredPipe};
 use super::{Functions, PipeDefinition};
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::document::{DecodeError, StoredFunction};
 use super::{Functions, STATES_PREFIX};
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
 
 /// A view, with everything that its meaning depends on.
 #[derive(Debug, Clone)]

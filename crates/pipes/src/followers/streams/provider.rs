@@ -8,27 +8,21 @@ use datafusion::catalog::{CatalogProvider, Session, TableProvider};
 use datafusion::common::internal_err;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_exec::table::{Lake, SqlTable};
+use datafusion_pipes_table::Warehouse;
 
-use super::{Offset, Range, Stream};
-use crate::definitions::{Definitions, StreamDefinition};
+use crate::context::definitions::{Definitions, StreamDefinition};
+use crate::context::relations::scanned_by;
+use crate::sources::table_stream::{Consumption, Reading, Stream};
 use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct StreamTable {
-    pub(super) reading: Arc<Reading>,
+    reading: Arc<Reading>,
     /// The host may keep a provider for good, so each of its scans looks the stream up again.
     hosts_lake: Option<Lake>,
-}
-
-/// The changes of a stream from its offset up to `to`, which are the same for every scan of one statement.
-#[derive(Debug)]
-pub(super) struct Reading {
-    pub(super) stream: Stream,
-    pub(super) to: Offset,
-    pub(super) range: Range,
 }
 
 impl StreamTable {
@@ -39,13 +33,17 @@ impl StreamTable {
         definitions: &Definitions,
         definition: &StreamDefinition,
     ) -> Result<Self> {
-        let stream = Stream::open(host, lake, definitions, definition).await?;
-        let to = stream.next_offset(&stream.offset, None)?;
-        let range = stream.range(&stream.offset, &to).await?;
-        Ok(Self {
-            reading: Arc::new(Reading { stream, to, range }),
-            hosts_lake: lake.is_hosts().then(|| lake.clone()),
-        })
+        let reading = Reading::all(Stream::open(host, lake, definitions, definition).await?).await?;
+        Ok(Self { reading: Arc::new(reading), hosts_lake: lake.is_hosts().then(|| lake.clone()) })
+    }
+
+    /// What a statement consumes by writing the rows of `plan`.
+    ///
+    /// The plan must not be optimized, since a stream is consumed whole even if a condition keeps none of its rows.
+    pub(crate) fn consumed_by(warehouse: &Warehouse, plan: Option<&LogicalPlan>) -> Result<Consumption> {
+        let scanned = plan.map(scanned_by).transpose()?.unwrap_or_default();
+        let streams = scanned.iter().filter_map(|provider| provider.downcast_ref::<Self>());
+        Ok(Consumption::new(warehouse, streams.map(|stream| Arc::clone(&stream.reading))))
     }
 
     /// The tables that it follows, in the versions that it reads.
@@ -89,6 +87,6 @@ impl TableProvider for StreamTable {
         let Some(state) = state.as_any().downcast_ref::<SessionState>() else {
             return internal_err!("a stream can be read only in a SessionState");
         };
-        Ok(reading.stream.scan(&reading.range, projection, state.clone())?)
+        Ok(reading.scan(projection, state.clone())?)
     }
 }

@@ -10,29 +10,29 @@ use datafusion_pipes_table::{Alteration, Table, TableName, made_on_ms, ms_ago};
 use uuid::Uuid;
 
 use crate::Result;
-use crate::definitions::{Definitions, HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
-use crate::engine::Engine;
+use crate::context::Context;
+use crate::context::definitions::{Definitions, HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
 
 /// Removes the followers of `table` that were begun over `retention` ago and never defined, and the unused
 /// internal tables of its schema.
-pub(super) async fn remove(engine: &Engine, table: &Table, retention: Duration) -> Result<()> {
-    let internal = engine.warehouse.internal_tables(&table.name().namespace).await?;
+pub(crate) async fn remove(context: &Context, table: &Table, retention: Duration) -> Result<()> {
+    let internal = context.warehouse.internal_tables(&table.name().namespace).await?;
     // Read after the listing, as a pipeline is defined before it has a table.
-    let definitions = engine.definitions().await?;
+    let definitions = context.definitions().await?;
     let is_old = |id, retention| made_on_ms(id).is_none_or(|made_on| made_on < ms_ago(retention));
     let registered = table.followers().map(|(id, _)| id).filter(|_| !table.is_of_another_warehouse());
     let mut unused: Vec<_> =
         registered.filter(|&id| !definitions.has_follower(id) && is_old(id, retention)).collect();
     for name in &internal {
-        engine.warehouse.abandon_if_old_draft(name).await?;
+        context.warehouse.abandon_if_old_draft(name).await?;
         if let Some(id) = id_in(name, &[HEALTH_PREFIX]) {
             if definitions.streaming.pipelines().all(|pipeline| pipeline.id != id)
-                && load_own(engine, name).await?.is_some()
+                && load_own(context, name).await?.is_some()
             {
-                engine.warehouse.drop_table(name).await?;
+                context.warehouse.drop_table(name).await?;
             }
         } else if let Some(id) = follower_in(name).filter(|&id| !definitions.has_follower(id))
-            && let Some(state) = load_own(engine, name).await?
+            && let Some(state) = load_own(context, name).await?
             && is_old(id, state.upkeep_settings()?.file_retention)
         {
             unused.push(id);
@@ -49,9 +49,9 @@ pub(super) async fn remove(engine: &Engine, table: &Table, retention: Duration) 
         }
         Ok(undefined)
     };
-    let unused = engine.update_definitions(fence).await?;
+    let unused = context.update_definitions(fence).await?;
     for name in internal.iter().filter(|name| follower_in(name).is_some_and(|id| unused.contains(&id))) {
-        engine.warehouse.drop_table(name).await?;
+        context.warehouse.drop_table(name).await?;
     }
     let registrations = table.followers().filter(|(id, _)| unused.contains(id));
     let remove_properties: Vec<_> = registrations.map(|(_, property)| property.to_owned()).collect();
@@ -61,8 +61,8 @@ pub(super) async fn remove(engine: &Engine, table: &Table, retention: Duration) 
     Ok(())
 }
 
-async fn load_own(engine: &Engine, name: &TableName) -> Result<Option<Table>> {
-    Ok(engine.warehouse.load_table(name).await?.filter(|table| !table.is_of_another_warehouse()))
+async fn load_own(context: &Context, name: &TableName) -> Result<Option<Table>> {
+    Ok(context.warehouse.load_table(name).await?.filter(|table| !table.is_of_another_warehouse()))
 }
 
 fn follower_in(table: &TableName) -> Option<Uuid> {

@@ -4,38 +4,35 @@
 //! which internal tables are still in use, and when to run.
 
 mod background;
-mod leftovers;
-mod schedule;
-mod statements;
+pub(crate) mod leftovers;
 
-use datafusion_pipes_table::{Compacted, Compaction, Effort, Pins, Table, UpkeepSettings};
+use datafusion_pipes_table::{Effort, Pins, Table, UpkeepSettings};
 
 pub(crate) use self::background::Upkeep;
-pub(crate) use self::statements::run;
-use crate::definitions::STATES_PREFIX;
-use crate::engine::Engine;
-use crate::{Result, streams};
-
-async fn compact(engine: &Engine, table: &Table, compaction: &Compaction) -> Result<Compacted> {
-    let (table, compacted) = table.compact(compaction).await?;
-    // Its views have no rows to absorb, but would count as behind.
-    engine.lake.note_insert(&table);
-    Ok(compacted)
-}
+use super::views;
+use crate::Result;
+use crate::context::Context;
+use crate::context::definitions::STATES_PREFIX;
+use crate::sources::table_stream;
 
 /// Expires the snapshots of a table that neither its settings nor its followers keep.
-async fn expire(engine: &Engine, table: &Table, settings: &UpkeepSettings, effort: Effort) -> Result<usize> {
+pub(crate) async fn expire(
+    context: &Context,
+    table: &Table,
+    settings: &UpkeepSettings,
+    effort: Effort,
+) -> Result<usize> {
     if !table.has_spare_snapshots(settings, effort) {
         return Ok(0);
     }
     let mut pins = Pins::new();
     for (id, _) in table.followers() {
         // One that is not defined may be about to be, and so keeps everything.
-        let definitions = engine.definitions().await?;
+        let definitions = context.definitions().await?;
         if let Some(view) = definitions.views().find(|view| view.id == id) {
-            pins.insert(id, engine.views.pin(view).await?);
+            pins.insert(id, views::pin(&context.warehouse, view).await?);
         } else if let Some(stream) = definitions.streams().find(|stream| stream.id == id) {
-            pins.insert(id, streams::pin(engine, stream, table, settings.min_snapshots).await?);
+            pins.insert(id, table_stream::pin(context, stream, table, settings.min_snapshots).await?);
         }
     }
     Ok(table.expire_snapshots(settings, &pins, effort).await?)
@@ -43,13 +40,13 @@ async fn expire(engine: &Engine, table: &Table, settings: &UpkeepSettings, effor
 
 /// The latest version of a table and, if it has one, of its error table, which is kept by the same settings.
 /// Whatever a crash left unpublished is carried out.
-async fn with_errors(table: &Table) -> Result<Vec<Table>> {
+pub(crate) async fn with_errors(table: &Table) -> Result<Vec<Table>> {
     let Some(table) = table.latest().await? else { return Ok(Vec::new()) };
     let errors = table.errors().await?;
     Ok([table].into_iter().chain(errors).collect())
 }
 
-/// Whether compacting it is upkeep's job. A view merges its own states, which combines their groups too.
-fn may_compact(table: &Table) -> bool {
+/// Whether compacting `table` is upkeep's job. A view merges its own states, which combines their groups too.
+pub(crate) fn may_compact(table: &Table) -> bool {
     !table.name().name.starts_with(STATES_PREFIX)
 }

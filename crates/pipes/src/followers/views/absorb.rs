@@ -9,7 +9,7 @@ use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_table::{Commit, IfExists, Remove, WrittenFile};
 
 use super::sources::{Which, every_column, scan_splits};
-use super::view::{Absorbed, LAYOUT_PROPERTY, Standing, View, try_commit};
+use super::view::{Absorbed, LAYOUT_PROPERTY, View, ViewVersion, try_commit};
 use crate::{ErrorKind, Result};
 
 /// This many files of one size class become one.
@@ -35,14 +35,14 @@ impl View {
     }
 
     /// Absorbs every row that was committed before the call.
-    pub(super) async fn absorb(&self) -> Result<Standing> {
+    pub(super) async fn absorb(&self) -> Result<ViewVersion> {
         loop {
-            let standing = self.standing().await?;
-            let new_states = self.new_states(&standing).await?;
-            if !standing.is_behind() {
-                return Ok(standing);
+            let version = self.version().await?;
+            let new_states = self.new_states(&version).await?;
+            if !version.is_behind() {
+                return Ok(version);
             }
-            let Standing { states, absorbed, base } = standing;
+            let ViewVersion { states, absorbed, base } = version;
             let (mut next, mut files) = (absorbed.state, Vec::new());
             match self.write(new_states, &states).await {
                 Ok(written) => {
@@ -58,7 +58,7 @@ impl View {
             }
             let advances = vec![self.advance(Some(&absorbed.position), &next)?];
             if try_commit(states.table(), Commit { files, advances, ..Commit::default() }).await? {
-                return self.standing().await;
+                return self.version().await;
             }
         }
     }

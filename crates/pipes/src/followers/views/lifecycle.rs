@@ -3,38 +3,22 @@
 //! The write of the definitions decides. All that a new view needs is made before it, and all that an old one had is
 //! removed after it, so a crash leaves one whole view or the other, and at worst something for upkeep to remove.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use chrono::Utc;
 use datafusion_pipes_exec::table::{RESERVED_PREFIX, SqlTable};
 use datafusion_pipes_exec::view::{base_of, is_view};
-use datafusion_pipes_table::{Alteration, FOLLOWER_PREFIX, Table};
+use datafusion_pipes_table::Error as TableError;
 use uuid::Uuid;
 
+use super::Views;
 use super::stand_in::READS_A_TABLE;
 use super::view::View;
-use crate::definitions::{Base, BaseColumn, ViewDefinition, WrittenView};
-use crate::engine::{Engine, ObjectName};
+use crate::context::definitions::{Base, BaseColumn, ViewDefinition, WrittenView};
+use crate::context::{Context, ObjectName};
+use crate::followers::Registration;
 use crate::{Error, ErrorKind, Result};
-
-/// The property by which a table knows that a view follows it.
-fn registration(view: Uuid) -> String {
-    format!("{FOLLOWER_PREFIX}view.{view}")
-}
-
-/// The ids of the views that follow `table`.
-pub(super) fn followers(table: &Table) -> impl Iterator<Item = Uuid> {
-    table.followers().filter(|(id, property)| *property == registration(*id)).map(|(id, _)| id)
-}
-
-/// Refuses to treat the published results of a view as a table.
-pub(crate) fn check_not_view(table: &Table) -> Result<()> {
-    if is_view(table) {
-        return Err(Error::invalid_input(format!(
-            "{} is a materialized view, not a table; only ALTER and DROP MATERIALIZED VIEW change it",
-            ObjectName::from(table.name())
-        )));
-    }
-    Ok(())
-}
 
 pub(super) fn taken_by_table(name: &ObjectName) -> Error {
     Error::invalid_input(format!("there is a table {name}; drop it, or give the view another name"))
@@ -44,28 +28,32 @@ pub(super) fn taken_by_table(name: &ObjectName) -> Error {
 ///
 /// `may_store` sees the view that has the name, if any, and decides. It is asked before and after the building.
 pub(crate) async fn store(
-    engine: &Engine,
+    context: &Context,
+    views: &Arc<Views>,
     written: WrittenView,
     may_store: impl Fn(Option<&ViewDefinition>) -> Result<bool>,
 ) -> Result<()> {
     let name = written.name.clone();
-    if !may_store(engine.definitions().await?.view(&name))? {
+    if !may_store(context.definitions().await?.view(&name))? {
         return Ok(());
     }
-    if engine.warehouse.load_table(&name.table_name()).await?.is_some_and(|table| !is_view(&table)) {
+    if context.warehouse.load_table(&name.table_name()).await?.is_some_and(|table| !is_view(&table)) {
         return Err(taken_by_table(&name));
     }
-    let (definition, base) = define(engine, written).await?;
+    let definition = define(context, written).await?;
     // Planned again with the base alone, where a MEMOIZABLE function finds no other table.
-    let view = engine.views.plan(definition.clone()).await.map_err(|error| {
-        if error.to_string().ends_with("not found") { error.context(READS_A_TABLE) } else { error }
-    })?;
-    if let Err(error) = build(&view, &base).await {
-        discard(engine, &definition).await;
+    let view = match views.plan(definition.clone()).await {
+        Err(_) if may_read_another_table(context, &definition.written).await? => {
+            return Err(Error::invalid_input(format!("materialized view {name}: {READS_A_TABLE}")));
+        }
+        planned => planned?,
+    };
+    if let Err(error) = Box::pin(build(&view)).await {
+        Registration::of_view(&definition).discard(&context.warehouse).await;
         return Err(error.context(format!("materialized view {name}")));
     }
 
-    let stored = engine.update_definitions(|definitions| {
+    let stored = context.update_definitions(|definitions| {
         definitions.check_follower_is_in_time(definition.id)?;
         Ok(may_store(definitions.view(&name))?.then(|| definitions.put_view(definition.clone())))
     });
@@ -76,46 +64,46 @@ pub(crate) async fn store(
             return Err(error);
         }
         refused => {
-            discard(engine, &definition).await;
+            Registration::of_view(&definition).discard(&context.warehouse).await;
             // The view was dropped while it was being rebuilt, and building claimed its name again.
-            if engine.definitions().await?.view(&name).is_none() {
-                release_name(engine, &name).await?;
+            if context.definitions().await?.view(&name).is_none() {
+                release_name(context, &name).await?;
             }
             return refused.map(drop);
         }
     };
     if let Some(replaced) = replaced {
-        discard(engine, &replaced).await;
+        Registration::of_view(&replaced).discard(&context.warehouse).await;
     }
-    if let Err(error) = engine.views.publish(definition.clone()).await {
+    if let Err(error) = Box::pin(views.publish(definition.clone())).await {
         tracing::warn!(%error, "a materialized view was built, but is not yet published");
-        engine.views.schedule([definition.id]);
+        views.schedule(definition.id, Duration::ZERO);
     }
     Ok(())
 }
 
 /// Drops the view called `name`. Returns false if there was none.
-pub(crate) async fn remove(engine: &Engine, name: &ObjectName) -> Result<bool> {
-    let removed = engine.update_definitions(|definitions| Ok(definitions.remove_view(name))).await?;
+pub(crate) async fn remove(context: &Context, name: &ObjectName) -> Result<bool> {
+    let removed = context.update_definitions(|definitions| Ok(definitions.remove_view(name))).await?;
     if let Some(removed) = &removed {
-        discard(engine, removed).await;
+        Registration::of_view(removed).discard(&context.warehouse).await;
     }
     // Also without a definition, to finish a statement that a crash cut short.
-    Ok(release_name(engine, name).await? || removed.is_some())
+    Ok(release_name(context, name).await? || removed.is_some())
 }
 
 /// Drops the published results that have `name`. Returns false if there were none.
-async fn release_name(engine: &Engine, name: &ObjectName) -> Result<bool> {
+async fn release_name(context: &Context, name: &ObjectName) -> Result<bool> {
     let name = name.table_name();
-    let published = engine.warehouse.load_table(&name).await?.is_some_and(|table| is_view(&table));
-    Ok(published && engine.warehouse.drop_table(&name).await?)
+    let published = context.warehouse.load_table(&name).await?.is_some_and(|table| is_view(&table));
+    Ok(published && context.warehouse.drop_table(&name).await?)
 }
 
 /// Binds a view to its table and its functions as they are now.
-async fn define(engine: &Engine, written: WrittenView) -> Result<(ViewDefinition, Table)> {
-    let planner = engine.planner_in(&written.default_schema, written.settings.clone()).await?;
+async fn define(context: &Context, written: WrittenView) -> Result<ViewDefinition> {
+    let planner = context.planner_in(&written.default_schema, written.settings.clone()).await?;
     let provider = base_of(&planner.plan_query(written.query.tree.as_ref().clone()).await?)?;
-    let reads_a_view = !engine.definitions().await?.plain_views_named_by(&written)?.is_empty();
+    let reads_a_view = !context.definitions().await?.plain_views_named_by(&written)?.is_empty();
     let Some(base) = provider
         .downcast_ref::<SqlTable>()
         .filter(|base| !reads_a_view && !base.table().name().name.starts_with(RESERVED_PREFIX))
@@ -130,38 +118,26 @@ async fn define(engine: &Engine, written: WrittenView) -> Result<(ViewDefinition
         field_id: table.field_id(index),
         sql_type: column.sql_type.clone(),
     });
-    let definition = ViewDefinition {
+    Ok(ViewDefinition {
         id: Uuid::now_v7(),
         base: Base { name: table.name().into(), uuid: table.uuid(), columns: columns.collect() },
-        functions: engine.functions().await?.mentioned_in(&written.query.text),
+        functions: context.functions().await?.mentioned_in(&written.query.text),
         written,
         built_on: Utc::now(),
-    };
-    Ok((definition, table.clone()))
+    })
 }
 
-/// Registers through a commit of the base, so that every later commit there knows of the view.
-async fn build(view: &View, base: &Table) -> Result<()> {
-    let definition = &view.definition;
-    let follower = (registration(definition.id), definition.states_name().to_string());
-    let base = base.alter(Alteration { set_properties: [follower].into(), ..Alteration::default() }).await?;
+/// Registers the view, stores the states of the rows that its base has then, and takes its name.
+async fn build(view: &View) -> Result<()> {
+    let base = Registration::of_view(&view.definition).register(&view.warehouse).await?.pop();
+    let base = base.ok_or_else(|| TableError::Replaced(view.definition.base.name.table_name()))?;
     view.fill(&SqlTable::new(base)?).await?;
     view.claim_name().await
 }
 
-/// Removes the states and the registration of a view that is not defined. Failing to only wastes space.
-async fn discard(engine: &Engine, view: &ViewDefinition) {
-    let discarded = async {
-        engine.warehouse.drop_table(&view.states_name()).await?;
-        if let Some(base) = engine.warehouse.load_table(&view.base.name.table_name()).await?
-            && followers(&base).any(|id| id == view.id)
-        {
-            let remove_properties = vec![registration(view.id)];
-            base.alter(Alteration { remove_properties, ..Alteration::default() }).await?;
-        }
-        Ok::<_, Error>(())
-    };
-    if let Err(error) = discarded.await {
-        tracing::warn!(%error, view = %view.name(), "the states of a materialized view were left behind");
-    }
+/// Whether the view's query may call a MEMOIZABLE function that reads a table.
+async fn may_read_another_table(context: &Context, view: &WrittenView) -> Result<bool> {
+    let planner = context.planner_in(&view.default_schema, view.settings.clone()).await?;
+    let called = planner.functions_called_by(&view.query.tree)?;
+    Ok(called.iter().any(|function| function.memoizable && planner.reads_tables(function).unwrap_or(false)))
 }

@@ -27,14 +27,17 @@ use datafusion::prelude::SessionContext;
 use datafusion_pipes_exec::view::ViewCatalog;
 use datafusion_pipes_table::{Pin, Table, TableName, Warehouse};
 use parking_lot::RwLock;
+use uuid::Uuid;
 
-use self::background::Background;
-pub(crate) use self::lifecycle::{check_not_view, remove, store};
+pub(crate) use self::lifecycle::{remove, store};
 use self::read::ViewProvider;
-use self::view::{Absorbed, Mark, View};
-use crate::definitions::{DefinitionStore, ViewDefinition};
-use crate::engine::ObjectName;
-use crate::{Error, ErrorKind, Result};
+use self::view::{Absorbed, View, ViewPosition};
+use crate::context::definitions::{DefinitionStore, ViewDefinition};
+use crate::context::{ObjectName, host_state};
+use crate::runtime::Scheduler;
+use crate::{Error, Result};
+
+const CONCURRENT_VIEWS: usize = 4;
 
 /// The views of one warehouse.
 ///
@@ -43,7 +46,9 @@ pub(crate) struct Views {
     warehouse: Warehouse,
     definitions: DefinitionStore,
     host: Weak<RwLock<SessionState>>,
-    background: Background,
+    /// By the id of the view.
+    scheduler: Scheduler<Uuid>,
+    commit_interval: Duration,
 }
 
 /// How a view stands, for `SHOW`.
@@ -60,7 +65,8 @@ impl Views {
             warehouse: warehouse.clone(),
             definitions: DefinitionStore::new(warehouse),
             host: host.state_weak_ref(),
-            background: Background::new(commit_interval),
+            scheduler: Scheduler::new(CONCURRENT_VIEWS),
+            commit_interval,
         }
     }
 
@@ -73,10 +79,8 @@ impl Views {
     pub(crate) async fn status(&self, definition: ViewDefinition) -> ViewStatus {
         let is_published = async {
             let view = self.plan(definition).await?;
-            let standing = view.standing().await?;
-            Ok::<_, Error>(
-                view.count_new_states(&standing).await? == 0 && view.is_published(&standing).await?,
-            )
+            let version = view.version().await?;
+            Ok::<_, Error>(view.count_new_states(&version).await? == 0 && view.is_published(&version).await?)
         };
         match is_published.await {
             Ok(is_published) => ViewStatus { problem: None, is_published },
@@ -84,27 +88,25 @@ impl Views {
         }
     }
 
-    /// What a view needs of the table that it follows.
-    pub(crate) async fn pin(&self, view: &ViewDefinition) -> Result<Pin> {
-        let Some(states) = self.warehouse.load_table(&view.states_name()).await? else {
-            return Ok(Pin::Nothing);
-        };
-        let absorbed = Mark::<Absorbed>::of(&states).await?.filter(|mark| mark.state.failure.is_none());
-        Ok(absorbed.map_or(Pin::Nothing, |absorbed| Pin::From(absorbed.state.base_snapshot)))
-    }
-
     async fn definition(&self, name: &ObjectName) -> Result<Option<ViewDefinition>> {
         Ok(self.definitions.read().await?.view(name).cloned())
     }
 
     async fn plan(&self, definition: ViewDefinition) -> Result<View> {
-        let host = self.host.upgrade().map(|host| host.read().clone());
-        let host =
-            host.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))?;
         let name = definition.name().clone();
-        let planned = View::plan(definition, host, self.warehouse.clone()).await;
+        let planned = View::plan(definition, host_state(&self.host)?, self.warehouse.clone()).await;
         planned.map_err(|error| error.context(format!("materialized view {name}")))
     }
+}
+
+/// What a view needs of the table that it follows.
+pub(super) async fn pin(warehouse: &Warehouse, view: &ViewDefinition) -> Result<Pin> {
+    let Some(states) = warehouse.load_table(&view.states_name()).await? else {
+        return Ok(Pin::Nothing);
+    };
+    let absorbed =
+        ViewPosition::<Absorbed>::of(&states).await?.filter(|stored| stored.state.failure.is_none());
+    Ok(absorbed.map_or(Pin::Nothing, |absorbed| Pin::From(absorbed.state.base_snapshot)))
 }
 
 #[async_trait]
@@ -118,9 +120,8 @@ impl ViewCatalog for Views {
         Ok(Some(Arc::new(ViewProvider::new(self, view))))
     }
 
-    fn inserted(self: Arc<Self>, table: &Table) {
-        self.schedule(lifecycle::followers(table));
-    }
+    /// Views hear of every commit as a `CommitListener`.
+    fn inserted(self: Arc<Self>, _: &Table) {}
 }
 
 impl fmt::Debug for Views {

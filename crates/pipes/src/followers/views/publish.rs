@@ -13,8 +13,8 @@ use datafusion_pipes_table::{Commit, Error as TableError, IfExists, Inserted, Re
 use serde::{Deserialize, Serialize};
 
 use super::sources::{every_column, scan, scan_splits};
-use super::view::{Mark, Standing, View, try_commit};
-use crate::definitions::DefinitionStore;
+use super::view::{View, ViewPosition, ViewVersion, try_commit};
+use crate::context::definitions::DefinitionStore;
 use crate::{Error, ErrorKind, Result};
 
 /// Finishing this many states costs about as much as the commit itself.
@@ -41,18 +41,18 @@ impl View {
         }
     }
 
-    pub(super) async fn is_published(&self, standing: &Standing) -> Result<bool> {
-        Ok(self.publication_delay(standing).await?.is_none())
+    pub(super) async fn is_published(&self, version: &ViewVersion) -> Result<bool> {
+        Ok(self.publication_delay(version).await?.is_none())
     }
 
     /// How much longer publishing should wait; `None` if there is nothing to publish.
-    pub(super) async fn publication_delay(&self, standing: &Standing) -> Result<Option<Duration>> {
-        let mark = Mark::<Published>::of(&self.published_table().await?).await?;
-        let Some(last) = self.own(mark.as_ref()) else {
+    pub(super) async fn publication_delay(&self, version: &ViewVersion) -> Result<Option<Duration>> {
+        let stored = ViewPosition::<Published>::of(&self.published_table().await?).await?;
+        let Some(last) = self.own(stored.as_ref()) else {
             return Ok(Some(Duration::ZERO));
         };
-        let new = standing.absorbed.state.states_added.saturating_sub(last.states_added);
-        let stored = standing.states.table().row_count().unwrap_or(0);
+        let new = version.absorbed.state.states_added.saturating_sub(last.states_added);
+        let stored = version.states.table().row_count().unwrap_or(0);
         if new == 0 {
             return Ok(None);
         }
@@ -63,12 +63,12 @@ impl View {
         Ok(Some(LONGEST_DELAY.saturating_sub(waited)))
     }
 
-    /// Makes the published table show the states of `standing`, or later ones.
-    pub(super) async fn publish(&self, standing: &Standing, definitions: &DefinitionStore) -> Result<()> {
-        let (states, states_added) = (&standing.states, standing.absorbed.state.states_added);
+    /// Makes the published table show the states of `version`, or later ones.
+    pub(super) async fn publish(&self, version: &ViewVersion, definitions: &DefinitionStore) -> Result<()> {
+        let (states, states_added) = (&version.states, version.absorbed.state.states_added);
         loop {
             let mut table = SqlTable::new(self.published_table().await?)?;
-            let mut mark = Mark::<Published>::of(table.table()).await?;
+            let mut stored = ViewPosition::<Published>::of(table.table()).await?;
             // Read after the position, so that whatever replaces the view later also fences this commit.
             let current = definitions.read().await?.view(self.definition.name()).map(|view| view.id);
             if current != Some(self.definition.id) {
@@ -79,9 +79,9 @@ impl View {
                     .warehouse
                     .create_table(table.table().name(), self.published_spec()?, IfExists::Replace)
                     .await?;
-                (table, mark) = (SqlTable::new(replaced)?, None);
+                (table, stored) = (SqlTable::new(replaced)?, None);
             }
-            let last = self.own(mark.as_ref());
+            let last = self.own(stored.as_ref());
             if last.is_some_and(|last| last.states_added >= states_added) {
                 return Ok(());
             }
@@ -93,7 +93,7 @@ impl View {
                 states_added,
                 on_ms: Utc::now().timestamp_millis(),
             };
-            let advances = vec![self.advance(mark.as_ref().map(|mark| &mark.position), &published)?];
+            let advances = vec![self.advance(stored.as_ref().map(|stored| &stored.position), &published)?];
             if try_commit(table.table(), Commit { files, advances, remove, ..Commit::default() }).await? {
                 return Ok(());
             }
@@ -115,9 +115,9 @@ impl View {
         Ok((self.plan.results(scan(states.clone())?)?, Remove::All))
     }
 
-    /// What `mark` says, unless it speaks of a view that this one replaced.
-    fn own<'a>(&self, mark: Option<&'a Mark<Published>>) -> Option<&'a Published> {
-        mark.filter(|mark| mark.position.epoch == self.definition.id).map(|mark| &mark.state)
+    /// What `stored` says, unless it speaks of a view that this one replaced.
+    fn own<'a>(&self, stored: Option<&'a ViewPosition<Published>>) -> Option<&'a Published> {
+        stored.filter(|stored| stored.position.epoch == self.definition.id).map(|stored| &stored.state)
     }
 
     async fn published_table(&self) -> Result<Table> {

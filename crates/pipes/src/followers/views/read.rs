@@ -1,6 +1,7 @@
 //! Reads a view: its stored states and those of the rows not yet absorbed, merged and finished.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -18,8 +19,8 @@ use futures::{TryStreamExt, future, stream};
 
 use super::Views;
 use super::sources::scan;
-use super::view::{Standing, View, schema_of};
-use crate::definitions::ViewDefinition;
+use super::view::{View, ViewVersion, schema_of};
+use crate::context::definitions::ViewDefinition;
 use crate::{Error, ErrorKind, Result};
 
 /// A view as a table. A host may keep it for good, so each scan starts from the latest definition.
@@ -35,11 +36,11 @@ impl ViewProvider {
     }
 
     /// A view's states are deleted as soon as it is rebuilt, which is no reason to call it stale.
-    async fn standing(&self) -> Result<(Arc<View>, Standing)> {
+    async fn version(&self) -> Result<(Arc<View>, ViewVersion)> {
         let mut view = self.latest().await?;
         loop {
-            match view.standing().await {
-                Ok(standing) => return Ok((view, standing)),
+            match view.version().await {
+                Ok(version) => return Ok((view, version)),
                 Err(error) => {
                     let failed = std::mem::replace(&mut view, self.latest().await?);
                     if failed.definition.id == view.definition.id {
@@ -85,14 +86,14 @@ impl TableProvider for ViewProvider {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let (view, standing) = self.standing().await?;
-        let mut results = LogicalPlanBuilder::from(view.plan.results(view.all_states(&standing).await?)?);
+        let (view, version) = self.version().await?;
+        let mut results = LogicalPlanBuilder::from(view.plan.results(view.all_states(&version).await?)?);
         if let Some(projection) = projection {
             results = results.select(projection.iter().copied())?;
         }
         // Whoever wrote these rows may not look after views, and the next read should not pay for them again.
-        if standing.is_behind() {
-            self.views.schedule([view.definition.id]);
+        if version.is_behind() {
+            self.views.schedule(view.definition.id, Duration::ZERO);
         }
         Ok(view.compile(&results.build()?).await?)
     }
@@ -113,11 +114,11 @@ impl TableProvider for ViewProvider {
 }
 
 impl View {
-    async fn all_states(&self, standing: &Standing) -> Result<LogicalPlan> {
+    async fn all_states(&self, version: &ViewVersion) -> Result<LogicalPlan> {
         // Planned even when there are no new rows, since that finds a column that the base has lost.
-        let new = self.pending(standing).await?;
-        let stored = scan(standing.states.clone())?;
-        if !standing.is_behind() {
+        let new = self.pending(version).await?;
+        let stored = scan(version.states.clone())?;
+        if !version.is_behind() {
             return Ok(stored);
         }
         let new = scan(StreamingTable::try_new(Arc::clone(&new.schema), vec![Arc::new(new)])?)?;
@@ -125,18 +126,18 @@ impl View {
     }
 
     /// Computes the states that are not yet stored, and so finds a row on which the view fails.
-    pub(super) async fn count_new_states(&self, standing: &Standing) -> Result<usize> {
-        let states = self.pending(standing).await?.execute(self.task_context());
+    pub(super) async fn count_new_states(&self, version: &ViewVersion) -> Result<usize> {
+        let states = self.pending(version).await?.execute(self.task_context());
         let count = states.try_fold(0, |count, batch| future::ok(count + batch.num_rows())).await?;
         // Without GROUP BY, even no rows have a state.
-        Ok(if standing.is_behind() { count } else { 0 })
+        Ok(if version.is_behind() { count } else { 0 })
     }
 
-    async fn pending(&self, standing: &Standing) -> Result<Pending> {
+    async fn pending(&self, version: &ViewVersion) -> Result<Pending> {
         Ok(Pending {
             view: Arc::clone(&self.definition),
-            schema: standing.states.schema(),
-            plan: self.new_states(standing).await?,
+            schema: version.states.schema(),
+            plan: self.new_states(version).await?,
         })
     }
 }

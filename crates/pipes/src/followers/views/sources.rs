@@ -14,7 +14,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_pipes_exec::table::{SqlTable, external};
 use datafusion_pipes_table::{Inserted, Split};
 
-use crate::definitions::{BaseColumn, ViewDefinition};
+use crate::context::definitions::{BaseColumn, ViewDefinition};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Which {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::stand_in::StandIn;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
@@ -26,7 +25,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::sources::{BaseRows, Which};
-use crate::definitions::ViewDefinition;
+use super::stand_in::StandIn;
+use crate::context::definitions::ViewDefinition;
 use crate::{Error, ErrorKind, Result};
 
 /// The property of a table of states that holds [`LAYOUT`].
@@ -45,9 +45,9 @@ pub(super) struct View {
 }
 
 /// The stored states, and a version of the base that is no older than they are.
-pub(super) struct Standing {
+pub(super) struct ViewVersion {
     pub(super) states: SqlTable,
-    pub(super) absorbed: Mark<Absorbed>,
+    pub(super) absorbed: ViewPosition<Absorbed>,
     pub(super) base: SqlTable,
 }
 
@@ -63,12 +63,12 @@ pub(super) struct Absorbed {
 }
 
 /// A stored position, with its state decoded.
-pub(super) struct Mark<State> {
+pub(super) struct ViewPosition<State> {
     pub(super) position: Position,
     pub(super) state: State,
 }
 
-impl<State: DeserializeOwned> Mark<State> {
+impl<State: DeserializeOwned> ViewPosition<State> {
     pub(super) async fn of(table: &Table) -> Result<Option<Self>> {
         // Upkeep reads this without the rest, and would expire snapshots by a position that it misunderstood.
         known_layout(table, &format!("table {}", table.name()))?;
@@ -80,7 +80,7 @@ impl<State: DeserializeOwned> Mark<State> {
     }
 }
 
-impl Standing {
+impl ViewVersion {
     pub(super) fn is_behind(&self) -> bool {
         self.base.table().snapshot_id() != self.absorbed.state.base_snapshot
     }
@@ -106,7 +106,7 @@ impl View {
         let catalogs = MemoryCatalogProviderList::new();
         catalogs.register_catalog(base.name.database_name().to_owned(), Arc::new(schemas));
         state.register_catalog_list(Arc::new(catalogs));
-        crate::engine::resolve_names_in(&mut state, &written.default_schema);
+        crate::context::resolve_names_in(&mut state, &written.default_schema);
         // The rule fails on a struct that is built and then taken apart, and no scan of ours gains from it.
         state.config_mut().options_mut().optimizer.enable_leaf_expression_pushdown = false;
 
@@ -117,19 +117,19 @@ impl View {
     }
 
     /// Loads the states and the base, or says why the view is stale.
-    pub(super) async fn standing(&self) -> Result<Standing> {
-        let mut standing = self.look().await?;
+    pub(super) async fn version(&self) -> Result<ViewVersion> {
+        let mut version = self.load_version().await?;
         // Between the two loads another process may have absorbed more, and upkeep expired it.
-        while !standing.base.table().has_history_from(standing.absorbed.state.base_snapshot) {
-            let earlier = std::mem::replace(&mut standing, self.look().await?);
-            if earlier.absorbed.position == standing.absorbed.position {
+        while !version.base.table().has_history_from(version.absorbed.state.base_snapshot) {
+            let earlier = std::mem::replace(&mut version, self.load_version().await?);
+            if earlier.absorbed.position == version.absorbed.position {
                 break;
             }
         }
-        Ok(standing)
+        Ok(version)
     }
 
-    async fn look(&self) -> Result<Standing> {
+    async fn load_version(&self) -> Result<ViewVersion> {
         let definition = &self.definition;
         let missing = || definition.stale("its stored states are missing");
         let states = self.warehouse.load_table(&definition.states_name()).await?.ok_or_else(missing)?;
@@ -138,7 +138,7 @@ impl View {
         if layout != Some(LAYOUT) || states.columns() != self.plan.state_columns() {
             return Err(definition.stale("another release of datafusion-pipes laid out its states"));
         }
-        let absorbed = Mark::<Absorbed>::of(states.table()).await?.ok_or_else(missing)?;
+        let absorbed = ViewPosition::<Absorbed>::of(states.table()).await?.ok_or_else(missing)?;
 
         let name = &definition.base.name;
         let base = match self.warehouse.load_table(&name.table_name()).await? {
@@ -148,13 +148,13 @@ impl View {
         };
         match &absorbed.state.failure {
             Some(failure) => Err(definition.failed(failure)),
-            None => Ok(Standing { states, absorbed, base }),
+            None => Ok(ViewVersion { states, absorbed, base }),
         }
     }
 
     /// Computes the states of the rows that are not yet absorbed. Planning it fails if those cannot be told.
-    pub(super) async fn new_states(&self, standing: &Standing) -> Result<Arc<dyn ExecutionPlan>> {
-        self.states_of(&standing.base, Which::InsertedSince(standing.absorbed.state.base_snapshot)).await
+    pub(super) async fn new_states(&self, version: &ViewVersion) -> Result<Arc<dyn ExecutionPlan>> {
+        self.states_of(&version.base, Which::InsertedSince(version.absorbed.state.base_snapshot)).await
     }
 
     pub(super) async fn states_of(&self, base: &SqlTable, which: Which) -> Result<Arc<dyn ExecutionPlan>> {

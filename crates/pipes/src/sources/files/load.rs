@@ -1,10 +1,4 @@
-//! Loads files through a pipe, each exactly once however often the load is run.
-
-pub(crate) mod backfill;
-mod file;
-mod preview;
-mod report;
-mod run;
+//! A load: the file source, run on the files that its caller names until it has caught up.
 
 use std::collections::HashSet;
 use std::fmt::{self, Debug, Formatter};
@@ -12,27 +6,34 @@ use std::io::Read;
 use std::sync::Arc;
 
 use datafusion_pipes_source::{self as source, Input};
+use uuid::Uuid;
 
-pub use self::preview::Preview;
-pub use self::report::{LoadProgress, LoadReport, UnfinishedFile};
-use crate::Pipes;
-use crate::engine::Engine;
-use crate::error::Result;
+use super::part::{IfChanged, OpenOptions};
+use super::source::{FileSource, OnProgress};
+use super::{LoadProgress, LoadReport};
+use crate::commit::Summary;
+use crate::context::definitions::PipeDefinition;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+use crate::sources::{Owner, RunOptions, Source, SourceContext, SourceError};
 
-/// A load that is being set up. [`Pipes::load`] starts one.
+const ABORT_ADVICE: &str =
+    "The load stopped there, with the lines before it committed. Correct the record and load again to go on.";
+
+/// A load that is being set up. [`Pipes::load`](crate::Pipes::load) starts one.
 ///
 /// A file is known by its absolute path or URL. Loading it again adds only what has been appended to it.
 #[must_use = "a load does nothing until it is run"]
 pub struct Load {
-    engine: Arc<Engine>,
-    pipe: String,
-    sources: Vec<Source>,
-    force: bool,
-    on_error: OnError,
-    on_progress: Box<dyn Fn(LoadProgress) + Send + Sync>,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) pipe: String,
+    pub(super) on_error: OnError,
+    named: Vec<Named>,
+    if_changed: IfChanged,
+    on_progress: OnProgress,
 }
 
-enum Source {
+enum Named {
     Pattern(String),
     Reader(Input),
 }
@@ -48,37 +49,34 @@ pub enum OnError {
     Abort,
 }
 
-impl Pipes {
-    /// Starts to set up a load through `pipe`: a name as in SQL, or `<table>-STREAMING` for a table's default pipe.
-    pub fn load(&self, pipe: &str) -> Load {
-        Load {
-            engine: Arc::clone(&self.engine),
+impl Load {
+    pub(crate) fn new(runtime: &Arc<Runtime>, pipe: &str) -> Self {
+        Self {
+            runtime: Arc::clone(runtime),
             pipe: pipe.to_owned(),
-            sources: Vec::new(),
-            force: false,
             on_error: OnError::default(),
-            on_progress: Box::new(|_| {}),
+            named: Vec::new(),
+            if_changed: IfChanged::SuggestForce,
+            on_progress: Arc::new(|_| {}),
         }
     }
-}
 
-impl Load {
     /// Adds a file, a folder, a glob or an object-store URL.
     pub fn file(mut self, pattern: impl Into<String>) -> Self {
-        self.sources.push(Source::Pattern(pattern.into()));
+        self.named.push(Named::Pattern(pattern.into()));
         self
     }
 
     /// Adds a stream, such as standard input. It cannot be recognised later, so loading it again repeats its rows.
     pub fn reader(mut self, name: &str, reader: impl Read + Send + 'static) -> Self {
-        self.sources.push(Source::Reader(Input::from_reader(name, Box::new(reader))));
+        self.named.push(Named::Reader(Input::from_reader(name, Box::new(reader))));
         self
     }
 
     /// Whether to load a file again from its start, instead of failing, when its loaded part has changed.
     /// The rows that it gave before stay in the table.
     pub fn force(mut self, force: bool) -> Self {
-        self.force = force;
+        self.if_changed = if force { IfChanged::Restart } else { IfChanged::SuggestForce };
         self
     }
 
@@ -90,23 +88,86 @@ impl Load {
 
     /// Calls `on_progress` after each chunk that is read.
     pub fn on_progress(mut self, on_progress: impl Fn(LoadProgress) + Send + Sync + 'static) -> Self {
-        self.on_progress = Box::new(on_progress);
+        self.on_progress = Arc::new(on_progress);
         self
     }
 
-    /// Everything to read, in the order given. A file that is named twice is read once.
-    async fn inputs(&self) -> Result<Vec<Input>> {
-        let stores = |url: &url::Url| Ok(self.engine.stores.store(url)?);
+    /// Loads everything, and returns once it is committed.
+    ///
+    /// It stops at the first input that cannot be read. What came before is committed even then.
+    pub async fn run(self) -> Result<LoadReport> {
+        let pipe = self.runtime.pipe(&self.runtime.context.pipe_name(&self.pipe).await?);
+        let mut source = self.source().await?;
+        let can_race = source.files.iter().any(|file| file.input.is_repeatable());
+        let _turn = if can_race { Some(pipe.start_loading().await) } else { None };
+
+        let bound = pipe.checked().await?;
+        let stop_at_bad_record = (self.on_error == OnError::Abort).then(|| ABORT_ADVICE.to_owned());
+        let options = RunOptions { stop_at_bad_record, ..RunOptions::default() };
+        let (target, owner) = ((&bound.definition, bound.table()), LoadOwner(bound.definition.id));
+        let mut context = SourceContext::new(&self.runtime, &pipe, target, &source, owner, options);
+        let error_table = bound.error_table_name();
+        // A long load must not keep the first binding's lookup indexes alive.
+        drop(bound);
+
+        source.run(&mut context).await.map_err(SourceError::into_error)?;
+        Ok(report(source, error_table))
+    }
+
+    /// The source of everything to read, in the order given. A file that is named twice is read once.
+    pub(super) async fn source(&self) -> Result<FileSource> {
+        let stores = |url: &url::Url| Ok(self.runtime.context.stores.store(url)?);
         let mut inputs = Vec::new();
-        for source in &self.sources {
-            match source {
-                Source::Pattern(pattern) => inputs.extend(source::expand(pattern, &stores).await?),
-                Source::Reader(input) => inputs.push(input.clone()),
+        for named in &self.named {
+            match named {
+                Named::Pattern(pattern) => inputs.extend(source::expand(pattern, &stores).await?),
+                Named::Reader(input) => inputs.push(input.clone()),
             }
         }
         let mut seen = HashSet::new();
         inputs.retain(|input| !input.is_repeatable() || seen.insert(input.name().to_owned()));
-        Ok(inputs)
+        let options =
+            OpenOptions { limits: self.runtime.context.limits().of_files(), if_changed: self.if_changed };
+        let mut source = FileSource::new(inputs, options);
+        source.on_progress = Arc::clone(&self.on_progress);
+        Ok(source)
+    }
+}
+
+/// Holds the id that the pipe had when the load began.
+pub(super) struct LoadOwner(pub(super) Uuid);
+
+impl Owner for LoadOwner {
+    fn check_pipe(&self, pipe: &PipeDefinition) -> Result<()> {
+        if pipe.id != self.0 {
+            return Err(Error::invalid_input(format!(
+                "pipe {} was dropped and created again during the load, and has forgotten its files; start the load again",
+                pipe.name
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn report(source: FileSource, error_table: Option<String>) -> LoadReport {
+    let (mut report, mut total) = (LoadReport { error_table, ..LoadReport::default() }, Summary::default());
+    for file in source.files {
+        let before = total.counts.records;
+        file.writers.iter().for_each(|writer| total.add(&writer.summary()));
+        *(if total.counts.records > before {
+            &mut report.files_loaded
+        } else {
+            &mut report.files_skipped
+        }) += 1;
+        report.unfinished.extend(file.unfinished);
+    }
+    LoadReport {
+        records: total.counts.records,
+        rows_inserted: total.counts.rows,
+        records_filtered: total.counts.filtered,
+        records_rejected: total.counts.rejected,
+        first_rejected: total.first_rejected,
+        ..report
     }
 }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion_pipes_exec::pipe::{PipePlan, Target};
-use datafusion_pipes_source::Chunk;
+use datafusion_pipes_exec::pipe::Target;
 
 use super::Load;
+use super::part::{Extent, Part};
+use super::reader::{Event, FileReader, Order};
+use crate::commit::{KEPT_EXAMPLES, RejectedRecord};
 use crate::error::Result;
-use crate::ingest::{
-    Batch, BoundPipe, Chunks, KEPT_EXAMPLES, Rejected, RejectedRecord, blocking, gather_rejected,
-};
+use crate::runtime::{Mode, Rejected, Run};
 
 /// The start of what a load would give.
 #[derive(Debug, Clone)]
@@ -32,91 +32,63 @@ impl Load {
     /// Runs the pipe on the inputs, from their start whether or not they were loaded before, until it has given
     /// `max_rows` rows. Input is read about a megabyte at a time, so more records than that may be checked.
     pub async fn preview(self, max_rows: usize) -> Result<Preview> {
-        let engine = &self.engine;
-        let bound = engine.ingest.pipe(&engine.pipe_name(&self.pipe).await?).checked(engine).await?;
-        let target = Target::of(&bound.target);
-        let plan = Arc::new(bound.plan_for(engine, target.clone()).await?);
-        let empty = RecordBatch::new_empty(Arc::new(Schema::empty()));
-        let preview = Preview { rows: empty, records: 0, records_rejected: 0, first_rejected: Vec::new() };
-        let mut trial = Trial { load: &self, bound, target, plan, batches: Vec::new(), preview };
+        let pipe = self.runtime.pipe(&self.runtime.context.pipe_name(&self.pipe).await?);
+        let (mut bound, source) = (pipe.checked().await?, self.source().await?);
+        let parts = source.files.iter().enumerate();
+        let parts =
+            parts.map(|(id, file)| Part { id, input: file.input.clone(), extent: Extent::After(None) });
+        let mut reader = FileReader::new(parts.collect(), source.options, Order::Strict, 1);
 
-        for input in self.inputs().await? {
-            let (name, limits) = (Arc::from(input.name()), self.engine.limits().of_files());
-            let mut chunks = Chunks::of(blocking(move || Ok(input.open(None, &limits)?)).await?);
-            let mut records_before = 0;
-            while trial.rows() < max_rows {
-                let Some(chunk) = chunks.next().await? else { break };
-                let records = chunk.records.len() as u64;
-                trial.run(chunk, &name, records_before).await?;
-                records_before += records;
+        let (mut batches, mut first_rejected) = (Vec::<RecordBatch>::new(), Vec::new());
+        let (mut rows, mut records, mut records_rejected, mut records_before) = (0, 0, 0, 0);
+        while let Some((id, event)) = reader.next().await? {
+            match event {
+                Event::Failed(error) => return Err(error),
+                Event::Opened(_) => records_before = 0,
+                Event::Ended(_) => {}
+                Event::Chunk(chunk, _) => {
+                    let (input, chunk) = (source.files[id].input.name().into(), Arc::new(chunk));
+                    let mut run = Run { pipe: Arc::clone(&pipe), bound, chunk, input, records_before };
+                    let piece = run.execute(0..run.chunk.len(), &Mode::DryRun).await?;
+                    let rejected = run.rejected(&piece.report.rejections);
+                    first_rejected.extend(
+                        rejected.iter().take(KEPT_EXAMPLES - first_rejected.len()).map(Rejected::summary),
+                    );
+                    records_rejected += rejected.len() as u64;
+                    records += (run.chunk.len() + run.chunk.refused.len()) as u64;
+                    records_before += run.chunk.len() as u64;
+                    rows += piece.rows_kept.iter().map(RecordBatch::num_rows).sum::<usize>();
+                    batches.extend(piece.rows_kept);
+                    bound = run.bound;
+                }
             }
-            if trial.rows() >= max_rows {
+            if rows >= max_rows {
                 break;
             }
         }
-        trial.finish(max_rows)
+        Ok(Preview {
+            rows: first_rows(&batches, &bound.columns, max_rows)?,
+            records,
+            records_rejected,
+            first_rejected,
+        })
     }
 }
 
-struct Trial<'a> {
-    load: &'a Load,
-    bound: Arc<BoundPipe>,
-    /// The target as the records so far would have made it, and the plan for that.
-    target: Target,
-    plan: Arc<PipePlan>,
-    batches: Vec<RecordBatch>,
-    preview: Preview,
-}
-
-impl Trial<'_> {
-    fn rows(&self) -> usize {
-        self.batches.iter().map(RecordBatch::num_rows).sum()
+/// Earlier batches lack the columns that later records added, and text may be in dictionaries.
+fn first_rows(batches: &[RecordBatch], target: &Target, max_rows: usize) -> Result<RecordBatch> {
+    let fields =
+        target.columns.iter().map(|column| Field::new(&column.name, column.sql_type.arrow_type(), true));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let (mut kept, mut room) = (Vec::new(), max_rows);
+    for batch in batches {
+        let batch = batch.slice(0, batch.num_rows().min(room));
+        room -= batch.num_rows();
+        let columns = schema.fields().iter().enumerate().map(|(at, field)| match batch.columns().get(at) {
+            Some(column) => cast(column, field.data_type()),
+            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        });
+        kept.push(RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_, _>>()?)?);
     }
-
-    async fn run(&mut self, chunk: Chunk, name: &Arc<str>, records_before: u64) -> Result<()> {
-        let engine = &self.load.engine;
-        let (usable, refused) = (chunk.records.len(), chunk.refused.len());
-        let batch = Batch::Read(chunk);
-        let report = loop {
-            let (plan, input) =
-                (Arc::clone(&self.plan), self.bound.input(&batch, 0..usable, name, records_before));
-            let (batches, report) = engine.ingest.workers.run(move || Ok(plan.collect(input)?)).await?;
-            if report.schema_change.is_empty() {
-                self.batches.extend(batches);
-                break report;
-            }
-            report.schema_change.apply_to(&mut self.target);
-            self.plan = Arc::new(self.bound.plan_for(engine, self.target.clone()).await?);
-        };
-
-        let Preview { records, records_rejected, first_rejected, .. } = &mut self.preview;
-        *records += (usable + refused) as u64;
-        let rejected = gather_rejected(&batch, name, records_before, &report.rejections);
-        *records_rejected += rejected.len() as u64;
-        let room = KEPT_EXAMPLES - first_rejected.len();
-        first_rejected.extend(rejected.iter().take(room).map(Rejected::summary));
-        Ok(())
-    }
-
-    /// Earlier batches lack the columns that later records added, and text may be in dictionaries.
-    fn finish(self, max_rows: usize) -> Result<Preview> {
-        let fields = self
-            .target
-            .columns
-            .iter()
-            .map(|column| Field::new(&column.name, column.sql_type.arrow_type(), true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let (mut batches, mut room) = (Vec::new(), max_rows);
-        for batch in &self.batches {
-            let batch = batch.slice(0, batch.num_rows().min(room));
-            room -= batch.num_rows();
-            let columns =
-                schema.fields().iter().enumerate().map(|(at, field)| match batch.columns().get(at) {
-                    Some(column) => cast(column, field.data_type()),
-                    None => Ok(new_null_array(field.data_type(), batch.num_rows())),
-                });
-            batches.push(RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_, _>>()?)?);
-        }
-        Ok(Preview { rows: concat_batches(&schema, &batches)?, ..self.preview })
-    }
+    Ok(concat_batches(&schema, &kept)?)
 }

@@ -1,54 +1,242 @@
-//! Reads one input on a thread of its own, one chunk ahead of its consumer.
+//! Reads several files at once, with bounded memory.
+//!
+//! Files are read in *groups*, each by one task: a run of small local files, or any other file alone. A task stays at
+//! most two batches of events ahead of the consumer, and holds no thread while it waits.
+//!
+//! A file's first event is handed out only after every earlier file has given a chunk or ended. So a consumer that
+//! stops at a file which fails on opening, or on its first chunk, has seen nothing of any later one.
 
-use datafusion_pipes_source::{Chunk, Reader, Unfinished};
+use std::collections::{HashSet, VecDeque};
+use std::future::poll_fn;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::task::Poll;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion_pipes_source::{Input, Reader, Unfinished};
 use tokio::sync::mpsc;
 
-use super::stopped;
-use crate::error::Result;
+use super::part::{OpenOptions, Part, Start, chunk_of};
+use crate::context::blocking;
+use crate::error::{Error, Result};
+use crate::runtime::Chunk;
 
-pub(crate) struct Chunks {
-    steps: mpsc::Receiver<Result<Step>>,
-    /// How much of the input, as it is stored, has been handed out.
-    pub(crate) bytes_read: u64,
-    /// After the last chunk: the record that the input ends in the middle of.
-    pub(crate) unfinished: Option<Unfinished>,
-    /// After the last chunk: whether only a head or a section was read.
-    pub(crate) has_stopped_early: bool,
+/// A group of small files holds at most this many, and this many stored bytes.
+const GROUP_FILES: usize = 64;
+const GROUP_BYTES: u64 = 1 << 20;
+/// A batch of events ends once its chunks have this many bytes.
+const BATCH_BYTES: usize = 512 << 10;
+const BATCHES_AHEAD: usize = 2;
+/// Reading a small object is mostly waiting, so at least this many are read at once.
+const SMALL_OBJECTS_AT_ONCE: usize = 16;
+
+/// What happened to a part. Each gives `Opened`, chunks and `Ended` in that order, unless `Failed` ends it sooner.
+pub(super) enum Event {
+    Opened(Start),
+    /// With how much of the input has been read, as it is stored.
+    Chunk(Chunk, u64),
+    Ended(End),
+    Failed(Error),
 }
 
-struct Step {
-    chunk: Option<Chunk>,
-    bytes_read: u64,
-    unfinished: Option<Unfinished>,
-    has_stopped_early: bool,
+pub(super) struct End {
+    pub(super) bytes_read: u64,
+    /// The record that the input ends in the middle of.
+    pub(super) unfinished: Option<Unfinished>,
+    /// Whether only a head or a section was read.
+    pub(super) has_stopped_early: bool,
 }
 
-impl Chunks {
-    /// The thread ends with the input, or at its next chunk once this is dropped.
-    pub(crate) fn of(mut reader: Reader) -> Self {
-        let (sender, steps) = mpsc::channel(1);
-        tokio::task::spawn_blocking(move || {
-            loop {
-                let chunk = reader.next_chunk();
-                let is_last = !matches!(chunk, Ok(Some(_)));
-                let step = chunk.map(|chunk| Step {
-                    chunk,
-                    bytes_read: reader.bytes_read(),
-                    unfinished: reader.unfinished(),
-                    has_stopped_early: reader.has_stopped_early(),
-                });
-                if sender.blocking_send(step.map_err(Into::into)).is_err() || is_last {
-                    return;
-                }
-            }
-        });
-        Self { steps, bytes_read: 0, unfinished: None, has_stopped_early: false }
+/// Events, each with the id of its part.
+type Batch = VecDeque<(usize, Event)>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    /// The chunks of different files may alternate.
+    Interleaved,
+    /// A file's events all come before the next file's. Later files are still read ahead.
+    Strict,
+}
+
+pub(super) struct FileReader {
+    options: OpenOptions,
+    order: Order,
+    cores: usize,
+    waiting: VecDeque<Part>,
+    /// In order of their parts.
+    groups: Vec<Group>,
+    ready: Batch,
+    skipped: HashSet<usize>,
+}
+
+struct Group {
+    ids: RangeInclusive<usize>,
+    /// It reads an input that can be read only once, so no other is read meanwhile.
+    is_exclusive: bool,
+    /// Whether its last file has given a chunk.
+    has_begun_all: bool,
+    batches: mpsc::Receiver<Batch>,
+    _task: SpawnedTask<Result<()>>,
+}
+
+impl FileReader {
+    pub(super) fn new(parts: Vec<Part>, options: OpenOptions, order: Order, cores: usize) -> Self {
+        let (groups, ready, skipped) = Default::default();
+        Self { options, order, cores, waiting: parts.into(), groups, ready, skipped }
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
-        let step = self.steps.recv().await.ok_or_else(|| stopped("the reader is gone"))??;
-        (self.bytes_read, self.unfinished) = (step.bytes_read, step.unfinished);
-        self.has_stopped_early = step.has_stopped_early;
-        Ok(step.chunk)
+    /// The next event and the id of its part, or `None` once every part has ended.
+    pub(super) async fn next(&mut self) -> Result<Option<(usize, Event)>> {
+        loop {
+            match self.ready.pop_front() {
+                Some((id, _)) if self.skipped.contains(&id) => continue,
+                Some(event) => return Ok(Some(event)),
+                None => self.start_groups(),
+            }
+            if self.groups.is_empty() {
+                return Ok(None);
+            }
+            let (at, batch) = poll_fn(|waker| self.poll_groups(waker)).await;
+            self.ready = batch.ok_or_else(|| Error::stopped("the reader is gone"))?;
+            match self.ready.back().filter(|(id, _)| id == self.groups[at].ids.end()) {
+                Some((_, Event::Ended(_) | Event::Failed(_))) => drop(self.groups.remove(at)),
+                Some(_) => self.groups[at].has_begun_all = true,
+                None => {}
+            }
+        }
+    }
+
+    /// Gives no more events of the part that gave the last one.
+    pub(super) fn skip(&mut self, id: usize) {
+        self.skipped.insert(id);
+        self.groups.retain(|group| group.ids != (id..=id));
+    }
+
+    /// Gives no more events of the part that gave the last one, or of any later part. Earlier ones go on.
+    pub(super) fn stop_at(&mut self, id: usize) {
+        self.waiting.clear();
+        self.ready.clear();
+        self.groups.retain(|group| *group.ids.end() < id);
+    }
+
+    /// The next batch of the earliest group that has one and may hand it out.
+    fn poll_groups(&mut self, waker: &mut std::task::Context) -> Poll<(usize, Option<Batch>)> {
+        for (at, group) in self.groups.iter_mut().enumerate() {
+            if let Poll::Ready(batch) = group.batches.poll_recv(waker) {
+                return Poll::Ready((at, batch));
+            }
+            if self.order == Order::Strict || !group.has_begun_all {
+                break;
+            }
+        }
+        Poll::Pending
+    }
+
+    fn start_groups(&mut self) {
+        while let Some(next) = self.waiting.front()
+            && self.groups.len() < self.groups_at_once(&next.input)
+            && !self.groups.first().is_some_and(|group| group.is_exclusive)
+        {
+            let (mut bytes, is_exclusive) = (0, !next.input.is_repeatable());
+            let small = self.waiting.iter().take(GROUP_FILES).take_while(|Part { input, .. }| {
+                bytes = input.size().unwrap_or(u64::MAX).saturating_add(bytes);
+                is_local(input) && bytes <= GROUP_BYTES
+            });
+            let count = small.count().max(1);
+            let ids = next.id..=self.waiting[count - 1].id;
+            let reader = GroupReader {
+                parts: self.waiting.drain(..count).collect(),
+                open: None,
+                options: self.options,
+            };
+            let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
+            let task = SpawnedTask::spawn(reader.send_all(sender));
+            self.groups.push(Group { ids, is_exclusive, has_begun_all: false, batches, _task: task });
+        }
+    }
+
+    /// How many groups may be open, counting the one that would read `input`.
+    fn groups_at_once(&self, input: &Input) -> usize {
+        match input.size() {
+            // What is read of it ahead of its turn would be lost if an earlier file failed.
+            None => 1,
+            Some(_) if is_local(input) => self.cores,
+            Some(size) if size <= GROUP_BYTES => self.cores.max(SMALL_OBJECTS_AT_ONCE),
+            // One is decoded while another waits for its store.
+            Some(_) => self.cores * 2,
+        }
+    }
+}
+
+fn is_local(input: &Input) -> bool {
+    Path::new(input.name()).is_absolute()
+}
+
+/// Reads the parts of one group, one after another.
+struct GroupReader {
+    parts: VecDeque<Part>,
+    /// The reader of the first of `parts`, once that is open.
+    open: Option<Reader>,
+    options: OpenOptions,
+}
+
+impl GroupReader {
+    /// Ends with the last part, or once the receiver is dropped.
+    async fn send_all(mut self, sender: mpsc::Sender<Batch>) -> Result<()> {
+        while !self.parts.is_empty()
+            && let Ok(room) = sender.clone().reserve_owned().await
+        {
+            let reading = blocking(move || {
+                let sender = room.send(self.next_batch());
+                while !self.parts.is_empty()
+                    && let Ok(room) = sender.try_reserve()
+                {
+                    room.send(self.next_batch());
+                }
+                Ok(self)
+            });
+            self = reading.await?;
+        }
+        Ok(())
+    }
+
+    /// Blocks. A batch never ends with [`Event::Opened`].
+    fn next_batch(&mut self) -> Batch {
+        let (mut batch, mut bytes) = (Batch::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(part) = self.parts.front()
+        {
+            let event = match &mut self.open {
+                None => part.open(self.options).map_or_else(Event::Failed, |(reader, start)| {
+                    self.open = Some(reader);
+                    Event::Opened(start)
+                }),
+                Some(reader) => read(reader),
+            };
+            let id = part.id;
+            match &event {
+                Event::Opened(_) => {}
+                // A slow stream's chunk must not wait for the next, and refused records are not in a chunk's size.
+                Event::Chunk(chunk, _) if !part.input.is_repeatable() || !chunk.refused.is_empty() => {
+                    bytes = BATCH_BYTES;
+                }
+                Event::Chunk(chunk, _) => bytes += chunk.byte_len(),
+                Event::Ended(_) | Event::Failed(_) => drop((self.parts.pop_front(), self.open.take())),
+            }
+            batch.push_back((id, event));
+        }
+        batch
+    }
+}
+
+fn read(reader: &mut Reader) -> Event {
+    match reader.next_chunk() {
+        Ok(Some(chunk)) => Event::Chunk(chunk_of(chunk), reader.bytes_read()),
+        Ok(None) => Event::Ended(End {
+            bytes_read: reader.bytes_read(),
+            unfinished: reader.unfinished(),
+            has_stopped_early: reader.has_stopped_early(),
+        }),
+        Err(error) => Event::Failed(error.into()),
     }
 }

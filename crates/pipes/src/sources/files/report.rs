@@ -1,6 +1,7 @@
 //! What a load tells its caller.
 
-use crate::ingest::RejectedRecord;
+use crate::commit::RejectedRecord;
+use crate::sources::UnfinishedFile;
 
 /// How far a load has read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -34,16 +35,4 @@ pub struct LoadReport {
     pub error_table: Option<String>,
     /// Files that end in the middle of a record. A later load takes that record, once it is complete.
     pub unfinished: Vec<UnfinishedFile>,
-}
-
-/// A file that seems to be still being written.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct UnfinishedFile {
-    /// Its path or URL.
-    pub file: String,
-    /// The line on which the incomplete part starts.
-    pub line: u64,
-    /// The size of that part. It is 0 when only the `]` of a top-level array is missing.
-    pub bytes: u64,
 }

@@ -1,155 +1,202 @@
-//! Runs a load.
+//! The file source: reads a list of files from their stored positions on.
 //!
-//! Inputs are read one after another without waiting for commits, so many small files share one. If a rival
-//! load commits part of a file first, this one is fenced on that file and goes on from the rival's position.
+//! It does not wait for commits between files, so many small files share one. If another load commits part of a file
+//! first, this one is fenced on that file, and a later pass goes on from the other's position.
 
 use std::sync::Arc;
 
-use datafusion_pipes_source::{Chunk, Input, Reader};
+use datafusion_pipes_source::{Input, Stamp};
 use datafusion_pipes_table::Table;
+use futures::future::BoxFuture;
+use serde_json::json;
 use uuid::Uuid;
 
-use super::file::{self, File, Start, report};
-use super::{Load, LoadProgress, LoadReport, OnError, UnfinishedFile};
-use crate::definitions::PipeDefinition;
+use super::part::{Extent, OpenOptions, Part, Start};
+use super::reader::{End, Event, FileReader, Order};
+use super::{BOOKMARK, FILE, LoadProgress, READ_ONCE, STAMP};
+use crate::commit::{InputProperties, InputWriter, SourcePosition};
 use crate::error::{Error, Result};
-use crate::ingest::{Batch, BoundPipe, Chunks, Committer, InputKind, Lane, RunningPipe, Work, blocking};
+use crate::runtime::Chunk;
+use crate::sources::{Source, SourceContext, SourceError, UnfinishedFile};
 
-impl Load {
-    /// Loads everything, and returns once it is committed.
-    ///
-    /// It stops at the first input that cannot be read. What came before is committed even then.
-    pub async fn run(self) -> Result<LoadReport> {
-        let pipe = self.engine.ingest.pipe(&self.engine.pipe_name(&self.pipe).await?);
-        let inputs = self.inputs().await?;
-        let _turn =
-            if inputs.iter().any(Input::is_repeatable) { Some(pipe.start_loading().await) } else { None };
-        let bound = pipe.checked(&self.engine).await?;
-        let mut running = Running {
-            load: &self,
-            pipe: &pipe,
-            pipe_id: bound.definition.id,
-            committer: self.engine.committer(bound.table()),
-            progress: LoadProgress { bytes_read: 0, total_bytes: inputs.iter().map(Input::size).sum() },
-        };
-        let error_table = bound.error_table_name();
-        drop(bound);
+pub(super) type OnProgress = Arc<dyn Fn(LoadProgress) + Send + Sync>;
 
-        let mut files: Vec<File> = inputs.into_iter().map(File::new).collect();
-        while files.iter().any(|file| !file.is_done) {
-            running.pass(&mut files).await?;
-        }
-        Ok(report(files, error_table))
+pub(super) struct FileSource {
+    pub(super) files: Vec<File>,
+    pub(super) options: OpenOptions,
+    /// The files are those of a watched folder. Each is then stamped at its end and skipped while it has that stamp,
+    /// and one that cannot be read holds up no other.
+    pub(super) is_watched: bool,
+    pub(super) on_progress: OnProgress,
+    pub(super) progress: LoadProgress,
+}
+
+/// One input, and what the passes have made of it.
+pub(super) struct File {
+    pub(super) input: Input,
+    /// One for each time that it was opened.
+    pub(super) writers: Vec<Arc<InputWriter>>,
+    pub(super) unfinished: Option<UnfinishedFile>,
+    /// Why a watched file could not be read to its end.
+    pub(super) error: Option<Error>,
+    /// Whether all that it holds is committed.
+    pub(super) is_done: bool,
+    bytes_read: u64,
+    /// Its writer in this pass, until the file is open.
+    resumed: Option<InputWriter>,
+}
+
+impl File {
+    /// Whether it must be read again, from the position that another load has stored.
+    pub(super) fn is_fenced(&self) -> bool {
+        self.input.is_repeatable() && self.writers.last().is_some_and(|writer| writer.is_fenced())
+    }
+
+    /// Records the line and the size of the incomplete record that the file ends in, if any.
+    pub(super) fn set_unfinished(&mut self, part: Option<(u64, u64)>) {
+        self.unfinished =
+            part.map(|(line, bytes)| UnfinishedFile { file: self.input.name().to_owned(), line, bytes });
     }
 }
 
-struct Running<'a> {
-    load: &'a Load,
-    pipe: &'a Arc<RunningPipe>,
-    pipe_id: Uuid,
-    committer: Arc<Committer>,
-    progress: LoadProgress,
-}
+impl Source for FileSource {
+    fn properties(&self) -> &'static InputProperties {
+        FILE
+    }
 
-impl Running<'_> {
-    /// Reads every file that is not done, and waits for the commits. Those that a rival moved stay to be done.
-    async fn pass(&mut self, files: &mut [File]) -> Result<()> {
-        let table = self.committer.current_table().await?;
-        // After the table: DROP PIPE removes the definition first, so positions that it removed never pass for new.
-        check_same_pipe(&self.pipe.checked(&self.load.engine).await?.definition, self.pipe_id)?;
-        let mut stop = Ok(());
-        for file in files.iter_mut().filter(|file| !file.is_done) {
-            let attempts = file.lanes.len();
-            match self.read(file, &table).await {
-                Err(_) if file.lanes.len() > attempts && file.is_fenced() => {}
-                Err(error) => {
-                    stop = Err(error);
-                    break;
+    /// Returns once every file is committed. After an error, what was accepted before it is committed.
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(async move {
+            while !self.is_done() {
+                let read = self.pass(context).await;
+                context.commit_now();
+                for file in self.files.iter_mut().filter(|file| !file.is_done) {
+                    let Some(writer) = file.writers.last() else { continue };
+                    match writer.settled().await {
+                        Ok(()) => file.is_done = true,
+                        Err(_) if file.is_fenced() => {}
+                        Err(error) => return Err(error.into()),
+                    }
                 }
-                Ok(()) => {}
+                read?;
             }
-        }
-
-        self.committer.hurry();
-        for file in files.iter_mut().filter(|file| !file.is_done) {
-            let Some(lane) = file.lanes.last() else { continue };
-            match lane.settled().await {
-                Ok(()) => file.is_done = true,
-                Err(_) if file.is_fenced() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        stop
-    }
-
-    async fn read(&mut self, file: &mut File, table: &Table) -> Result<()> {
-        let (lane, reader) = self.open(&file.input, table).await?;
-        let mut chunks = Chunks::of(reader);
-        file.lanes.push(Arc::clone(&lane));
-        loop {
-            let chunk = chunks.next().await?;
-            self.progress.bytes_read += chunks.bytes_read.saturating_sub(file.bytes_read);
-            file.bytes_read = file.bytes_read.max(chunks.bytes_read);
-            (self.load.on_progress)(self.progress);
-            let Some(chunk) = chunk else { break };
-            self.submit(&lane, chunk).await?;
-        }
-        file.unfinished = chunks.unfinished.map(|part| UnfinishedFile {
-            file: file.input.name().to_owned(),
-            line: part.line,
-            bytes: part.bytes,
-        });
-        Ok(())
-    }
-
-    /// A lane at the input's stored position, and a reader that goes on from there.
-    async fn open(&self, input: &Input, table: &Table) -> Result<(Arc<Lane>, Reader)> {
-        let (kind, key) = if input.is_repeatable() {
-            (InputKind::File, input.name().to_owned())
-        } else {
-            (InputKind::Stream, Uuid::new_v4().to_string())
-        };
-        let id = kind.id(self.pipe_id, &key);
-        let stored = table.position(&id).await?;
-        let lane = Lane::resume(id.clone(), kind, input.name(), stored.as_ref())?;
-
-        let (opened, limits, force) = (input.clone(), self.load.engine.limits(), self.load.force);
-        let bookmark = lane.committed().progress.bookmark;
-        let (reader, start) = blocking(move || file::open(&opened, bookmark.as_ref(), limits, force)).await?;
-        let lane = match start {
-            Start::Resumed => lane,
-            Start::Afresh => Lane::restart(id, kind, input.name(), stored.as_ref()),
-        };
-        Ok((self.committer.enlist(lane), reader))
-    }
-
-    async fn bound(&self) -> Result<Arc<BoundPipe>> {
-        let bound = self.pipe.accepting(&self.load.engine).await?;
-        check_same_pipe(&bound.definition, self.pipe_id)?;
-        Ok(bound)
-    }
-
-    async fn submit(&self, lane: &Arc<Lane>, chunk: Chunk) -> Result<()> {
-        let (batch, mark) = Batch::read(chunk);
-        let work = Work { pipe: Arc::clone(self.pipe), bound: self.bound().await?, batch, ran: None };
-        if self.load.on_error == OnError::Continue {
-            return self.committer.submit(lane, mark, Some(work)).await;
-        }
-        let first_bad = self.committer.submit_until_bad(lane, mark, work).await?;
-        first_bad.map_or(Ok(()), |bad| {
-            Err(Error::invalid_input(format!(
-                "{bad}\nThe load stopped there, with the lines before it committed. Correct the record and load again to go on."
-            )))
+            Ok(())
         })
     }
 }
 
-pub(super) fn check_same_pipe(pipe: &PipeDefinition, id: Uuid) -> Result<()> {
-    if pipe.id != id {
-        return Err(Error::invalid_input(format!(
-            "pipe {} was dropped and created again during the load, and has forgotten its files; start the load again",
-            pipe.name
-        )));
+impl FileSource {
+    pub(super) fn new(inputs: Vec<Input>, options: OpenOptions) -> Self {
+        let progress = LoadProgress { bytes_read: 0, total_bytes: inputs.iter().map(Input::size).sum() };
+        let file = |input| File {
+            input,
+            writers: Vec::new(),
+            unfinished: None,
+            error: None,
+            is_done: false,
+            bytes_read: 0,
+            resumed: None,
+        };
+        let files = inputs.into_iter().map(file).collect();
+        Self { files, options, is_watched: false, on_progress: Arc::new(|_| {}), progress }
     }
-    Ok(())
+
+    pub(super) fn is_done(&self) -> bool {
+        self.files.iter().all(|file| file.is_done)
+    }
+
+    /// Records that the first `bytes` of a file have been read.
+    pub(super) fn note_read(&mut self, id: usize, bytes: u64) {
+        let file = &mut self.files[id];
+        self.progress.bytes_read += bytes.saturating_sub(file.bytes_read);
+        file.bytes_read = file.bytes_read.max(bytes);
+    }
+
+    /// Submits every file that is not done, without waiting for the commits.
+    ///
+    /// An error ends its file and the later ones. Earlier files are still read to their end.
+    pub(super) async fn pass(&mut self, context: &mut SourceContext) -> Result<(), SourceError> {
+        let (table, mut parts, mut outcome) = (context.table().await?, Vec::new(), Ok(()));
+        for id in 0..self.files.len() {
+            match self.resume(context, &table, id).await {
+                Ok(part) => parts.extend(part),
+                Err(error) => {
+                    outcome = Err(error.into());
+                    break;
+                }
+            }
+        }
+        let order = if context.stops_at_bad_record() { Order::Strict } else { Order::Interleaved };
+        let mut reader = FileReader::new(parts, self.options, order, context.cores());
+        while let Some((id, event)) = reader.next().await? {
+            match self.handle(context, id, event).await {
+                Ok(()) => {}
+                Err(error) if self.is_watched => return Err(error),
+                Err(_) if self.files[id].resumed.is_none() && self.files[id].is_fenced() => reader.skip(id),
+                Err(error) => {
+                    reader.stop_at(id);
+                    // Any further error is that of an earlier file, and takes its place.
+                    outcome = Err(error);
+                }
+            }
+        }
+        outcome
+    }
+
+    /// Looks up a file's position, and says what is to be read of it.
+    async fn resume(&mut self, context: &SourceContext, table: &Table, id: usize) -> Result<Option<Part>> {
+        let File { input, is_done: false, resumed, .. } = &mut self.files[id] else { return Ok(None) };
+        let writer = if input.is_repeatable() {
+            context.resume(table, input.name()).await?
+        } else {
+            InputWriter::new(
+                READ_ONCE.id(context.pipe.id, &Uuid::new_v4().to_string()),
+                READ_ONCE,
+                input.name(),
+            )
+        };
+        if self.is_watched && writer.position::<Stamp>(STAMP)? == input.stamp() {
+            return Ok(None);
+        }
+        let extent = Extent::After(resumed.insert(writer).position(BOOKMARK)?);
+        Ok(Some(Part { id, input: input.clone(), extent }))
+    }
+
+    async fn handle(
+        &mut self,
+        context: &mut SourceContext,
+        id: usize,
+        event: Event,
+    ) -> Result<(), SourceError> {
+        let file = &mut self.files[id];
+        let (chunk, bytes_read) = match event {
+            Event::Opened(start) => {
+                let open = |at: InputWriter| {
+                    context.open(if start == Start::Restarted { at.restarted() } else { at })
+                };
+                file.writers.extend(file.resumed.take().map(open));
+                return Ok(());
+            }
+            Event::Failed(error) if self.is_watched => {
+                file.error = Some(error);
+                return Ok(());
+            }
+            Event::Failed(error) => return Err(error.into()),
+            Event::Chunk(chunk, bytes_read) => (Some(chunk), bytes_read),
+            Event::Ended(End { bytes_read, unfinished, .. }) => {
+                file.set_unfinished(unfinished.map(|part| (part.line, part.bytes)));
+                let stamp = file.input.stamp().filter(|_| self.is_watched && unfinished.is_none());
+                (
+                    stamp.map(|stamp| Chunk::empty(SourcePosition::default().with(STAMP, json!(stamp)))),
+                    bytes_read,
+                )
+            }
+        };
+        self.note_read(id, bytes_read);
+        (self.on_progress)(self.progress);
+        match chunk.zip(self.files[id].writers.last()) {
+            Some((chunk, writer)) => context.submit(writer, chunk).await,
+            None => Ok(()),
+        }
+    }
 }

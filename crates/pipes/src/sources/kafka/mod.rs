@@ -1,6 +1,6 @@
 //! A Kafka topic, with a position for each partition.
 
-mod feed;
+mod consumer;
 mod on_thread;
 mod partitions;
 mod stalls;
@@ -14,19 +14,26 @@ use datafusion_pipes_source::kafka::{Bounds, Survey, Topic};
 use datafusion_pipes_sql::statement::{Edge, Reposition};
 use datafusion_pipes_sql::types::SqlType;
 use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::consumer::Consumer;
 use self::partitions::add_new_partitions;
-use super::{Connector, Feed};
-use crate::engine::Engine;
+use super::{Moves, PipeId, Positions, Source, SourceContext, SourceError};
+use crate::commit::{InputProperties, InputState, SourcePosition};
+use crate::context::definitions::ConnectorDefinition;
+use crate::context::{Context, Options, blocking};
 use crate::error::{Error, Result};
-use crate::ingest::{Gap, InputKind, Progress, blocking};
-use crate::pipeline::positions::Positions;
-use crate::pipeline::{Fault, Options, Pipeline};
 
-/// How long the brokers have to answer a runner, and someone who has typed a statement.
-const PATIENCE: Duration = Duration::from_secs(20);
-const STATEMENT_PATIENCE: Duration = Duration::from_secs(5);
+const PARTITION: &InputProperties = &InputProperties::new("partition", "partition_name", "offset");
+/// The field of a partition's position that says where to resume.
+const CURSOR: &str = "cursor";
+/// The field that holds the latest offsets that were skipped, because retention had taken them.
+const GAPS: &str = "gaps";
+
+/// How long the brokers have to answer a running pipeline, and to answer a statement.
+const TIMEOUT: Duration = Duration::from_secs(20);
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEPT_GAPS: usize = 16;
 
 /// In the order of `Messages::metadata`.
@@ -51,8 +58,17 @@ const CLIENT_OPTIONS: [&str; 9] = [
     "ssl_key_password",
 ];
 
+pub(super) fn connect(
+    _: &Arc<Context>,
+    _: &ConnectorDefinition,
+    options: &mut Options,
+) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Consumer::new(Kafka::new(options)?)))
+}
+
+/// The options of a Kafka source.
 #[derive(Clone)]
-pub(super) struct Kafka {
+struct Kafka {
     topic: Topic,
     start: Edge,
     group: Group,
@@ -66,7 +82,7 @@ enum Group {
 }
 
 impl Kafka {
-    pub(super) fn new(options: &mut Options) -> Result<Self> {
+    fn new(options: &mut Options) -> Result<Self> {
         if options.choice("format", &[("json", ())]).is_err() {
             return Err(Error::invalid_input(
                 "format must be 'json': Avro, Protobuf and other encodings cannot be read; produce the messages as JSON",
@@ -102,11 +118,11 @@ impl Kafka {
         Ok(Self { topic, start: start.unwrap_or(Edge::Earliest), group })
     }
 
-    fn group_of(&self, pipeline: &Pipeline) -> String {
+    fn group_of(&self, pipeline: &PipeId) -> String {
         match &self.group {
             Group::Named(group) => group.clone(),
             Group::Prefixed(prefix) => {
-                format!("{prefix}-{}-{:08x}", pipeline.name().name, pipeline.definition.id.as_fields().0)
+                format!("{prefix}-{}-{:08x}", pipeline.name.name, pipeline.id.as_fields().0)
             }
         }
     }
@@ -114,53 +130,103 @@ impl Kafka {
     /// Asks the brokers something, on a connection of its own.
     async fn survey<T: Send + 'static>(
         &self,
-        pipeline: &Pipeline,
-        patience: Duration,
+        pipeline: &PipeId,
+        timeout: Duration,
         ask: impl FnOnce(&Survey) -> datafusion_pipes_source::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (topic, group) = (self.topic.clone(), self.group_of(pipeline));
-        blocking(move || Ok(ask(&Survey::connect(&topic, &group, patience)?)?)).await
+        blocking(move || Ok(ask(&Survey::connect(&topic, &group, timeout)?)?)).await
     }
 
     /// The first start stores the offsets of all partitions at once. So a quiet partition keeps its place, and one
     /// without a position is new.
-    async fn pin(&self, pipeline: &Pipeline, positions: &Positions, patience: Duration) -> Result<(), Fault> {
-        if !self.cursors(positions).is_empty() {
-            return Ok(());
+    async fn first_positions(&self, stored: &Positions, timeout: Duration) -> Result<Moves> {
+        if !self.cursors(stored)?.is_empty() {
+            return Ok(Vec::new());
         }
-        let mut bounds = self.survey(pipeline, patience, Survey::bounds).await?;
+        let mut bounds = self.survey(&stored.pipe, timeout, Survey::bounds).await?;
         if self.start == Edge::Latest {
             // All of a topic that does not exist yet comes after this moment.
             bounds.entry(0).or_insert(Bounds { start: 0, end: 0 });
         }
-        let pins = self.places(positions, &bounds).into_iter();
-        positions
-            .commit(pins.map(|(partition, cursor)| self.moved(positions, partition, cursor.next)).collect())
-            .await
+        let first = self.next_offsets(stored, &bounds)?.into_iter();
+        Ok(first.map(|(partition, cursor)| self.moved(stored, partition, cursor.next)).collect())
     }
 
     /// Where each partition would be read from now.
-    fn places(&self, positions: &Positions, bounds: &BTreeMap<i32, Bounds>) -> BTreeMap<i32, Cursor> {
-        let mut cursors = self.cursors(positions);
+    fn next_offsets(
+        &self,
+        stored: &Positions,
+        bounds: &BTreeMap<i32, Bounds>,
+    ) -> Result<BTreeMap<i32, Cursor>> {
+        let mut cursors = self.cursors(stored)?;
         if cursors.is_empty() {
             let first = |bounds: &Bounds| if self.start == Edge::Latest { bounds.end } else { bounds.start };
             cursors.extend(bounds.iter().map(|(partition, bounds)| (*partition, Cursor::at(first(bounds)))));
         }
         add_new_partitions(&mut cursors, bounds);
-        cursors
+        Ok(cursors)
     }
 
-    fn moved(&self, positions: &Positions, partition: i32, next: i64) -> (String, Progress) {
-        let input = self.input(partition);
-        let mut progress = positions.draft(&input);
-        progress.cursor = Some(Cursor::at(next));
-        (input, progress)
+    fn moved(&self, stored: &Positions, partition: i32, next: i64) -> (String, InputState) {
+        stored.moved(&self.input(partition), position_at(&Cursor::at(next)))
+    }
+
+    async fn reposition(&self, stored: &Positions, change: &Reposition) -> Result<Moves> {
+        let (Reposition::Reset { input: named, .. } | Reposition::Skip { input: named }) = change;
+        let bounds = self.survey(&stored.pipe, TIMEOUT, Survey::bounds).await?;
+        let (mut moves, mut unstored) = (Vec::new(), Vec::new());
+        for (partition, Cursor { next, .. }) in self.next_offsets(stored, &bounds)? {
+            let input = self.input(partition);
+            // A partition that has gone must not keep its old place.
+            let Bounds { start, end } =
+                bounds.get(&partition).copied().unwrap_or(Bounds { start: 0, end: 0 });
+            match change {
+                // The others get a position too, or they would pass for new partitions.
+                _ if named
+                    .as_ref()
+                    .is_some_and(|named| *named != partition.to_string() && *named != input) =>
+                {
+                    unstored
+                        .extend(stored.get(&input).is_none().then(|| self.moved(stored, partition, next)));
+                }
+                Reposition::Reset { to: Some(Edge::Latest), .. } => {
+                    moves.push(self.moved(stored, partition, end));
+                }
+                Reposition::Reset { .. } => moves.push(self.moved(stored, partition, start)),
+                Reposition::Skip { .. } if next < start => {
+                    let mut gaps = gaps_of(stored, &input)?;
+                    gaps.push(Gap { first: next, last: start - 1 });
+                    gaps.drain(..gaps.len().saturating_sub(KEPT_GAPS));
+                    moves.push(stored.moved(&input, position_at(&Cursor::at(start)).with(GAPS, json!(gaps))));
+                }
+                Reposition::Skip { .. } => {}
+            }
+        }
+        match change {
+            _ if !moves.is_empty() => Ok([moves, unstored].concat()),
+            Reposition::Reset { .. } => Err(Error::invalid_input(format!(
+                "topic {} has no such partition; give its number, as in RESET '0'",
+                self.topic.name()
+            ))),
+            Reposition::Skip { .. } => Err(Error::invalid_input(
+                "there is nothing to skip: retention has taken no offset that is still to be read",
+            )),
+        }
     }
 }
 
-impl Connector for Kafka {
-    fn input_kind(&self) -> InputKind {
-        InputKind::Partition
+impl Source for Consumer {
+    fn properties(&self) -> &'static InputProperties {
+        PARTITION
+    }
+
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(self.consume(context))
+    }
+
+    fn close(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.leave())
     }
 
     fn metadata(&self) -> &'static [(&'static str, SqlType)] {
@@ -168,105 +234,60 @@ impl Connector for Kafka {
     }
 
     /// Two pipelines in one group would each get only some of the partitions.
-    fn exclusive_claim(&self) -> Option<String> {
-        let Group::Named(group) = &self.group else { return None };
+    fn exclusive_resource(&self) -> Option<String> {
+        let Group::Named(group) = &self.kafka.group else { return None };
         Some(format!("the consumer group '{group}'"))
     }
 
-    fn fix_start<'a>(
-        &'a self,
-        pipeline: &'a Pipeline,
-        positions: &'a Positions,
-    ) -> BoxFuture<'a, Result<(), Fault>> {
-        Box::pin(async move {
-            if self.start == Edge::Latest {
-                self.pin(pipeline, positions, STATEMENT_PATIENCE).await
-            } else {
-                Ok(())
-            }
-        })
+    fn start_positions<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Moves>> {
+        match self.kafka.start {
+            Edge::Latest => Box::pin(self.kafka.first_positions(stored, STATEMENT_TIMEOUT)),
+            Edge::Earliest => Box::pin(futures::future::ok(Vec::new())),
+        }
     }
 
-    fn feed(&self) -> Box<dyn Feed> {
-        Box::new(feed::Consumer::new(self.clone()))
-    }
-
-    fn describe(&self, positions: &Positions) -> Value {
+    fn describe(&self, stored: &Positions) -> Result<Value> {
         let describe = |(partition, cursor): (i32, Cursor)| {
-            let input = self.input(partition);
-            let mut described = json!({ "next_offset": cursor.next });
-            if let Some(progress) = positions.get(&input).filter(|progress| !progress.gaps.is_empty()) {
-                described["skipped"] = progress.gaps.iter().map(|gap| json!([gap.first, gap.last])).collect();
+            let input = self.kafka.input(partition);
+            let (mut described, gaps) = (json!({ "next_offset": cursor.next }), gaps_of(stored, &input)?);
+            if !gaps.is_empty() {
+                described["skipped"] = gaps.iter().map(|gap| json!([gap.first, gap.last])).collect();
             }
-            (input, described)
+            Ok((input, described))
         };
-        Value::Object(self.cursors(positions).into_iter().map(describe).collect())
+        self.kafka.cursors(stored)?.into_iter().map(describe).collect::<Result<_>>().map(Value::Object)
     }
 
-    fn lag<'a>(
-        &'a self,
-        _: &'a Arc<Engine>,
-        pipeline: &'a Pipeline,
-        positions: &'a Positions,
-    ) -> BoxFuture<'a, Result<u64>> {
+    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(async move {
-            let bounds = self.survey(pipeline, STATEMENT_PATIENCE, Survey::bounds).await?;
-            let behind = self.places(positions, &bounds).into_iter().filter_map(|(partition, cursor)| {
-                u64::try_from(bounds.get(&partition)?.end - cursor.next).ok()
-            });
-            Ok(behind.sum())
+            let bounds = self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::bounds).await?;
+            let behind =
+                self.kafka.next_offsets(stored, &bounds)?.into_iter().filter_map(|(partition, cursor)| {
+                    u64::try_from(bounds.get(&partition)?.end - cursor.next).ok()
+                });
+            Ok(Some(behind.sum()))
         })
     }
 
     fn reposition<'a>(
         &'a self,
-        _: &'a Arc<Engine>,
-        pipeline: &'a Pipeline,
-        positions: &'a Positions,
+        stored: &'a Positions,
         change: &'a Reposition,
-    ) -> BoxFuture<'a, Result<Vec<(String, Progress)>>> {
-        Box::pin(async move {
-            let (Reposition::Reset { input, .. } | Reposition::Skip { input }) = change;
-            let is_meant = |partition: &i32| {
-                input
-                    .as_ref()
-                    .is_none_or(|input| *input == partition.to_string() || *input == self.input(*partition))
-            };
-            let bounds = self.survey(pipeline, PATIENCE, Survey::bounds).await?;
-            let (meant, others): (Vec<_>, Vec<_>) =
-                self.places(positions, &bounds).into_iter().partition(|(partition, _)| is_meant(partition));
-            let moves = meant.into_iter().filter_map(|(partition, Cursor { next, .. })| {
-                // A partition that has gone must not keep its old place.
-                let Bounds { start, end } =
-                    bounds.get(&partition).copied().unwrap_or(Bounds { start: 0, end: 0 });
-                match change {
-                    Reposition::Reset { to: Some(Edge::Latest), .. } => {
-                        Some(self.moved(positions, partition, end))
-                    }
-                    Reposition::Reset { .. } => Some(self.moved(positions, partition, start)),
-                    Reposition::Skip { .. } if next < start => {
-                        let (input, mut progress) = self.moved(positions, partition, start);
-                        progress.gaps.push(Gap { first: next, last: start - 1 });
-                        progress.gaps.drain(..progress.gaps.len().saturating_sub(KEPT_GAPS));
-                        Some((input, progress))
-                    }
-                    Reposition::Skip { .. } => None,
-                }
-            });
-            // Otherwise they would pass for new partitions.
-            let unpinned =
-                others.into_iter().filter(|(partition, _)| positions.get(&self.input(*partition)).is_none());
-            let pins = unpinned.map(|(partition, cursor)| self.moved(positions, partition, cursor.next));
-            match (moves.collect::<Vec<_>>(), change) {
-                (moves, _) if !moves.is_empty() => Ok(moves.into_iter().chain(pins).collect()),
-                (_, Reposition::Reset { .. }) => Err(Error::invalid_input(format!(
-                    "topic {} has no such partition; give its number, as in RESET '0'",
-                    self.topic.name()
-                ))),
-                (_, Reposition::Skip { .. }) => Err(Error::invalid_input(
-                    "there is nothing to skip: retention has taken no offset that is still to be read",
-                )),
-            }
-        })
+    ) -> BoxFuture<'a, Result<Moves>> {
+        Box::pin(self.kafka.reposition(stored, change))
     }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Gap {
+    first: i64,
+    last: i64,
+}
+
+fn gaps_of(stored: &Positions, input: &str) -> Result<Vec<Gap>> {
+    Ok(stored.get(input).map(|state| state.get(GAPS)).transpose()?.flatten().unwrap_or_default())
+}
+
+fn position_at(cursor: &Cursor) -> SourcePosition {
+    SourcePosition::default().with(CURSOR, json!(cursor))
 }

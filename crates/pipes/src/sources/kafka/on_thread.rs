@@ -6,11 +6,11 @@ use std::time::Duration;
 use datafusion_pipes_source::kafka::{Member, Topic};
 use parking_lot::Mutex;
 
-use crate::error::Result;
-use crate::ingest::{blocking, stopped};
+use crate::context::blocking;
+use crate::error::{Error, Result};
 
 /// Leaving is a courtesy to the other members, and not worth a long wait for brokers that are down.
-const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
+const LEAVING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct OnThread(Arc<Mutex<Option<Member>>>);
@@ -30,11 +30,12 @@ impl OnThread {
         call: impl FnOnce(&mut Member) -> datafusion_pipes_source::Result<T> + Send + 'static,
     ) -> Result<T> {
         let slot = Arc::clone(&self.0);
-        blocking(move || Ok(call(slot.lock().as_mut().ok_or_else(|| stopped("it is in no group"))?)?)).await
+        blocking(move || Ok(call(slot.lock().as_mut().ok_or_else(|| Error::stopped("it is in no group"))?)?))
+            .await
     }
 
     pub(super) async fn leave(&self) {
-        _ = tokio::time::timeout(LEAVING_PATIENCE, self.start_leaving()).await;
+        _ = tokio::time::timeout(LEAVING_TIMEOUT, self.start_leaving()).await;
     }
 
     /// Not on one of the runtime's threads, whose shutdown would wait for it.
@@ -51,6 +52,9 @@ impl OnThread {
 
 impl Drop for OnThread {
     fn drop(&mut self) {
-        drop(self.start_leaving());
+        // A source that only answered a statement never joined a group, and needs no thread to leave one.
+        if Arc::get_mut(&mut self.0).is_none_or(|member| member.get_mut().is_some()) {
+            drop(self.start_leaving());
+        }
     }
 }

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use datafusion_pipes_source::Cursor;
 use datafusion_pipes_source::kafka::{Bounds, Survey};
 
-use super::{Kafka, PATIENCE};
-use crate::error::{Error, ErrorKind};
-use crate::pipeline::positions::Positions;
-use crate::pipeline::{Fault, Pipeline};
+use super::{CURSOR, Kafka, TIMEOUT};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sources::{PipeId, Positions, SourceError};
 
 impl Kafka {
     /// What a user calls a partition.
@@ -16,23 +15,26 @@ impl Kafka {
         format!("{}/{partition}", self.topic.name())
     }
 
-    /// The stored place of each of this topic's partitions.
-    pub(super) fn cursors(&self, positions: &Positions) -> BTreeMap<i32, Cursor> {
-        let cursors = positions.iter().filter_map(|(input, progress)| {
-            let (topic, partition) = input.split_once('/')?;
-            (topic == self.topic.name()).then_some((partition.parse().ok()?, progress.cursor.clone()?))
-        });
-        cursors.collect()
+    /// The stored position of each of this topic's partitions.
+    pub(super) fn cursors(&self, stored: &Positions) -> Result<BTreeMap<i32, Cursor>> {
+        let mut cursors = BTreeMap::new();
+        for (input, state) in stored.iter() {
+            let ours = input.split_once('/').filter(|(topic, _)| *topic == self.topic.name());
+            cursors.extend(
+                ours.and_then(|(_, partition)| partition.parse::<i32>().ok()).zip(state.get(CURSOR)?),
+            );
+        }
+        Ok(cursors)
     }
 
     /// The bounds of all partitions, if reading can go on from `cursors` with nothing lost or repeated.
     pub(super) async fn verify(
         &self,
-        pipeline: &Pipeline,
+        pipeline: &PipeId,
         mut cursors: BTreeMap<i32, Cursor>,
-    ) -> Result<BTreeMap<i32, Bounds>, Fault> {
+    ) -> Result<BTreeMap<i32, Bounds>, SourceError> {
         let asked = cursors.clone();
-        let surveying = self.survey(pipeline, PATIENCE, move |survey: &Survey| {
+        let surveying = self.survey(pipeline, TIMEOUT, move |survey: &Survey| {
             let (bounds, mut cursors) = (survey.bounds()?, asked);
             cursors.retain(|partition, cursor| {
                 let last = bounds.get(partition).zip(cursor.last_offset());
@@ -41,7 +43,7 @@ impl Kafka {
             Ok((bounds, survey.contradicted(cursors)?))
         });
         let (bounds, contradicted) = surveying.await?;
-        let (topic, name) = (self.topic.name(), pipeline.name());
+        let (topic, name) = (self.topic.name(), &pipeline.name);
         if bounds.is_empty() {
             return Err(
                 Error::new(ErrorKind::NotFound, format!("topic {topic} does not exist; create it")).into()
@@ -67,7 +69,7 @@ impl Kafka {
                     continue;
                 }
             };
-            return Err(Fault::Lasting(Error::invalid_input(format!(
+            return Err(SourceError::Fatal(Error::invalid_input(format!(
                 "topic {topic} has changed, as if it had been created again or cut back: partition {partition} {change}. \
                  To read all that it holds now, run ALTER PIPELINE {name} RESET and START PIPELINE {name}"
             ))));
@@ -75,7 +77,7 @@ impl Kafka {
         if lost.is_empty() {
             return Ok(bounds);
         }
-        Err(Fault::Lasting(Error::invalid_input(format!(
+        Err(SourceError::Fatal(Error::invalid_input(format!(
             "topic {topic} has lost messages that were never read, probably to retention: {}. \
              To record the gap and go on, run ALTER PIPELINE {name} SKIP and START PIPELINE {name}",
             lost.join(", ")

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use datafusion_pipes_source::kafka::Survey;
 
-use super::{Kafka, PATIENCE};
+use super::{Kafka, TIMEOUT};
 use crate::error::{Error, ErrorKind};
-use crate::pipeline::Fault;
-use crate::pipeline::intake::Intake;
+use crate::sources::{SourceContext, SourceError};
 
 pub(super) struct Stalls {
     /// Long enough for a member to die, and for the next one to take over and commit.
@@ -26,18 +25,18 @@ impl Stalls {
         Self { interval, looked: Instant::now(), behind: BTreeMap::new(), found: None }
     }
 
-    /// Looks, if that is due. It also finds brokers that have stopped answering without closing a connection.
+    /// Looks for a stalled partition, if a look is due. That also finds brokers that have stopped answering without closing a connection.
     pub(super) async fn watch(
         &mut self,
         kafka: &Kafka,
-        intake: &mut Intake<'_>,
+        context: &mut SourceContext,
         owned: &[i32],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), SourceError> {
         if self.looked.elapsed() < self.interval {
             return Ok(());
         }
-        let bounds = kafka.survey(intake.pipeline, PATIENCE, Survey::bounds).await?;
-        let cursors = kafka.cursors(&intake.positions().await?);
+        let bounds = kafka.survey(&context.pipe, TIMEOUT, Survey::bounds).await?;
+        let cursors = kafka.cursors(&context.positions().await?)?;
         let behind = bounds.into_iter().filter_map(|(partition, bounds)| {
             let next = cursors.get(&partition).map_or(0, |cursor| cursor.next);
             (next < bounds.end && !owned.contains(&partition)).then_some((partition, next))
@@ -49,12 +48,12 @@ impl Stalls {
                 "nobody is landing {}; the consumer group '{}' may have a member that is stuck, or that is not this \
                  pipeline of this warehouse. Stop that member, or give the source another group_id",
                 kafka.input(*partition),
-                kafka.group_of(intake.pipeline)
+                kafka.group_of(&context.pipe)
             );
             Error::new(ErrorKind::InvalidInput, message)
         });
         if let Some(error) = &self.found {
-            intake.report_trouble(error).await;
+            context.report_problem(error).await;
         }
         self.looked = Instant::now();
         Ok(())

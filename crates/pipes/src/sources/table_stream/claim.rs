@@ -13,12 +13,12 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::offset::{Offset, Record, State};
-use crate::definitions::StreamDefinition;
-use crate::engine::ObjectName;
+use crate::context::ObjectName;
+use crate::context::definitions::StreamDefinition;
 
-/// How the positions begin by which a target knows what it has from a stream. The stream's id comes next.
+/// The prefix of the position in which a target records what it has taken from a stream. The stream's id follows.
 pub(super) const INPUT_PREFIX: &str = "stream/";
-/// How long a claim is left in peace. Only progress depends on it: it doubles each time that one is fenced out, so
+/// How long a claim has to land before it is fenced out. Only progress depends on it. It doubles each time, so
 /// that two consumers on a slow store do not keep undoing each other.
 const GRACE: Duration = Duration::from_millis(200);
 const MOST_DOUBLINGS: u32 = 7;
@@ -35,14 +35,14 @@ pub(super) struct Claim {
     on_ms: i64,
 }
 
-/// The way to one stream's offset.
+/// Reads and moves one stream's offset.
 #[derive(Clone, Copy)]
-pub(super) struct Keeper<'a> {
+pub(super) struct OffsetStore<'a> {
     pub(super) warehouse: &'a Warehouse,
     pub(super) stream: &'a StreamDefinition,
 }
 
-/// A claim, in the hands of the consumer that made it.
+/// A claim, as the consumer that made it holds it.
 pub(super) struct Claimed {
     record: Record,
     /// What the target's commit must include.
@@ -51,13 +51,13 @@ pub(super) struct Claimed {
 
 /// What became of a claim.
 #[derive(Clone, Copy)]
-pub(super) enum Fate {
+pub(super) enum ClaimOutcome {
     Landed,
     GivenUp,
     FencedOut,
 }
 
-impl Keeper<'_> {
+impl OffsetStore<'_> {
     /// Where the stream is, counting a range that has landed but is not settled. It writes nothing.
     pub(super) async fn offset(self) -> Result<Option<Offset>> {
         while let Some(record) = self.load().await? {
@@ -108,13 +108,17 @@ impl Keeper<'_> {
             let (_, until) =
                 *waiting.get_or_insert_with(|| (claim.id, claim.grace_ends(record.state.fenced_out)));
             if self.has_landed(claim).await? {
-                record.settle(Fate::Landed).await?;
+                record.settle(ClaimOutcome::Landed).await?;
             } else if Instant::now() < until {
                 sleep(POLL).await;
             } else {
                 self.fence(claim).await?;
                 record
-                    .settle(if self.has_landed(claim).await? { Fate::Landed } else { Fate::FencedOut })
+                    .settle(if self.has_landed(claim).await? {
+                        ClaimOutcome::Landed
+                    } else {
+                        ClaimOutcome::FencedOut
+                    })
                     .await?;
             }
         }
@@ -181,8 +185,8 @@ impl Claim {
 
 impl Claimed {
     /// The target's commit has decided already, so if this fails the next consumer comes to the same result.
-    pub(super) async fn settle(self, fate: Fate) {
-        if let Err(error) = self.record.settle(fate).await {
+    pub(super) async fn settle(self, outcome: ClaimOutcome) {
+        if let Err(error) = self.record.settle(outcome).await {
             tracing::warn!(%error, "a stream's claim was left for its next consumer to settle");
         }
     }
@@ -190,11 +194,13 @@ impl Claimed {
 
 impl Record {
     /// Does nothing if someone else has settled the claim.
-    async fn settle(&self, fate: Fate) -> Result<()> {
+    async fn settle(&self, outcome: ClaimOutcome) -> Result<()> {
         let State { offset, claim, fenced_out } = self.state.clone();
-        let state = match (claim, fate) {
-            (Some(claim), Fate::Landed) => State::at(claim.to),
-            (_, Fate::FencedOut) => State { offset, claim: None, fenced_out: fenced_out.saturating_add(1) },
+        let state = match (claim, outcome) {
+            (Some(claim), ClaimOutcome::Landed) => State::at(claim.to),
+            (_, ClaimOutcome::FencedOut) => {
+                State { offset, claim: None, fenced_out: fenced_out.saturating_add(1) }
+            }
             _ => State { offset, claim: None, fenced_out },
         };
         self.replace(state).await.map(drop)

@@ -1,42 +1,67 @@
-//! Consumes the streams that a writing statement reads.
+//! Consumes streams together with a commit to another table.
 //!
-//! They are found in the plan as it was written, since a stream is consumed whole even if a condition keeps none of
-//! its rows. Several streams move together, because one commit of the target decides for all their claims.
+//! Several streams move together, because one commit of the target decides for all their claims.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion_pipes_table::{Commit, Error as TableError, Outcome, Result as TableResult, Table, TableName};
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_pipes_table::{
+    Commit, Error as TableError, Outcome, Result as TableResult, Table, TableName, Warehouse,
+};
+use futures::future::BoxFuture;
 
-use super::claim::{Claimed, Fate, INPUT_PREFIX, Keeper};
-use super::provider::{Reading, StreamTable};
-use crate::engine::Engine;
+use super::claim::{ClaimOutcome, Claimed, INPUT_PREFIX, OffsetStore};
+use super::stream::Range;
+use super::{Offset, Stream};
+use crate::commit::CommitHook;
+use crate::context::Context;
 use crate::{Error, Result};
 
-/// The readings of streams that one statement made.
-#[derive(Default)]
+/// The changes of a stream from its offset up to `to`, which are the same for every scan of one statement.
+#[derive(Debug)]
+pub(crate) struct Reading {
+    pub(crate) stream: Stream,
+    pub(super) to: Offset,
+    pub(super) range: Range,
+}
+
+impl Reading {
+    /// All the changes that `stream` has.
+    pub(crate) async fn all(stream: Stream) -> Result<Self> {
+        let to = stream.next_offset(&stream.offset, None)?;
+        let range = stream.range(&stream.offset, &to).await?;
+        Ok(Self { stream, to, range })
+    }
+
+    pub(crate) fn scan(
+        &self,
+        projection: Option<&Vec<usize>>,
+        state: SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.stream.scan(&self.range, projection, state)?)
+    }
+}
+
+/// The readings that one commit consumes.
 pub(crate) struct Consumption {
-    /// In order of id, so that two statements claim the same streams in the same order.
-    pub(super) readings: Vec<Arc<Reading>>,
+    warehouse: Warehouse,
+    /// In order of id, so that two consumers claim the same streams in the same order.
+    readings: Vec<Arc<Reading>>,
+}
+
+impl CommitHook for Consumption {
+    fn commit<'a>(&'a self, table: &'a Table, commit: &'a Commit) -> BoxFuture<'a, TableResult<Outcome>> {
+        Box::pin(self.claim_and_commit(table, commit))
+    }
 }
 
 impl Consumption {
-    /// What a statement consumes by writing the rows of the unoptimized `plan`.
-    pub(crate) fn of(plan: &LogicalPlan) -> Result<Self> {
-        let mut readings = BTreeMap::new();
-        plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node
-                && let Ok(provider) = source_as_provider(&scan.source)
-                && let Some(table) = provider.downcast_ref::<StreamTable>()
-            {
-                readings.insert(table.reading.stream.definition.id, Arc::clone(&table.reading));
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(Self { readings: readings.into_values().collect() })
+    pub(crate) fn new(warehouse: &Warehouse, readings: impl IntoIterator<Item = Arc<Reading>>) -> Self {
+        let by_id: BTreeMap<_, _> =
+            readings.into_iter().map(|reading| (reading.stream.definition.id, reading)).collect();
+        Self { warehouse: warehouse.clone(), readings: by_id.into_values().collect() }
     }
 
     /// Refuses a statement that writes where no commit of ours records what it took.
@@ -50,14 +75,9 @@ impl Consumption {
     }
 
     /// Commits to `target` and moves every stream, or does neither. It is fenced if another consumer came first.
-    pub(crate) async fn commit(
-        &self,
-        engine: &Engine,
-        target: &Table,
-        commit: &Commit,
-    ) -> TableResult<Outcome> {
+    async fn claim_and_commit(&self, target: &Table, commit: &Commit) -> TableResult<Outcome> {
         let mut claims = Vec::new();
-        let outcome = match self.claim(engine, target, &mut claims).await {
+        let outcome = match self.claim(target, &mut claims).await {
             Ok(true) => {
                 let mut commit = commit.clone();
                 commit.advances.extend(claims.iter().map(|claimed| claimed.advance.clone()));
@@ -68,23 +88,23 @@ impl Consumption {
             Err(TableError::UnknownOutcome(table, why)) => Err(TableError::storage(table.to_string(), why)),
             Err(error) => Err(error),
         };
-        let fate = match &outcome {
-            Ok(Outcome::Committed(_)) => Fate::Landed,
+        let result = match &outcome {
+            Ok(Outcome::Committed(_)) => ClaimOutcome::Landed,
             Err(TableError::UnknownOutcome(..)) => return outcome,
-            _ => Fate::GivenUp,
+            _ => ClaimOutcome::GivenUp,
         };
         for claimed in claims {
-            claimed.settle(fate).await;
+            claimed.settle(result).await;
         }
         outcome
     }
 
     /// Whether every range could be claimed.
-    async fn claim(&self, engine: &Engine, target: &Table, claims: &mut Vec<Claimed>) -> TableResult<bool> {
+    async fn claim(&self, target: &Table, claims: &mut Vec<Claimed>) -> TableResult<bool> {
         for Reading { stream, to, .. } in self.readings.iter().map(Arc::as_ref) {
             if stream.offset != *to {
-                let keeper = Keeper { warehouse: &engine.warehouse, stream: &stream.definition };
-                let Some(claimed) = keeper.claim(&stream.offset, to, target).await? else { return Ok(false) };
+                let store = OffsetStore { warehouse: &self.warehouse, stream: &stream.definition };
+                let Some(claimed) = store.claim(&stream.offset, to, target).await? else { return Ok(false) };
                 claims.push(claimed);
             }
         }
@@ -95,13 +115,13 @@ impl Consumption {
 /// Settles the streams that were consumed into a table which is about to go, and the evidence with it.
 ///
 /// A failure does not stand in the way, so that a table that cannot be read can still be dropped.
-pub(crate) async fn settle_into(engine: &Engine, table: &TableName) {
+pub(crate) async fn settle_into(context: &Context, table: &TableName) {
     let settled = async {
-        let Some(table) = engine.warehouse.load_table(table).await? else { return Ok(()) };
+        let Some(table) = context.warehouse.load_table(table).await? else { return Ok(()) };
         let inputs = table.positions(INPUT_PREFIX).await?;
-        for stream in engine.definitions().await?.streams() {
+        for stream in context.definitions().await?.streams() {
             if inputs.iter().any(|(input, _)| input.0.ends_with(&stream.id.to_string())) {
-                Keeper { warehouse: &engine.warehouse, stream }.settled().await?;
+                OffsetStore { warehouse: &context.warehouse, stream }.settled().await?;
             }
         }
         Ok::<_, Error>(())

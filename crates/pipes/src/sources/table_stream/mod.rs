@@ -1,6 +1,19 @@
-//! An append-only stream, consumed as a statement consumes it.
+//! Reads and consumes streams, which give the changes of a table or a view since their offset.
 //!
-//! The stream keeps the offset, so the pipeline's own position holds only counts. Rows go to the plan as JSON records.
+//! A stream holds no rows. Its offset is a point in the history of each table that it follows, and reading it plans
+//! the changes from there to the tables' current versions. A read gives all of those or fails, and writes nothing.
+//! Only a consumer's commit moves the offset, as `claim` describes.
+//!
+//! As a pipeline's source, an append-only stream is consumed as a statement consumes it. The stream keeps the offset,
+//! so the pipeline's own position holds only counts. Rows go to the plan as JSON records.
+
+mod claim;
+mod consume;
+mod offset;
+mod pin;
+pub(crate) mod plan;
+mod portion;
+mod stream;
 
 use std::sync::Arc;
 
@@ -11,147 +24,139 @@ use datafusion_pipes_sql::render;
 use datafusion_pipes_sql::statement::{Reposition, SourceColumn, parse_name};
 use datafusion_pipes_sql::types::SqlType;
 use futures::TryStreamExt;
-use futures::future::BoxFuture;
+use futures::future::{self, BoxFuture};
 use serde_json::{Value, json};
 
-use super::{Connector, Feed};
-use crate::definitions::StreamMode;
-use crate::engine::{Engine, ObjectName};
+pub(crate) use self::consume::{Consumption, Reading, settle_into};
+pub(crate) use self::offset::{Offset, Record};
+pub(crate) use self::pin::pin;
+use self::portion::Portion;
+pub(crate) use self::stream::{Stream, current_offset};
+use super::{Moves, Positions, Source, SourceContext, SourceError, Until};
+use crate::commit::{ChunkEnd, InputProperties, SourcePosition};
+use crate::context::definitions::{ConnectorDefinition, StreamMode};
+use crate::context::{Context, ObjectName, Options, blocking};
 use crate::error::{Error, Result};
-use crate::ingest::{Batch, InputKind, Mark, Progress, blocking};
-use crate::pipeline::intake::{Intake, Until};
-use crate::pipeline::positions::Positions;
-use crate::pipeline::{Fault, Options, Pipeline, Sink};
-use crate::streams::{Portion, Stream};
+use crate::runtime::Chunk;
+
+/// A range of changes cannot be committed in part, so the source says when to commit.
+const CHANGES: &InputProperties = &InputProperties {
+    commits_only_on_flush: true,
+    ..InputProperties::new("changes", "stream_name", "record_number")
+};
 
 /// About how many rows of a backlog go into one commit.
 const ROWS_PER_COMMIT: u64 = 1 << 22;
 const CHUNK_BYTES: usize = 1 << 20;
 
-#[derive(Clone)]
-pub(super) struct Changes {
-    stream: ObjectName,
+pub(super) fn connect(
+    context: &Arc<Context>,
+    source: &ConnectorDefinition,
+    options: &mut Options,
+) -> Result<Box<dyn Source>> {
+    let name = ObjectName::resolve(&parse_name(options.required("stream")?)?, &source.name.schema)?;
+    Ok(Box::new(TableStream { context: Arc::clone(context), name }))
 }
 
-impl Changes {
-    pub(super) fn new(options: &mut Options, schema: &str) -> Result<Self> {
-        Ok(Self { stream: ObjectName::resolve(&parse_name(options.required("stream")?)?, schema)? })
-    }
+struct TableStream {
+    context: Arc<Context>,
+    name: ObjectName,
+}
 
-    async fn open(&self, engine: &Engine) -> Result<Stream> {
-        let stream =
-            engine.stream(&self.stream).await?.ok_or_else(|| Error::not_found("stream", &self.stream))?;
+impl TableStream {
+    async fn open(&self) -> Result<Stream> {
+        let stream = Stream::named(&self.context, &self.name).await?;
         if stream.definition.mode != StreamMode::AppendOnly {
             return Err(Error::invalid_input(format!(
                 "stream {} also gives deletes, which a pipeline cannot apply; create it with APPEND_ONLY = TRUE",
-                self.stream
+                self.name
             )));
         }
         Ok(stream)
     }
 }
 
-impl Connector for Changes {
-    fn input_kind(&self) -> InputKind {
-        InputKind::Changes
+impl Source for TableStream {
+    fn properties(&self) -> &'static InputProperties {
+        CHANGES
     }
 
-    fn columns<'a>(
-        &'a self,
-        engine: &'a Arc<Engine>,
-        declared: Vec<SourceColumn>,
-    ) -> BoxFuture<'a, Result<Vec<SourceColumn>>> {
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(async move {
+            let table = context.table().await?;
+            let writer = context.open(context.resume(&table, &self.name.to_string()).await?);
+            loop {
+                let stream = self.open().await?;
+                // A column that the plan does not know of yet would be left out without a word.
+                if columns_of(&stream) != context.columns {
+                    return Err(SourceError::Fenced);
+                }
+                if let Some(Portion { mut rows, consumption, is_last }) =
+                    stream.next_portion(&self.context, ROWS_PER_COMMIT).await?
+                {
+                    while let Some(batch) = rows.try_next().await? {
+                        for records in blocking(move || to_records(batch)).await? {
+                            context.submit(&writer, Chunk { records, ..Chunk::default() }).await?;
+                        }
+                    }
+                    let end = ChunkEnd {
+                        position: Some(SourcePosition::default()),
+                        hook: Some(Arc::new(consumption)),
+                    };
+                    context.submit(&writer, Chunk::empty(end)).await?;
+                    context.flush().await?;
+                    if !is_last {
+                        continue;
+                    }
+                }
+                if context.until == Until::CaughtUp {
+                    return Ok(());
+                }
+                context.report_healthy().await;
+                context.sleep(context.checkpoint_interval).await?;
+            }
+        })
+    }
+
+    fn columns(&self, declared: Vec<SourceColumn>) -> BoxFuture<'_, Result<Vec<SourceColumn>>> {
         Box::pin(async move {
             if !declared.is_empty() {
                 return Err(Error::invalid_input(
                     "it has the columns of its stream; leave out the column list",
                 ));
             }
-            Ok(columns_of(&self.open(engine).await?))
+            Ok(columns_of(&self.open().await?))
         })
     }
 
-    fn exclusive_claim(&self) -> Option<String> {
-        Some(format!("the stream {}", self.stream))
+    fn exclusive_resource(&self) -> Option<String> {
+        Some(format!("the stream {}", self.name))
     }
 
-    fn check_apart_from<'a>(&'a self, engine: &'a Arc<Engine>, sink: &'a Sink) -> BoxFuture<'a, Result<()>> {
+    fn check_sink<'a>(&'a self, table: &'a ObjectName, _: Option<&'a str>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            if self.open(engine).await?.follows(&sink.table) {
+            if self.open().await?.follows(table) {
                 return Err(Error::invalid_input(format!(
-                    "it would read its own output, since stream {} follows {}; give the sink another table",
-                    self.stream, sink.table
+                    "it would read its own output, since stream {} follows {table}; give the sink another table",
+                    self.name
                 )));
             }
             Ok(())
         })
     }
 
-    fn feed(&self) -> Box<dyn Feed> {
-        Box::new(self.clone())
+    fn describe(&self, _: &Positions) -> Result<Value> {
+        Ok(json!({ "stream": self.name.to_string() }))
     }
 
-    fn describe(&self, _: &Positions) -> Value {
-        json!({ "stream": self.stream.to_string() })
+    fn lag<'a>(&'a self, _: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move { self.open().await?.backlog().await.map(Some) })
     }
 
-    fn lag<'a>(
-        &'a self,
-        engine: &'a Arc<Engine>,
-        _: &'a Pipeline,
-        _: &'a Positions,
-    ) -> BoxFuture<'a, Result<u64>> {
-        Box::pin(async move { self.open(engine).await?.backlog().await })
-    }
-
-    fn reposition<'a>(
-        &'a self,
-        _: &'a Arc<Engine>,
-        _: &'a Pipeline,
-        _: &'a Positions,
-        _: &'a Reposition,
-    ) -> BoxFuture<'a, Result<Vec<(String, Progress)>>> {
-        Box::pin(async move {
-            Err(Error::invalid_input(format!(
-                "stream {} keeps the offset; move that with CREATE OR REPLACE STREAM",
-                self.stream
-            )))
-        })
-    }
-}
-
-impl Feed for Changes {
-    fn run<'a>(&'a mut self, intake: &'a mut Intake<'_>) -> BoxFuture<'a, Result<(), Fault>> {
-        Box::pin(async move {
-            let table = intake.table().await?;
-            let lane = intake.open_lane(&table, &self.stream.to_string()).await?;
-            loop {
-                let stream = self.open(intake.engine).await?;
-                // A column that the plan does not know of yet would be left out without a word.
-                if columns_of(&stream) != intake.columns {
-                    return Err(Fault::Overtaken);
-                }
-                if let Some(Portion { mut rows, consumption, is_last }) =
-                    stream.next_portion(intake.engine, ROWS_PER_COMMIT).await?
-                {
-                    while let Some(batch) = rows.try_next().await? {
-                        for records in blocking(move || to_records(batch)).await? {
-                            intake.submit(&lane, (Batch::Appended(records), Mark::Part)).await?;
-                        }
-                    }
-                    intake.mark(&lane, Mark::Changes(Arc::new(consumption))).await?;
-                    intake.flush().await?;
-                    if !is_last {
-                        continue;
-                    }
-                }
-                if intake.until == Until::CaughtUp {
-                    return Ok(());
-                }
-                intake.report_healthy().await;
-                intake.rest(intake.checkpoint_interval).await?;
-            }
-        })
+    fn reposition<'a>(&'a self, _: &'a Positions, _: &'a Reposition) -> BoxFuture<'a, Result<Moves>> {
+        let message =
+            format!("stream {} keeps the offset; move that with CREATE OR REPLACE STREAM", self.name);
+        Box::pin(future::err(Error::invalid_input(message)))
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::claim::Claim;
-use crate::definitions::StreamDefinition;
+use crate::context::definitions::StreamDefinition;
 
 const VERSION_PROPERTY: &str = "pipes.stream.version";
 const VERSION: u32 = 1;
@@ -22,14 +22,14 @@ const INPUT: &str = "offset";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Offset {
     /// By the UUID of each table.
-    pub(super) tables: BTreeMap<Uuid, Point>,
+    pub(crate) tables: BTreeMap<Uuid, Point>,
     /// The rows that the source had at these points come first, as inserts.
-    pub(super) initial_rows: bool,
+    pub(crate) initial_rows: bool,
 }
 
 /// One version of what a stream stores.
 #[derive(Debug)]
-pub(super) struct Record {
+pub(crate) struct Record {
     table: Table,
     position: Position,
     pub(super) state: State,
@@ -38,7 +38,7 @@ pub(super) struct Record {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) offset: Offset,
-    /// A consumer's word that it is committing the changes after `offset`.
+    /// Set while a consumer is committing the changes after `offset`.
     pub(super) claim: Option<Claim>,
     /// How many claims in a row had to be fenced out.
     pub(super) fenced_out: u32,
@@ -51,7 +51,7 @@ impl State {
 }
 
 impl Record {
-    pub(super) async fn create(
+    pub(crate) async fn create(
         warehouse: &Warehouse,
         stream: &StreamDefinition,
         offset: Offset,

@@ -2,18 +2,18 @@
 
 use datafusion_pipes_table::{Pin, Table};
 
-use super::claim::Keeper;
+use super::claim::OffsetStore;
 use super::offset::{Record, State};
 use crate::Result;
-use crate::definitions::StreamDefinition;
-use crate::engine::Engine;
+use crate::context::Context;
+use crate::context::definitions::StreamDefinition;
 
 /// What `stream` needs of `table`.
 ///
 /// No consumer moves a stream that has no changes to give, so commits that change no row would make it stale in the
 /// end. Once there are as many of those as the table `keeps` anyway, the offset is moved past them here.
 pub(crate) async fn pin(
-    engine: &Engine,
+    context: &Context,
     stream: &StreamDefinition,
     table: &Table,
     keeps: usize,
@@ -22,7 +22,7 @@ pub(crate) async fn pin(
     if stream.tables.iter().all(|followed| followed.id != table.uuid()) {
         return Ok(Pin::Nothing);
     }
-    if let Some(record) = Record::load(&engine.warehouse, stream).await?
+    if let Some(record) = Record::load(&context.warehouse, stream).await?
         && record.state.claim.is_none()
         && let Some(&point) = record.state.offset.tables.get(&table.uuid())
         && let (later, skipped) = table.last_unchanged(point)
@@ -32,7 +32,7 @@ pub(crate) async fn pin(
         offset.tables.insert(table.uuid(), later);
         record.replace(State { offset, ..record.state.clone() }).await?;
     }
-    let offset = Keeper { warehouse: &engine.warehouse, stream }.offset().await?;
+    let offset = OffsetStore { warehouse: &context.warehouse, stream }.offset().await?;
     let point = offset.and_then(|offset| offset.tables.get(&table.uuid()).copied());
     Ok(point.map_or(Pin::Nothing, |point| Pin::From(point.snapshot_id())))
 }

@@ -11,13 +11,13 @@ use datafusion_pipes_exec::stream::StreamSource;
 use datafusion_pipes_exec::table::{Lake, SqlTable};
 use datafusion_pipes_sql::udf::FunctionDefinition;
 
-use crate::definitions::{Definitions, Followed, FollowedFunction, PlainView, StreamDefinition};
-use crate::engine::ObjectName;
-use crate::relations::{plan_view, view_planner};
+use crate::context::ObjectName;
+use crate::context::definitions::{Definitions, Followed, FollowedFunction, PlainView, StreamDefinition};
+use crate::context::relations::{plan_view, view_planner};
 use crate::{Error, ErrorKind, Result};
 
 /// Plans the table or the view called `name`.
-pub(super) async fn plan(
+pub(crate) async fn plan(
     host: SessionState,
     lake: &Lake,
     definitions: &Definitions,
@@ -35,7 +35,7 @@ pub(super) async fn plan(
 }
 
 /// Plans the source of an existing stream, or says why the stream is stale.
-pub(super) async fn plan_again(
+pub(crate) async fn plan_again(
     host: SessionState,
     lake: &Lake,
     definitions: &Definitions,
@@ -79,7 +79,7 @@ fn redefined(stream: &StreamDefinition, reason: &str) -> Error {
 }
 
 /// The functions that `views` may call. Refuses one that would hide a table from the plan.
-pub(super) fn functions_of(
+pub(crate) fn functions_of(
     host: &SessionState,
     lake: &Lake,
     definitions: &Definitions,
@@ -105,7 +105,7 @@ pub(super) fn functions_of(
 }
 
 /// In order of name.
-pub(super) fn tables_of(source: &StreamSource) -> Vec<Followed> {
+pub(crate) fn tables_of(source: &StreamSource) -> Vec<Followed> {
     let tables = source.tables().iter().map(SqlTable::table);
     let mut tables: Vec<_> =
         tables.map(|table| Followed { name: table.name().into(), id: table.uuid() }).collect();
@@ -114,7 +114,7 @@ pub(super) fn tables_of(source: &StreamSource) -> Vec<Followed> {
 }
 
 /// The view called `name`, if there is one, and the views inside it.
-pub(super) fn views_of(definitions: &Definitions, name: &ObjectName) -> Result<Vec<Followed>> {
+pub(crate) fn views_of(definitions: &Definitions, name: &ObjectName) -> Result<Vec<Followed>> {
     let mut found = BTreeSet::new();
     let mut unvisited: Vec<_> = definitions.plain_view(name).into_iter().collect();
     while let Some(PlainView { id, written }) = unvisited.pop() {

@@ -7,52 +7,52 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_table::StoredFile;
 
-use super::provider::Reading;
-use super::{Consumption, Stream};
+use super::{Consumption, Reading, Stream};
 use crate::Result;
-use crate::engine::{Engine, ObjectName};
+use crate::context::{Context, ObjectName};
 
 /// How many `METADATA$` columns follow the source's.
 const METADATA_COLUMNS: usize = 3;
 
 /// The next changes of a stream.
-pub(crate) struct Portion {
+pub(super) struct Portion {
     /// In the source's columns.
-    pub(crate) rows: SendableRecordBatchStream,
+    pub(super) rows: SendableRecordBatchStream,
     /// The commit that lands them must go through this.
-    pub(crate) consumption: Consumption,
+    pub(super) consumption: Consumption,
     /// Whether the stream had nothing after them.
-    pub(crate) is_last: bool,
+    pub(super) is_last: bool,
 }
 
 impl Stream {
-    pub(crate) fn source_columns(&self) -> Vec<FieldRef> {
+    pub(super) fn source_columns(&self) -> Vec<FieldRef> {
         let schema = self.schema();
         schema.fields()[..schema.fields().len().saturating_sub(METADATA_COLUMNS)].to_vec()
     }
 
     /// Whether its source reads `table`.
-    pub(crate) fn follows(&self, table: &ObjectName) -> bool {
+    pub(super) fn follows(&self, table: &ObjectName) -> bool {
         self.source.tables().iter().any(|followed| *followed.table().name() == table.table_name())
     }
 
     /// Whole commits of about `rows` rows together, unless there are no changes.
-    pub(crate) async fn next_portion(self, engine: &Engine, rows: u64) -> Result<Option<Portion>> {
+    pub(super) async fn next_portion(self, context: &Context, rows: u64) -> Result<Option<Portion>> {
         if !self.has_data(&self.offset).await? {
             return Ok(None);
         }
         let to = self.next_offset(&self.offset, Some(rows))?;
         let (is_last, range) = (!self.has_data(&to).await?, self.range(&self.offset, &to).await?);
-        let mut state = engine.host.state();
+        let mut state = context.host.state();
         state.config_mut().options_mut().execution.target_partitions = 1;
-        let (context, columns) = (state.task_ctx(), (0..self.source_columns().len()).collect());
-        let rows = self.scan(&range, Some(&columns), state)?.execute(0, context)?;
-        let consumption = Consumption { readings: vec![Arc::new(Reading { stream: self, to, range })] };
+        let (task, columns) = (state.task_ctx(), (0..self.source_columns().len()).collect());
+        let rows = self.scan(&range, Some(&columns), state)?.execute(0, task)?;
+        let consumption =
+            Consumption::new(&context.warehouse, [Arc::new(Reading { stream: self, to, range })]);
         Ok(Some(Portion { rows, consumption, is_last }))
     }
 
     /// How many rows have been inserted into its tables and not consumed, with the initial rows if those are due.
-    pub(crate) async fn backlog(&self) -> Result<u64> {
+    pub(super) async fn backlog(&self) -> Result<u64> {
         let mut from = self.offset.clone();
         let has_initial_rows = std::mem::take(&mut from.initial_rows);
         let mut files = Vec::new();

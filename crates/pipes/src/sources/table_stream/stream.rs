@@ -1,17 +1,4 @@
-//! Streams, which give the changes of a table or a view since their offset.
-//!
-//! A stream holds no rows. Its offset is a point in the history of each table that it follows, and reading it plans
-//! the changes from there to the tables' current versions. A read gives all of those or fails, and writes nothing.
-//! Only a consumer's commit moves the offset, as `claim` describes.
-
-mod claim;
-mod consume;
-mod follow;
-mod lifecycle;
-mod offset;
-mod pin;
-mod provider;
-mod source;
+//! One look at a stream: its offset, its tables, and the changes between two offsets.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -25,15 +12,10 @@ use datafusion_pipes_sql::types::Settings;
 use datafusion_pipes_table::{Difference, Gap, Point, Table};
 use uuid::Uuid;
 
-use self::claim::Keeper;
-pub(crate) use self::consume::{Consumption, settle_into};
-pub(crate) use self::follow::Portion;
-pub(crate) use self::lifecycle::{create, remove};
-pub(crate) use self::offset::Offset;
-pub(crate) use self::pin::pin;
-pub(crate) use self::provider::StreamTable;
-use crate::definitions::{Definitions, StreamDefinition, StreamMode};
-use crate::engine::{Engine, ObjectName};
+use super::claim::OffsetStore;
+use super::{Offset, plan};
+use crate::context::definitions::{Definitions, StreamDefinition, StreamMode};
+use crate::context::{Context, ObjectName};
 use crate::{Error, ErrorKind, Result};
 
 /// One look at a stream and at its tables, none of which is older than its offset. It never changes.
@@ -41,28 +23,26 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Stream {
     pub(crate) definition: StreamDefinition,
     pub(crate) offset: Offset,
-    source: StreamSource,
+    pub(crate) source: StreamSource,
 }
 
 /// The files that make up a stream's changes between two offsets.
 #[derive(Debug)]
-struct Range {
-    tables: HashMap<Uuid, TableChanges>,
+pub(super) struct Range {
+    pub(super) tables: HashMap<Uuid, TableChanges>,
     wanted: Wanted,
 }
 
-impl Engine {
-    /// The stream called `name` as it is now.
-    pub(crate) async fn stream(&self, name: &ObjectName) -> Result<Option<Stream>> {
-        let definitions = self.definitions().await?;
-        let Some(definition) = definitions.stream(name) else { return Ok(None) };
-        let lake = self.lake.for_statement(&Settings::default());
-        Stream::open(self.host.state(), &lake, &definitions, definition).await.map(Some)
-    }
-}
-
 impl Stream {
-    async fn open(
+    /// The stream called `name` as it is now.
+    pub(crate) async fn named(context: &Context, name: &ObjectName) -> Result<Self> {
+        let definitions = context.definitions().await?;
+        let definition = definitions.stream(name).ok_or_else(|| Error::not_found("stream", name))?;
+        let lake = context.lake.for_statement(&Settings::default());
+        Self::open(context.host.state(), &lake, &definitions, definition).await
+    }
+
+    pub(crate) async fn open(
         host: SessionState,
         lake: &Lake,
         definitions: &Definitions,
@@ -70,11 +50,11 @@ impl Stream {
     ) -> Result<Self> {
         let mut offset = current_offset(lake, definition).await?;
         loop {
-            let mut source = source::plan_again(host.clone(), lake, definitions, definition).await?;
+            let mut source = plan::plan_again(host.clone(), lake, definitions, definition).await?;
             // The statement looked a table up earlier, and another consumer has gone past that version since.
             if source.tables().iter().any(|table| is_older(table.table(), &offset)) {
                 let lake = lake.for_statement(&Settings::default());
-                source = source::plan_again(host.clone(), &lake, definitions, definition).await?;
+                source = plan::plan_again(host.clone(), &lake, definitions, definition).await?;
             }
             // Or the offset has moved since it was read, and upkeep has expired what lay before it.
             if source.tables().iter().any(|table| has_lost(table.table(), &offset)) {
@@ -126,7 +106,7 @@ impl Stream {
     }
 
     /// Finds the files of the changes `from..to`, or says why the stream is stale.
-    async fn range(&self, from: &Offset, to: &Offset) -> Result<Range> {
+    pub(super) async fn range(&self, from: &Offset, to: &Offset) -> Result<Range> {
         let mut tables = HashMap::new();
         for table in self.source.tables() {
             let (stored, start) = (table.table(), self.point(from, table.table())?);
@@ -144,7 +124,7 @@ impl Stream {
         Ok(Range { tables, wanted: if from.initial_rows { Wanted::InitialRows } else { Wanted::Changes } })
     }
 
-    fn scan(
+    pub(super) fn scan(
         &self,
         range: &Range,
         projection: Option<&Vec<usize>>,
@@ -164,8 +144,8 @@ impl Stream {
     }
 }
 
-async fn current_offset(lake: &Lake, stream: &StreamDefinition) -> Result<Offset> {
-    Keeper { warehouse: lake.warehouse(), stream }.offset().await?.ok_or_else(|| {
+pub(crate) async fn current_offset(lake: &Lake, stream: &StreamDefinition) -> Result<Offset> {
+    OffsetStore { warehouse: lake.warehouse(), stream }.offset().await?.ok_or_else(|| {
         Error::new(
             ErrorKind::Retry,
             format!(
@@ -186,7 +166,7 @@ fn has_lost(table: &Table, offset: &Offset) -> bool {
 }
 
 impl StreamDefinition {
-    fn stale(&self, reason: impl Display) -> Error {
+    pub(super) fn stale(&self, reason: impl Display) -> Error {
         Error::invalid_input(format!(
             "stream {} is stale, because {reason}; {}",
             self.name,

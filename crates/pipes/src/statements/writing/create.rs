@@ -4,8 +4,6 @@
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_pipes_exec::table::{Column, SqlTable};
 use datafusion_pipes_sql::planner::rename_columns;
@@ -15,70 +13,63 @@ use datafusion_pipes_table::{Commit, IfExists, Table, TableName};
 
 use super::landing::{Attempt, land, until_done_or};
 use super::write;
-use crate::engine::Engine;
-use crate::statements::new_table;
-use crate::streams::StreamTable;
+use crate::context::Context;
+use crate::context::relations::scanned_by;
+use crate::followers::streams::StreamTable;
+use crate::statements::tables::new_table;
 use crate::{Error, Result};
 
-pub(crate) async fn create_table_as(engine: &Engine, statement: &CreateTableAs) -> Result<()> {
+pub(crate) async fn create_table_as(context: &Context, statement: &CreateTableAs) -> Result<()> {
     let remedy = "run it again or, to rewrite a table while rows are being added to it, use INSERT OVERWRITE";
-    until_done_or(remedy, || Box::pin(attempt(engine, statement))).await
+    until_done_or(remedy, || Box::pin(attempt(context, statement))).await
 }
 
 async fn attempt(
-    engine: &Engine,
+    context: &Context,
     CreateTableAs { table, names, query }: &CreateTableAs,
 ) -> Result<Attempt<()>> {
-    let name = engine.resolve(&table.name)?;
-    if table.on_existing != OnExisting::Replace && engine.table(&name).await?.is_some() {
+    let name = context.resolve(&table.name)?;
+    if table.on_existing != OnExisting::Replace && context.table(&name).await?.is_some() {
         let may_exist = table.on_existing == OnExisting::Keep;
         return if may_exist { Ok(Attempt::Done(())) } else { Err(Error::already_exists("table", name)) };
     }
-    let planner = engine.planner().await?;
+    let planner = context.planner().await?;
     let (mut table, mut rows) = (table.clone(), planner.plan_query(query.as_ref().clone()).await?);
     if table.columns.is_empty() {
         rows = rename_columns(rows, names.as_deref())?;
         table.columns = rows.schema().fields().iter().map(column_for).collect::<Result<_>>()?;
     }
     let read = version_read(&rows, &name.table_name())?;
-    let (spec, if_exists) = new_table(engine, &name, &table).await?;
-    let draft = engine.warehouse.draft_table(&name.table_name(), spec, if_exists).await?;
+    let (spec, if_exists) = new_table(context, &name, &table).await?;
+    let draft = context.warehouse.draft_table(&name.table_name(), spec, if_exists).await?;
     let landed = async {
         let table = SqlTable::new(draft.clone())?;
         let rows = planner.conform(rows, &table.schema())?;
         let files = write(&planner, &rows, &table).await?;
-        land(engine, Some(&rows), &draft, Commit { files, read, ..Commit::default() }).await
+        land(context, Some(&rows), &draft, Commit { files, read, ..Commit::default() }).await
     };
     let landed = landed.await;
-    if let Err(error) = engine.warehouse.abandon_draft(draft.name(), draft.uuid()).await {
+    if let Err(error) = context.warehouse.abandon_draft(draft.name(), draft.uuid()).await {
         tracing::warn!(%error, table = %name, "the draft of a table was left behind");
     }
     match landed {
         // If another statement took the name, the next attempt knows what to do about that.
-        Err(_) if if_exists == IfExists::Fail && is_another(engine, &draft).await => Ok(Attempt::Again),
+        Err(_) if if_exists == IfExists::Fail && is_another(context, &draft).await => Ok(Attempt::Again),
         other => other,
     }
 }
 
 /// The version of the table called `name` that `plan` reads, itself or through a stream.
 fn version_read(plan: &LogicalPlan, name: &TableName) -> Result<Option<Table>> {
-    let mut read = None;
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node
-            && let Ok(provider) = source_as_provider(&scan.source)
-        {
-            let followed = provider.downcast_ref::<StreamTable>().into_iter().flat_map(StreamTable::tables);
-            let mut tables =
-                provider.downcast_ref::<SqlTable>().into_iter().chain(followed).map(SqlTable::table);
-            read = tables.find(|table| table.name() == name).cloned();
-        }
-        Ok(if read.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    })?;
-    Ok(read)
+    Ok(scanned_by(plan)?.iter().find_map(|provider| {
+        let followed = provider.downcast_ref::<StreamTable>().into_iter().flat_map(StreamTable::tables);
+        let mut tables = provider.downcast_ref::<SqlTable>().into_iter().chain(followed).map(SqlTable::table);
+        tables.find(|table| table.name() == name).cloned()
+    }))
 }
 
-async fn is_another(engine: &Engine, draft: &Table) -> bool {
-    matches!(engine.warehouse.load_table(draft.name()).await, Ok(Some(table)) if table.uuid() != draft.uuid())
+async fn is_another(context: &Context, draft: &Table) -> bool {
+    matches!(context.warehouse.load_table(draft.name()).await, Ok(Some(table)) if table.uuid() != draft.uuid())
 }
 
 fn column_for(field: &FieldRef) -> Result<Column> {

@@ -10,14 +10,14 @@ use datafusion_pipes_table::{Commit, Remove, Table, WrittenFile};
 
 use super::landing::{Attempt, land, until_done};
 use super::{report, stored, target, write};
-use crate::engine::Engine;
-use crate::relations::check_writable;
-use crate::streams::StreamTable;
+use crate::context::Context;
+use crate::context::relations::check_writable;
+use crate::followers::streams::StreamTable;
 use crate::{Error, Result};
 
 /// Runs `plan` if it inserts into a stored table.
 pub(crate) async fn insert(
-    engine: &Engine,
+    context: &Context,
     planner: &Planner,
     plan: &LogicalPlan,
 ) -> Result<Option<Attempt<RecordBatch>>> {
@@ -28,7 +28,7 @@ pub(crate) async fn insert(
     };
     let provider = source_as_provider(into)?;
     if provider.is::<ViewTable>() || provider.is::<StreamTable>() {
-        check_writable(engine, &engine.resolve(table_name)?).await?;
+        check_writable(context, &context.resolve(table_name)?).await?;
     }
     let Some(table) = stored(provider) else { return Ok(None) };
     let mut commit = match op {
@@ -38,13 +38,13 @@ pub(crate) async fn insert(
     };
     commit.files = write(planner, input, &table).await?;
     let report = report(&[("count", WrittenFile::rows_in(&commit.files))])?;
-    Ok(Some(land(engine, Some(input), table.table(), commit).await?.map(|()| report)))
+    Ok(Some(land(context, Some(input), table.table(), commit).await?.map(|()| report)))
 }
 
-pub(crate) async fn truncate(engine: &Engine, Target { name, if_exists }: &Target) -> Result<()> {
+pub(crate) async fn truncate(context: &Context, Target { name, if_exists }: &Target) -> Result<()> {
     until_done(|| async {
-        match target(engine, &engine.planner().await?, name).await? {
-            Some(table) => land(engine, None, table.table(), emptying(table.table()).await?).await,
+        match target(context, &context.planner().await?, name).await? {
+            Some(table) => land(context, None, table.table(), emptying(table.table()).await?).await,
             None if *if_exists => Ok(Attempt::Done(())),
             None => Err(Error::not_found("table", name)),
         }

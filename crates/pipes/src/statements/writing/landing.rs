@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_pipes_table::{Commit, Error as TableError, Outcome, Remove, Table};
-use uuid::Uuid;
 
-use crate::engine::{Engine, ObjectName};
-use crate::streams::Consumption;
+use crate::commit::CommitHook;
+use crate::context::{Backoff, Context, ObjectName};
+use crate::followers::streams::StreamTable;
 use crate::{Error, ErrorKind, Result};
 
 /// A statement gives up once it has lost this many races, over at least this long.
 const ATTEMPTS: u32 = 10;
-const PATIENCE: Duration = Duration::from_mins(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_mins(1);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_millis(50) };
 
 /// How one run of a statement ended.
 #[must_use]
@@ -45,14 +45,13 @@ pub(super) async fn until_done_or<T, F>(remedy: &str, attempt: impl Fn() -> F) -
 where
     F: Future<Output = Result<Attempt<T>>>,
 {
-    let (started, mut attempts) = (Instant::now(), 0);
-    while attempts < ATTEMPTS || started.elapsed() < PATIENCE {
+    let (started, mut attempts, mut delays) = (Instant::now(), 0, BACKOFF.delays());
+    while attempts < ATTEMPTS || started.elapsed() < TIMEOUT {
         if let Attempt::Done(value) = attempt().await? {
             return Ok(value);
         }
         attempts += 1;
-        let jitter = f64::from(Uuid::new_v4().as_bytes()[0]) / f64::from(u8::MAX);
-        tokio::time::sleep(LONGEST_PAUSE.mul_f64(jitter)).await;
+        tokio::time::sleep(delays.next().unwrap_or(BACKOFF.longest)).await;
     }
     Err(Error::new(
         ErrorKind::Retry,
@@ -64,20 +63,17 @@ where
 
 /// Commits what a statement wrote to `table` from the rows of `source`. Files that cannot land are deleted.
 pub(super) async fn land(
-    engine: &Engine,
+    context: &Context,
     source: Option<&LogicalPlan>,
     table: &Table,
     commit: Commit,
 ) -> Result<Attempt<()>> {
-    let consumption = source.map(Consumption::of).transpose()?.unwrap_or_default();
-    let refusal = match consumption.commit(engine, table, &commit).await {
-        Ok(Outcome::Committed(table)) => {
-            engine.lake.note_insert(&table);
-            return Ok(Attempt::Done(()));
-        }
+    let consumption = StreamTable::consumed_by(&context.warehouse, source)?;
+    let refusal = match consumption.commit(table, &commit).await {
+        Ok(Outcome::Committed(_)) => return Ok(Attempt::Done(())),
         // The files may be the table's by now.
         Err(error @ TableError::UnknownOutcome(..)) => {
-            engine.note_change();
+            context.note_change();
             return Err(error.into());
         }
         Err(TableError::Conflict(..)) if commit.remove != Remove::Nothing => {

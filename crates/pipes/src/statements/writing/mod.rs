@@ -25,14 +25,18 @@ pub(crate) use self::change::change_rows;
 pub(crate) use self::create::create_table_as;
 pub(crate) use self::insert::{insert, truncate};
 pub(crate) use self::landing::{Attempt, until_done};
-use crate::engine::Engine;
-use crate::relations::check_writable;
+use crate::context::Context;
+use crate::context::relations::check_writable;
 use crate::{Error, Result};
 
 /// The stored table that a statement changes, in the version that the rest of the statement reads while this is held.
-async fn target(engine: &Engine, planner: &Planner, name: &TableReference) -> Result<Option<Arc<SqlTable>>> {
-    if engine.may_store(name) {
-        check_writable(engine, &engine.resolve(name)?).await?;
+async fn target(
+    context: &Context,
+    planner: &Planner,
+    name: &TableReference,
+) -> Result<Option<Arc<SqlTable>>> {
+    if context.may_store(name) {
+        check_writable(context, &context.resolve(name)?).await?;
     }
     let found = planner.state().schema_for_ref(name.clone())?.table(name.table()).await?;
     found.map(|provider| stored(provider).ok_or_else(|| not_stored(name))).transpose()

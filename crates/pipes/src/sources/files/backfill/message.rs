@@ -6,27 +6,26 @@ use datafusion_pipes_source::{Address, Bookmark, Section, Unfinished};
 use datafusion_pipes_table::PinnedSnapshot;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-
 use uuid::Uuid;
 
-use crate::definitions::PortablePipe;
-use crate::engine::Limits;
+use crate::commit::TaskOutput;
+use crate::context::Limits;
+use crate::context::definitions::PortablePipe;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::Shipment;
-use crate::load::file::Start;
+use crate::sources::files::part::{IfChanged, Start};
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// What all the tasks of one backfill share.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Setup {
-    pub(super) id: Uuid,
-    pub(super) warehouse: String,
-    pub(super) pipe: PortablePipe,
-    pub(super) target: Uuid,
-    pub(super) dimensions: Vec<PinnedSnapshot>,
-    pub(super) limits: Limits,
-    pub(super) force: bool,
+pub(crate) struct Setup {
+    pub(crate) id: Uuid,
+    pub(crate) warehouse: String,
+    pub(crate) pipe: PortablePipe,
+    pub(crate) target: Uuid,
+    pub(crate) dimensions: Vec<PinnedSnapshot>,
+    pub(crate) limits: Limits,
+    pub(super) if_changed: IfChanged,
     /// About how much of a large file one task reads.
     pub(super) task_bytes: u64,
 }
@@ -36,14 +35,16 @@ pub(super) enum Task {
     /// Find the sections of what follows a file's head.
     Survey(Unread),
     /// Run the pipe, and write its rows into files that all the parts share.
-    Load(Vec<Part>),
+    Load(Vec<TaskPart>),
 }
 
 impl Task {
     /// Where it starts, if it loads a section. A section is alone in its task.
     pub(super) fn section_start(&self) -> Option<&Bookmark> {
         match self {
-            Self::Load(parts) if let [Part::Section { section, .. }] = &parts[..] => Some(section.start()),
+            Self::Load(parts) if let [TaskPart::Section { section, .. }] = &parts[..] => {
+                Some(section.start())
+            }
             _ => None,
         }
     }
@@ -58,7 +59,7 @@ pub(super) struct Unread {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Part {
+pub(super) enum TaskPart {
     Whole(Unread),
     /// As far as the first section, or all of it if the file cannot be cut.
     Head(Unread),
@@ -72,9 +73,9 @@ pub(super) enum Part {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    Surveyed(Vec<Part>),
+    Surveyed(Vec<TaskPart>),
     /// A piece for each part, up to the first that failed.
-    Loaded(Vec<Piece>, Shipment),
+    Loaded(Vec<Piece>, TaskOutput),
 }
 
 /// What was read of one part.

@@ -1,4 +1,4 @@
-//! A load whose reading and writing are done elsewhere, as tasks that anything may carry to a [`Worker`].
+//! A load whose reading and writing are done elsewhere, as tasks that anything may carry to a [`Worker`](crate::backfill::Worker).
 //!
 //! A task is some small files, or a section of a large one. It plans the pipe again from its SQL text, against the
 //! dimension snapshots of the backfill's start, and replies with the data files that it wrote. Only the client
@@ -11,32 +11,34 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use datafusion::error::DataFusionError;
 use datafusion_pipes_exec::table::SqlTable;
-use datafusion_pipes_source::Input;
 use datafusion_pipes_table::PinnedSnapshot;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use self::message::{Failure, Reply, Setup, Task, decode, encode};
+pub(crate) use self::message::Setup;
+use self::message::{Failure, Reply, Task, decode, encode};
 use self::pass::Pass;
-pub use self::worker::{Configure, Worker};
-use super::file::{File, report};
-use super::run::check_same_pipe;
-use super::{Load, LoadProgress, LoadReport, OnError};
-use crate::definitions::{PipeDefinition, PortablePipe};
-use crate::engine::Engine;
+pub(crate) use self::worker::TaskRunners;
+use super::load::{LoadOwner, report};
+use super::source::FileSource;
+use super::{Load, LoadReport, OnError};
+use crate::context::definitions::{PipeDefinition, PortablePipe};
+use crate::context::{Backoff, Context};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ingest::dimensions_of;
+use crate::runtime::{RunningPipe, Runtime, dimensions_of};
+use crate::sources::{Owner, RunOptions, SourceContext, SourceError};
 
 /// A smaller task would cost more to schedule than to run, and a larger one would hold up the commits behind it.
 const MIN_TASK_BYTES: u64 = 32 << 20;
 const MAX_TASK_BYTES: u64 = 512 << 20;
-/// How often a task is sent again after a failure that may pass. The pauses double, from a second.
+/// How often a task is sent again after a retryable failure.
 const RETRIES: usize = 4;
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_mins(1) };
 
-/// Has some [`Worker`] run a task at least once, and gives one of its replies.
+/// Has some [`Worker`](crate::backfill::Worker) run a task at least once, and gives one of its replies.
 pub type Dispatch =
     Arc<dyn Fn(Vec<u8>) -> BoxFuture<'static, Result<Vec<u8>, DataFusionError>> + Send + Sync>;
 
@@ -53,64 +55,72 @@ pub struct Spread {
 /// Runs `load` on workers, and returns once it is committed.
 pub fn run(load: Load, spread: Spread) -> BoxFuture<'static, Result<LoadReport>> {
     Box::pin(async move {
-        let engine = &load.engine;
-        let inputs = load.inputs().await?;
-        check_can_spread(&load, &inputs)?;
-        let name = engine.pipe_name(&load.pipe).await?;
-        let running = engine.ingest.pipe(&name);
+        let (runtime, context) = (&load.runtime, &*load.runtime.context);
+        let mut source = load.source().await?;
+        check_can_spread(&load, &source)?;
+        let name = context.pipe_name(&load.pipe).await?;
+        let running = runtime.pipe(&name);
         let _turn = running.start_loading().await;
 
-        let pipe = engine.find_pipe(&*engine.definitions().await?, &name).await?;
+        let pipe = context.pipe(&name).await?;
         let in_pipe = |error: Error| error.context(pipe.title());
-        let target = pipe.target_in(engine).await.map_err(in_pipe)?;
-        let total_bytes: u64 = inputs.iter().filter_map(Input::size).sum();
+        let target = pipe.target_in(context).await.map_err(in_pipe)?;
+        let total_bytes = source.progress.total_bytes.unwrap_or_default();
         let tasks = spread.tasks.max(1);
         let fair_share = (total_bytes / tasks as u64).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
         let setup = Setup {
             id: Uuid::new_v4(),
-            warehouse: engine.warehouse.location().to_owned(),
-            pipe: PortablePipe::new(&pipe, &engine.functions().await?),
+            warehouse: context.warehouse.location().to_owned(),
+            pipe: PortablePipe::new(&pipe, &context.functions().await?),
             target: target.table().uuid(),
-            dimensions: pin_dimensions(engine, &pipe, &target).await.map_err(in_pipe)?,
-            limits: engine.limits(),
-            force: load.force,
+            dimensions: pin_dimensions(context, &pipe, &target).await.map_err(in_pipe)?,
+            limits: context.limits(),
+            if_changed: source.options.if_changed,
             task_bytes: spread.task_bytes.unwrap_or(fair_share).max(1),
         };
 
-        let error_table = pipe.error_table_name(&target);
-        let backfill = Backfill { load: &load, pipe, setup, dispatch: spread.dispatch, tasks };
-        let committer = engine.committer(target.table());
-        let mut files: Vec<File> = inputs.into_iter().map(File::new).collect();
-        let mut progress = LoadProgress { bytes_read: 0, total_bytes: Some(total_bytes) };
-        while files.iter().any(|file| !file.is_done) {
-            let table = committer.current_table().await?;
-            // After the table: DROP PIPE removes the definition first, so positions that it removed never pass for new.
-            backfill.check_may_commit().await?;
-            let pass = Pass::plan(&backfill, &mut files, &mut progress, table).await?;
-            Box::pin(pass.run()).await?;
+        let check = Check { runtime: Arc::clone(runtime), pipe: Arc::new(pipe) };
+        let (definition, options) = ((&*check.pipe, target.table()), RunOptions::default());
+        let mut context = SourceContext::new(runtime, &running, definition, &source, check.clone(), options);
+        let backfill = Backfill { check, setup, dispatch: spread.dispatch, tasks };
+        while !source.is_done() {
+            Box::pin(Pass::plan(&backfill, &mut source, &mut context).await?.run()).await?;
         }
-        Ok(report(files, error_table))
+        Ok(report(source, backfill.check.pipe.error_table_name(&target)))
     })
 }
 
-struct Backfill<'a> {
-    load: &'a Load,
-    /// As it was at the start.
-    pipe: PipeDefinition,
+struct Backfill {
+    check: Check,
     setup: Setup,
     dispatch: Dispatch,
     tasks: usize,
 }
 
-impl Backfill<'_> {
-    async fn check_may_commit(&self) -> Result<()> {
-        let engine = &self.load.engine;
-        engine.ingest.check_running()?;
-        let pipe = engine.find_pipe(&*engine.definitions().await?, &self.pipe.name).await?;
-        check_same_pipe(&pipe, self.pipe.id)?;
+/// Checks a backfill's pipe without binding it, since the client has no use for its lookup indexes.
+#[derive(Clone)]
+struct Check {
+    runtime: Arc<Runtime>,
+    /// As it was at the start.
+    pipe: Arc<PipeDefinition>,
+}
+
+impl Check {
+    async fn may_commit(&self) -> Result<()> {
+        self.runtime.committers.check_running()?;
+        let pipe = self.runtime.context.pipe(&self.pipe.name).await?;
+        LoadOwner(self.pipe.id).check_pipe(&pipe)?;
         pipe.check_not_paused()
     }
+}
 
+impl Owner for Check {
+    fn check_definition<'a>(&'a self, _: &'a RunningPipe) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(async { Ok(self.may_commit().await?) })
+    }
+}
+
+impl Backfill {
     fn send(&self, task: &Task) -> impl Future<Output = Result<Reply>> + use<> {
         let (dispatch, task) = (Arc::clone(&self.dispatch), encode(&(&self.setup, task)));
         let attempt = move || {
@@ -121,7 +131,7 @@ impl Backfill<'_> {
             }
         };
         attempt
-            .retry(ExponentialBuilder::new().with_max_times(RETRIES))
+            .retry(BACKOFF.builder().with_max_times(RETRIES))
             .when(|error: &Error| error.kind() == ErrorKind::Retry)
             .notify(
                 |error: &Error, _: Duration| tracing::warn!(%error, "a task failed, and will be sent again"),
@@ -129,13 +139,13 @@ impl Backfill<'_> {
     }
 }
 
-fn check_can_spread(load: &Load, inputs: &[Input]) -> Result<()> {
+fn check_can_spread(load: &Load, source: &FileSource) -> Result<()> {
     if load.on_error != OnError::Continue {
         return Err(Error::invalid_input(
             "a cluster reads a file's parts in any order, so it cannot stop at a bad record; load on one machine",
         ));
     }
-    match inputs.iter().find(|input| !input.is_repeatable()) {
+    match source.files.iter().map(|file| &file.input).find(|input| !input.is_repeatable()) {
         None => Ok(()),
         Some(stream) => Err(Error::invalid_input(format!(
             "executors cannot read the stream {}; save it to shared storage, or load it on one machine",
@@ -145,12 +155,12 @@ fn check_can_spread(load: &Load, inputs: &[Input]) -> Result<()> {
 }
 
 async fn pin_dimensions(
-    engine: &Engine,
+    context: &Context,
     pipe: &PipeDefinition,
     target: &SqlTable,
 ) -> Result<Vec<PinnedSnapshot>> {
     let mut pins = Vec::new();
-    for dimension in dimensions_of(engine, pipe, target).await? {
+    for dimension in dimensions_of(context, pipe, target).await? {
         let Some(stored) = dimension.provider.downcast_ref::<SqlTable>() else {
             return Err(Error::invalid_input(format!(
                 "executors cannot read {}, which is not a stored table; copy it into one",

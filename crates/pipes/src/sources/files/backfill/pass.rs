@@ -1,7 +1,7 @@
 //! One attempt at every file of a backfill that is not done: sends the tasks, and commits their replies in steps.
 //!
 //! Replies come in any order. A section waits until the piece that ends at its start has been accepted, so what is
-//! committed of a file is an unbroken prefix. A file that a rival moved, or whose pieces do not meet because it grew,
+//! committed of a file is an unbroken prefix. A file that another load moved, or whose pieces do not meet because it grew,
 //! is left for the next pass.
 
 use std::collections::{HashMap, VecDeque};
@@ -10,16 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion_pipes_source::Bookmark;
-use datafusion_pipes_table::{Position, Table};
+use datafusion_pipes_table::Table;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::Backfill;
-use super::message::{Ending, Part, Piece, Reply, Task, Unread};
+use super::message::{Ending, Piece, Reply, Task, TaskPart, Unread};
+use crate::commit::{RemoteCommit, TaskOutput};
 use crate::error::{Error, Result};
-use crate::ingest::{Arrivals, InputKind, Lane, Mark, Shipment, stopped};
-use crate::load::file::{File, Start};
-use crate::load::{LoadProgress, UnfinishedFile};
+use crate::sources::files::BOOKMARK;
+use crate::sources::files::part::{Start, position_at};
+use crate::sources::files::source::FileSource;
+use crate::sources::{SourceContext, SourceError};
 
 /// Keeps a task's message, and the positions in one commit, small.
 const MAX_FILES_PER_TASK: usize = 256;
@@ -32,13 +34,10 @@ const LONGEST_STEP: Duration = Duration::from_mins(10);
 type FileId = usize;
 
 pub(super) struct Pass<'a> {
-    backfill: &'a Backfill<'a>,
-    files: &'a mut [File],
-    progress: &'a mut LoadProgress,
+    backfill: &'a Backfill,
+    source: &'a mut FileSource,
     /// The latest version seen.
     table: Table,
-    /// What the table held for each file when the pass began.
-    stored: HashMap<FileId, Position>,
     /// Each task with the file of each of its parts.
     queue: VecDeque<(Vec<FileId>, Task)>,
     /// Sections that have come early, by their file and the offset of their start.
@@ -52,48 +51,44 @@ pub(super) struct Pass<'a> {
 
 struct Delivery {
     pieces: Vec<(FileId, Piece)>,
-    shipment: Shipment,
+    output: TaskOutput,
 }
 
 /// What the next commit holds.
 struct Step {
     due: Instant,
-    arrivals: Arrivals,
+    commit: RemoteCommit,
     pieces: Vec<(FileId, Piece)>,
 }
 
 impl<'a> Pass<'a> {
-    /// Makes tasks of what `table` lacks: small files together, and for a large one its head and a survey.
+    /// Makes tasks of what the table lacks: small files together, and for a large one its head and a survey.
     pub(super) async fn plan(
-        backfill: &'a Backfill<'a>,
-        files: &'a mut [File],
-        progress: &'a mut LoadProgress,
-        table: Table,
+        backfill: &'a Backfill,
+        source: &'a mut FileSource,
+        context: &mut SourceContext,
     ) -> Result<Self> {
+        let table = context.table().await.map_err(SourceError::into_error)?;
         let task_bytes = backfill.setup.task_bytes;
-        let (mut stored, mut queue) = (HashMap::new(), VecDeque::new());
-        let mut bundle = Bundle::default();
-        for (id, file) in files.iter_mut().enumerate().filter(|(_, file)| !file.is_done) {
+        let (mut queue, mut bundle) = (VecDeque::new(), Bundle::default());
+        for (id, file) in source.files.iter_mut().enumerate().filter(|(_, file)| !file.is_done) {
             let (Some(address), Some(size)) = (file.input.address(), file.input.size()) else {
-                return Err(stopped("a stream was given to a backfill"));
+                return Err(Error::stopped("a stream was given to a backfill"));
             };
-            let input = InputKind::File.id(backfill.pipe.id, file.input.name());
-            let position = table.position(&input).await?;
-            let lane = Lane::resume(input, InputKind::File, file.input.name(), position.as_ref())?;
-            let bookmark = lane.committed().progress.bookmark;
+            let writer = context.resume(&table, file.input.name()).await?;
+            let bookmark: Option<Bookmark> = writer.position(BOOKMARK)?;
             let unread_bytes = size.saturating_sub(bookmark.as_ref().map_or(0, Bookmark::offset));
-            let unread = Unread { file: address, bookmark, records_before: lane.numbered() };
-            stored.extend(position.map(|position| (id, position)));
-            file.lanes.push(Arc::new(lane));
+            let unread = Unread { file: address, bookmark, records_before: writer.records_before() };
+            file.writers.push(Arc::new(writer));
 
             if unread_bytes / 2 > task_bytes {
                 // The head goes first, or the sections that wait for it could keep it from being sent.
-                queue.push_back((vec![id], Task::Load(vec![Part::Head(unread.clone())])));
+                queue.push_back((vec![id], Task::Load(vec![TaskPart::Head(unread.clone())])));
                 queue.push_back((vec![id], Task::Survey(unread)));
                 continue;
             }
             bundle.files.push(id);
-            bundle.parts.push(Part::Whole(unread));
+            bundle.parts.push(TaskPart::Whole(unread));
             // What was loaded before counts too, since it is read again to be checked.
             bundle.bytes += size;
             if bundle.bytes >= task_bytes || bundle.files.len() == MAX_FILES_PER_TASK {
@@ -101,19 +96,8 @@ impl<'a> Pass<'a> {
             }
         }
         queue.extend(bundle.into_task());
-        let (waiting, reached) = Default::default();
-        Ok(Self {
-            backfill,
-            files,
-            progress,
-            table,
-            stored,
-            queue,
-            waiting,
-            reached,
-            step: None,
-            failure: None,
-        })
+        let (waiting, reached, step, failure) = Default::default();
+        Ok(Self { backfill, source, table, queue, waiting, reached, step, failure })
     }
 
     /// After a failure it still waits for the tasks that are out, and commits what it can of them.
@@ -131,8 +115,8 @@ impl<'a> Pass<'a> {
                 Some(step) => timeout_at(step.due, running.join_next()).await.ok().flatten(),
                 None => running.join_next().await,
             };
-            match next.transpose().map_err(stopped)? {
-                Some((files, task, reply)) => self.hear(&files, &task, reply).await?,
+            match next.transpose().map_err(Error::stopped)? {
+                Some((files, task, reply)) => self.handle_reply(&files, &task, reply).await?,
                 None if let Some(step) = self.step.take() => self.commit(step).await?,
                 None => return self.failure.map_or(Ok(()), Err),
             }
@@ -144,11 +128,11 @@ impl<'a> Pass<'a> {
             return None;
         }
         let is_wanted =
-            |(files, _): &(Vec<FileId>, Task)| !files.iter().all(|&id| self.files[id].is_fenced());
+            |(files, _): &(Vec<FileId>, Task)| !files.iter().all(|&id| self.source.files[id].is_fenced());
         std::iter::from_fn(|| self.queue.pop_front()).find(is_wanted)
     }
 
-    async fn hear(&mut self, files: &[FileId], task: &Task, reply: Result<Reply>) -> Result<()> {
+    async fn handle_reply(&mut self, files: &[FileId], task: &Task, reply: Result<Reply>) -> Result<()> {
         match reply {
             Err(error) => _ = self.failure.get_or_insert(error),
             // Ahead of other files, so that few are in progress at once.
@@ -157,8 +141,8 @@ impl<'a> Pass<'a> {
                     self.queue.push_front((files.to_vec(), Task::Load(vec![section])));
                 }
             }
-            Ok(Reply::Loaded(pieces, shipment)) => {
-                let delivery = Delivery { pieces: files.iter().copied().zip(pieces).collect(), shipment };
+            Ok(Reply::Loaded(pieces, output)) => {
+                let delivery = Delivery { pieces: files.iter().copied().zip(pieces).collect(), output };
                 match task.section_start() {
                     Some(start) => {
                         self.waiting.insert((files[0], start.offset()), (start.clone(), delivery));
@@ -180,13 +164,12 @@ impl<'a> Pass<'a> {
         (start == *reached).then_some(delivery)
     }
 
-    async fn accept(&mut self, Delivery { pieces, shipment }: Delivery) -> Result<()> {
+    async fn accept(&mut self, Delivery { pieces, output }: Delivery) -> Result<()> {
         let mut ends = Vec::new();
         for (id, piece) in &pieces {
-            let File { input, lanes, .. } = &mut self.files[*id];
-            if piece.start == Start::Afresh {
-                let name = InputKind::File.id(self.backfill.pipe.id, input.name());
-                lanes.push(Arc::new(Lane::restart(name, InputKind::File, input.name(), self.stored.get(id))));
+            let writers = &mut self.source.files[*id].writers;
+            if piece.start == Start::Restarted {
+                writers.extend(writers.last().map(|resumed| Arc::new(resumed.restarted())));
             }
             match (&piece.ending, &piece.end) {
                 (Ending::Cut, Some(end)) => _ = self.reached.insert(*id, end.clone()),
@@ -195,42 +178,38 @@ impl<'a> Pass<'a> {
                 }
                 _ => {}
             }
-            ends.push(lanes.last().cloned().zip(piece.end.clone().map(Mark::Bookmark)));
+            ends.push(writers.last().cloned().zip(piece.end.as_ref().map(|end| position_at(end).into())));
         }
         let step = self.step.get_or_insert_with(|| Step {
-            due: Instant::now() + self.backfill.load.engine.commit_interval.min(LONGEST_STEP),
-            arrivals: Arrivals::default(),
+            due: Instant::now() + self.backfill.check.runtime.context.commit_interval.min(LONGEST_STEP),
+            commit: RemoteCommit::default(),
             pieces: Vec::new(),
         });
         step.pieces.extend(pieces);
-        step.arrivals.add(&self.table, shipment, ends).await
+        step.commit.add(&self.table, output, ends).await
     }
 
-    async fn commit(&mut self, Step { arrivals, pieces, .. }: Step) -> Result<()> {
-        let load = self.backfill.load;
+    async fn commit(&mut self, Step { commit, pieces, .. }: Step) -> Result<()> {
         let (began, count) = (Instant::now(), pieces.len());
-        self.backfill.check_may_commit().await?;
-        self.table = arrivals.commit(&load.engine, self.table.clone()).await?;
+        self.backfill.check.may_commit().await?;
+        self.table = commit.commit(&self.backfill.check.runtime.committers, self.table.clone()).await?;
         for (id, Piece { end, ending, .. }) in pieces {
-            let file = &mut self.files[id];
+            let file = &mut self.source.files[id];
             if file.is_fenced() {
                 self.waiting.retain(|(waiting, _), _| *waiting != id);
                 continue;
             }
-            file.lanes.last().map_or(Ok(()), |lane| lane.check())?;
+            file.writers.last().map_or(Ok(()), |writer| writer.check())?;
             if let Ending::End(unfinished) = ending {
-                let name = file.input.name();
-                file.unfinished =
-                    unfinished.map(|(line, bytes)| UnfinishedFile { file: name.to_owned(), line, bytes });
+                file.set_unfinished(unfinished);
                 file.is_done = true;
             }
             let size = file.input.size().unwrap_or_default();
             let loaded = if file.is_done { size } else { end.map_or(0, |end| end.offset().min(size)) };
-            self.progress.bytes_read += loaded.saturating_sub(file.bytes_read);
-            file.bytes_read = file.bytes_read.max(loaded);
+            self.source.note_read(id, loaded);
         }
         tracing::debug!(pieces = count, seconds = began.elapsed().as_secs_f64(), "committed a step");
-        (load.on_progress)(*self.progress);
+        (self.source.on_progress)(self.source.progress);
         Ok(())
     }
 }
@@ -239,7 +218,7 @@ impl<'a> Pass<'a> {
 #[derive(Default)]
 struct Bundle {
     files: Vec<FileId>,
-    parts: Vec<Part>,
+    parts: Vec<TaskPart>,
     bytes: u64,
 }
 

@@ -1,0 +1,10 @@
+//! What follows the commits of a table: materialized views, streams and upkeep.
+
+mod registration;
+mod relations;
+pub(crate) mod streams;
+pub(crate) mod upkeep;
+pub(crate) mod views;
+
+use self::registration::Registration;
+pub(crate) use self::relations::DefinedRelations;

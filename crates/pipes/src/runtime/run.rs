@@ -1,0 +1,92 @@
+//! The run-and-evolve loop: runs a pipe on a chunk and, if the target lacks columns, adds them and runs it again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion_pipes_exec::pipe::ChunkReport;
+
+use super::{BoundPipe, Chunk, RunningPipe};
+use crate::commit::{Stage, replaced};
+use crate::error::Result;
+
+/// A chunk, and the pipe that is to run on it.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub(crate) pipe: Arc<RunningPipe>,
+    /// The pipe as it was when the chunk was accepted, or as the chunk has evolved it.
+    pub(crate) bound: Arc<BoundPipe>,
+    pub(crate) chunk: Arc<Chunk>,
+    /// What a user calls the input.
+    pub(crate) input: Arc<str>,
+    /// How many records of the input come before the chunk.
+    pub(crate) records_before: u64,
+}
+
+#[derive(Clone)]
+pub(crate) enum Mode {
+    /// Writes the rows into a pending commit's files.
+    Write(Stage),
+    /// Keeps the rows. If a record is rejected it does not evolve the table, since later records must have no effect.
+    UntilBad,
+    /// Keeps the rows, and evolves only the plan, not the table.
+    DryRun,
+}
+
+/// The result of running some of a chunk's records.
+#[derive(Default)]
+pub(crate) struct Piece {
+    pub(super) rows_written: u64,
+    pub(crate) rows_kept: Vec<RecordBatch>,
+    /// Its rejections are numbered from the start of the chunk.
+    pub(crate) report: ChunkReport,
+}
+
+impl Run {
+    pub(crate) async fn execute(&mut self, records: Range<usize>, mode: &Mode) -> Result<Piece> {
+        loop {
+            let piece = self.execute_once(records.clone(), mode.clone()).await?;
+            let ChunkReport { schema_change: change, rejections, .. } = &piece.report;
+            let evolved = match mode {
+                _ if change.is_empty() => return Ok(piece),
+                Mode::UntilBad if rejections.len() + self.chunk.refused.len() > 0 => return Ok(piece),
+                Mode::DryRun => Arc::new(self.bound.with_change(&self.pipe.context, change).await?),
+                Mode::UntilBad | Mode::Write(_) => self.pipe.evolve(&self.bound, change).await?,
+            };
+            if evolved.table().uuid() != self.bound.table().uuid() {
+                return Err(replaced(self.bound.table()));
+            }
+            self.bound = evolved;
+        }
+    }
+
+    async fn execute_once(&self, records: Range<usize>, mode: Mode) -> Result<Piece> {
+        let (run, first_record) = (self.clone(), records.start as u32);
+        let indexes = self.bound.indexes.iter().map(|loaded| Arc::clone(&loaded.index)).collect();
+        let input = self.chunk.input(records, Arc::clone(&self.input), self.records_before, indexes);
+        let running = self.pipe.workers.run(move || {
+            let mut piece = Piece::default();
+            piece.report = run.bound.plan.run(input, |batch| {
+                match &mode {
+                    Mode::Write(stage) => piece.rows_written += run.write_rows(stage, batch)?,
+                    Mode::UntilBad | Mode::DryRun => piece.rows_kept.push(batch),
+                }
+                Ok(())
+            })?;
+            piece.report.rejections.iter_mut().for_each(|rejection| rejection.record += first_record);
+            Ok(piece)
+        });
+        running.await
+    }
+
+    /// Blocks while `batch` is encoded, and returns its number of rows.
+    pub(super) fn write_rows(&self, stage: &Stage, batch: RecordBatch) -> Result<u64> {
+        let (_, columns, rows) = batch.into_parts();
+        stage.write_rows(
+            self.bound.table(),
+            &self.bound.target.to_storage(columns)?,
+            &self.pipe.workers.pool,
+        )?;
+        Ok(rows as u64)
+    }
+}
