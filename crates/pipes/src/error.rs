@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use datafusion_pipes_source::Error as SourceError;
+use datafusion_pipes_source::Error as ReadError;
 use datafusion_pipes_sql::kernel::RowErrors;
 use datafusion_pipes_table::Error as TableError;
 
@@ -19,7 +19,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The cause is passing, or can be mended elsewhere: make the same call again later.
+    /// The cause is temporary, or can be fixed elsewhere: make the same call again later.
     Retry,
     /// The channel is over. Open it again, and resume after its committed offset.
     ReopenChannel,
@@ -64,6 +64,11 @@ impl Error {
         Self::invalid_input(format!("{object} {name} already exists; use OR REPLACE or IF NOT EXISTS"))
     }
 
+    /// Says that a task or a thread ended without a result.
+    pub(crate) fn stopped(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Other, format!("a worker stopped unexpectedly: {cause}"))
+    }
+
     pub(crate) fn caused_by(kind: ErrorKind, cause: impl StdError + Send + Sync + 'static) -> Self {
         Self { kind, message: cause.to_string(), cause: Some(Arc::new(cause)) }
     }
@@ -71,6 +76,12 @@ impl Error {
     pub(crate) fn is_out_of_memory(&self) -> bool {
         let cause = self.source().and_then(|cause| cause.downcast_ref::<DataFusionError>());
         cause.is_some_and(|cause| matches!(cause.find_root(), DataFusionError::ResourcesExhausted(_)))
+    }
+
+    /// Whether a worker could not decode a chunk, because its file is damaged or cannot be read.
+    pub(crate) fn is_undecodable(&self) -> bool {
+        let cause = self.source().and_then(|cause| cause.downcast_ref::<DataFusionError>());
+        matches!(cause.map(DataFusionError::find_root), Some(DataFusionError::External(it)) if it.is::<ReadError>())
     }
 
     /// Puts `context` before the message.
@@ -128,9 +139,9 @@ impl From<TableError> for Error {
 }
 
 #[doc(hidden)]
-impl From<SourceError> for Error {
-    fn from(error: SourceError) -> Self {
-        Self::caused_by(kind_of_source_error(&error), error)
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        Self::caused_by(kind_of_read_error(&error), error)
     }
 }
 
@@ -194,13 +205,13 @@ fn kind_of_table_error(error: &TableError) -> ErrorKind {
     }
 }
 
-fn kind_of_source_error(error: &SourceError) -> ErrorKind {
+fn kind_of_read_error(error: &ReadError) -> ErrorKind {
     match error {
-        SourceError::NotFound { .. } => ErrorKind::NotFound,
-        SourceError::Changed { .. } | SourceError::Unsupported { .. } | SourceError::Options(_) => {
+        ReadError::NotFound { .. } => ErrorKind::NotFound,
+        ReadError::Changed { .. } | ReadError::Unsupported { .. } | ReadError::Options(_) => {
             ErrorKind::InvalidInput
         }
-        SourceError::Broker { .. } => ErrorKind::Retry,
+        ReadError::Broker { .. } => ErrorKind::Retry,
         _ => ErrorKind::Other,
     }
 }

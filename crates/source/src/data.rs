@@ -133,6 +133,12 @@ impl Data {
     }
 }
 
+impl Default for Data {
+    fn default() -> Self {
+        Self::Json(Records::default())
+    }
+}
+
 impl From<Records> for Data {
     fn from(records: Records) -> Self {
         Self::Json(records)
@@ -160,13 +166,13 @@ impl Decoder for RecordBatch {
         self.num_rows()
     }
 
-    /// A slice shares its buffers with other rows, which must not count.
+    /// A slice shares its buffers with other rows, which must not count. A row of no bytes still needs its number.
     fn byte_len(&self) -> usize {
         let bytes = |column: &ArrayRef| {
             let text = column.as_string_view_opt().map_or(0, GenericByteViewArray::total_buffer_bytes_used);
             column.to_data().get_slice_memory_size().map_or(column.get_buffer_memory_size(), |own| own + text)
         };
-        self.columns().iter().map(bytes).sum()
+        self.columns().iter().map(bytes).sum::<usize>().max(self.num_rows() * size_of::<u32>())
     }
 
     fn is_divisible(&self) -> bool {

@@ -34,6 +34,7 @@ use parking_lot::Mutex;
 pub use self::declared::{DeclaredSource, PipelineQuery};
 pub use self::evolution::SchemaChange;
 pub use self::index::{Dimension, IndexError, LookupIndex};
+use self::operators::StreamingSourceExec;
 use self::plan::Query;
 pub use self::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
 pub use self::run::ChunkInput;
@@ -173,7 +174,10 @@ impl PipePlan {
         input: ChunkInput,
         mut land: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<ChunkReport> {
-        let root = self.operators_for(&input.data)?;
+        let root = match &input.data {
+            Data::Json(_) => Arc::clone(&self.for_json),
+            Data::Typed(rows) => self.operators_for(rows.schema())?,
+        };
         let run = Arc::new(ChunkRun::new(input));
         let context = TaskContext::new(
             None,
@@ -194,19 +198,24 @@ impl PipePlan {
         run.take_report(self.query.spec.binary)
     }
 
-    fn operators_for(&self, data: &Data) -> Result<Arc<dyn ExecutionPlan>> {
-        let Data::Typed(rows) = data else { return Ok(Arc::clone(&self.for_json)) };
+    /// The ascending positions of the columns that it decodes of typed rows, unless it rejects one.
+    pub fn columns_read(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
+        let root = self.operators_for(schema)?;
+        let operators = std::iter::successors(Some(&root), |operator| operator.children().pop());
+        let source = operators.last().and_then(|leaf| leaf.downcast_ref::<StreamingSourceExec>());
+        Ok(source.map(StreamingSourceExec::columns_read).unwrap_or_default())
+    }
+
+    fn operators_for(&self, schema: &SchemaRef) -> Result<Arc<dyn ExecutionPlan>> {
         let mut known = self.for_schemas.lock();
-        if let Some((_, root)) =
-            known.iter().rev().find(|(schema, _)| schema.fields() == rows.schema().fields())
-        {
+        if let Some((_, root)) = known.iter().rev().find(|(known, _)| known.fields() == schema.fields()) {
             return Ok(Arc::clone(root));
         }
-        let root = self.query.operators(Some(rows.schema()))?.root;
+        let root = self.query.operators(Some(schema))?.root;
         if known.len() == KEPT_SCHEMAS {
             known.remove(0);
         }
-        known.push((Arc::clone(rows.schema()), Arc::clone(&root)));
+        known.push((Arc::clone(schema), Arc::clone(&root)));
         Ok(root)
     }
 }

@@ -48,6 +48,19 @@ impl Fixture {
         (path.to_str().unwrap().to_owned(), writer.close().unwrap().row_group(0).column(0).byte_range().0)
     }
 
+    /// The ids 1 and 2, beside a column `note` that cannot be decoded.
+    fn write_damaged_notes(&self, name: &str) -> String {
+        let input = batch([
+            ("note", column(StringArray::from(vec!["a", "b"]))),
+            ("id", column(Int64Array::from(vec![1, 2]))),
+        ]);
+        let (path, note_start) = self.write_parquet(name, &input);
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[note_start as usize + 2..][..8].fill(0xFF);
+        fs::write(&path, bytes).unwrap();
+        path
+    }
+
     async fn send(&self, route: Route, pipe: &str, batch: &RecordBatch) {
         match route {
             Route::Batch => {
@@ -203,19 +216,38 @@ async fn a_column_that_the_pipe_does_not_read_is_not_decoded() {
          CREATE PIPE ids AS COPY INTO t (id) FROM (SELECT $1:id::INT FROM {SOURCE})"
     );
     let fixture = Fixture::with(&script).await;
-    let input = batch([
-        ("note", column(StringArray::from(vec!["a", "b"]))),
-        ("id", column(Int64Array::from(vec![1, 2]))),
-    ]);
-    let (path, note_start) = fixture.write_parquet("damaged.parquet", &input);
-    let mut bytes = fs::read(&path).unwrap();
-    bytes[note_start as usize + 2..][..8].fill(0xFF);
-    fs::write(&path, bytes).unwrap();
+    let path = fixture.write_damaged_notes("damaged.parquet");
 
     let error = fixture.pipes.load("t-STREAMING").file(&path).run().await.unwrap_err().to_string();
     assert!(error.contains("damaged.parquet") && error.contains("its Parquet data is damaged"), "{error}");
     fixture.pipes.load("ids").file(&path).run().await.unwrap();
     assert_eq!(fixture.rows("SELECT id FROM t ORDER BY id").await, "1\n2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_watched_file_that_the_workers_cannot_decode_holds_up_no_other() {
+    for bad_data in ["log", "fail"] {
+        let script = format!(
+            "CREATE SOURCE s (id INT NOT NULL, note STRING) WITH (connector = 'files', path = '{{dir}}/in', bad_data = '{bad_data}');
+             CREATE SINK k WITH (connector = 'iceberg', table = 't');
+             CREATE STREAMING PIPELINE p AS INSERT INTO k SELECT * FROM s"
+        );
+        let fixture = Fixture::with(&script).await;
+        fixture.write("in/b.csv", "id,note\n3,c\n");
+        fixture.write_damaged_notes("in/a.parquet");
+
+        let error = fixture.pipes.drain("p").await.unwrap_err().to_string();
+        assert!(
+            error.contains("a.parquet: its Parquet data is damaged")
+                && error.contains("the other files go on"),
+            "{error}"
+        );
+        fixture.assert_ids(&[3..=3]).await;
+
+        fixture.write_parquet("in/a.parquet", &batch([("id", column(Int64Array::from(vec![1, 2])))]));
+        fixture.pipes.drain("p").await.unwrap();
+        fixture.assert_ids(&[1..=3]).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -205,7 +205,7 @@ impl TextReader {
 
         let data = match &self.splitter {
             Splitter::Json(_) => Data::Json(Records::new(text.clone(), spans)),
-            Splitter::Csv(framer) => framer.rows(text.clone(), spans),
+            Splitter::Csv(csv) => csv.rows(text.clone(), spans),
         };
         Some(Chunk { data, refused, end, span: Some(TextSpan { lines, stops, text, before }) })
     }

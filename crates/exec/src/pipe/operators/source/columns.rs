@@ -155,6 +155,10 @@ impl ColumnScan {
 }
 
 impl Scan for ColumnScan {
+    fn columns_read(&self) -> &[usize] {
+        &self.decoded
+    }
+
     fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches> {
         let Data::Typed(rows) = &run.input.data else {
             return internal_err!("a plan for typed rows was given JSON");

@@ -100,6 +100,11 @@ trait Scan: Send + Sync {
     ///
     /// No record that needs the target to change may come in a later batch than one that does not.
     fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches>;
+
+    /// The positions of the columns that it decodes of typed input.
+    fn columns_read(&self) -> &[usize] {
+        &[]
+    }
 }
 
 type Batches = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send>;
@@ -130,6 +135,10 @@ impl StreamingSourceExec {
             (None, None) => Arc::new(PathScan::new(wanted, reads.required, spec.limits)),
         };
         Self { columns: columns.into(), scan, by_name, properties: chunk_properties(schema) }
+    }
+
+    pub(in crate::pipe) fn columns_read(&self) -> Vec<usize> {
+        self.scan.columns_read().to_vec()
     }
 
     /// Puts the metadata columns among those that were `found` in the records.

@@ -1,0 +1,184 @@
+//! What a warehouse defines besides tables and schemas: pipes, pipelines, functions, views, streams and databases.
+//!
+//! They are one document, replaced whole by put-if-absent, so every process sees the same sequence of versions.
+//! A pipe or a function only names what it uses: it is bound to tables and functions each time it is planned.
+
+mod databases;
+mod document;
+mod followers;
+mod functions;
+mod pipelines;
+mod plain_views;
+mod portable;
+mod streams;
+mod views;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use chrono::{DateTime, Utc};
+use datafusion_pipes_exec::pipe::DeclaredSource;
+use datafusion_pipes_sql::statement::{CopyInto, CreatePipe, OnExisting};
+use datafusion_pipes_sql::types::Settings;
+use uuid::Uuid;
+
+pub(crate) use self::databases::DatabaseDefinition;
+pub(crate) use self::document::DefinitionStore;
+pub(crate) use self::followers::{HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
+pub(crate) use self::functions::{Function, Functions};
+pub(crate) use self::pipelines::{ConnectorDefinition, PipelineDefinition, Streaming};
+pub(crate) use self::plain_views::PlainView;
+pub(crate) use self::portable::PortablePipe;
+pub(crate) use self::streams::{Followed, FollowedFunction, StreamDefinition, StreamMode};
+pub(crate) use self::views::{Base, BaseColumn, ViewDefinition, WrittenView};
+use crate::context::{Context, ObjectName};
+use crate::{Error, ErrorKind, Result};
+
+/// Whether `CREATE` should store the `object` called `name`, given whether one `exists`. Fails if it may not exist.
+pub(crate) fn may_create(
+    exists: bool,
+    on_existing: OnExisting,
+    object: &str,
+    name: impl Display,
+) -> Result<bool> {
+    match on_existing {
+        OnExisting::Fail if exists => Err(Error::already_exists(object, name)),
+        OnExisting::Keep => Ok(!exists),
+        _ => Ok(true),
+    }
+}
+
+/// One version of the definitions.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Definitions {
+    version: Option<u64>,
+    pub(crate) databases: BTreeMap<String, DatabaseDefinition>,
+    pipes: BTreeMap<ObjectName, PipeDefinition>,
+    pub(crate) streaming: Streaming,
+    functions: Functions,
+    views: BTreeMap<ObjectName, ViewDefinition>,
+    streams: BTreeMap<ObjectName, StreamDefinition>,
+    plain_views: BTreeMap<ObjectName, PlainView>,
+    /// Streams and materialized views that were begun by this Unix time can no longer be added.
+    follower_cutoff_ms: Option<i64>,
+}
+
+impl Definitions {
+    /// Grows with each change. There is none before the first.
+    pub(crate) fn version(&self) -> Option<u64> {
+        self.version
+    }
+
+    pub(crate) fn pipe(&self, name: &ObjectName) -> Option<&PipeDefinition> {
+        self.pipes.get(name)
+    }
+
+    pub(crate) fn pipe_mut(&mut self, name: &ObjectName) -> Option<&mut PipeDefinition> {
+        self.pipes.get_mut(name)
+    }
+
+    /// In order of name.
+    pub(crate) fn pipes(&self) -> impl Iterator<Item = &PipeDefinition> {
+        self.pipes.values()
+    }
+
+    /// Adds `pipe`. If it replaces one, it takes over that one's id, and so its positions.
+    pub(crate) fn put_pipe(&mut self, mut pipe: PipeDefinition) {
+        if let Some(replaced) = self.pipes.get(&pipe.name) {
+            pipe.id = replaced.id;
+        }
+        self.pipes.insert(pipe.name.clone(), pipe);
+    }
+
+    pub(crate) fn remove_pipe(&mut self, name: &ObjectName) -> Option<PipeDefinition> {
+        self.pipes.remove(name)
+    }
+
+    pub(crate) fn view(&self, name: &ObjectName) -> Option<&ViewDefinition> {
+        self.views.get(name)
+    }
+
+    /// In order of name.
+    pub(crate) fn views(&self) -> impl Iterator<Item = &ViewDefinition> {
+        self.views.values()
+    }
+
+    /// Adds `view`, and returns the one that it replaces.
+    pub(crate) fn put_view(&mut self, view: ViewDefinition) -> Option<ViewDefinition> {
+        self.views.insert(view.name().clone(), view)
+    }
+
+    pub(crate) fn remove_view(&mut self, name: &ObjectName) -> Option<ViewDefinition> {
+        self.views.remove(name)
+    }
+
+    pub(crate) fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    pub(crate) fn functions_mut(&mut self) -> &mut Functions {
+        &mut self.functions
+    }
+}
+
+/// A pipe, with as much of its creator's session as its meaning depends on.
+#[derive(Debug, Clone)]
+pub(crate) struct PipeDefinition {
+    /// `OR REPLACE` keeps it, and `DROP` ends it.
+    pub(crate) id: Uuid,
+    pub(crate) name: ObjectName,
+    pub(crate) copy: CopyInto,
+    /// The table that `copy` names.
+    pub(crate) target: ObjectName,
+    /// The schema of the unqualified names in `copy`.
+    pub(crate) default_schema: String,
+    pub(crate) settings: Settings,
+    pub(crate) paused: bool,
+    pub(crate) comment: Option<String>,
+    pub(crate) created_on: DateTime<Utc>,
+    /// Present if this stands for a pipeline.
+    pub(crate) reads: Option<Reads>,
+}
+
+/// What a pipeline has beyond a pipe.
+#[derive(Debug, Clone)]
+pub(crate) struct Reads {
+    pub(crate) source: DeclaredSource,
+    /// Whether rejected records go to the error table.
+    pub(crate) logs: bool,
+}
+
+impl PipeDefinition {
+    /// How messages name the pipe.
+    pub(crate) fn title(&self) -> String {
+        format!("{} {}", if self.reads.is_some() { "pipeline" } else { "pipe" }, self.name)
+    }
+
+    pub(crate) fn check_not_paused(&self) -> Result<()> {
+        if self.paused {
+            let message = format!(
+                "pipe {0} is paused, and accepts no records; resume it with ALTER PIPE {0} SET PIPE_EXECUTION_PAUSED = FALSE",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Retry, message));
+        }
+        Ok(())
+    }
+
+    /// The pipe that `create` describes in the current session, not yet checked or stored.
+    pub(crate) fn new(context: &Context, create: CreatePipe) -> Result<Self> {
+        let default_schema = context.current_schema();
+        Ok(Self {
+            id: Uuid::new_v4(),
+            name: ObjectName::resolve(&create.name, &default_schema)?,
+            target: ObjectName::resolve(&create.copy.target, &default_schema)?,
+            copy: create.copy,
+            default_schema,
+            settings: context.settings(),
+            paused: false,
+            comment: create.comment,
+            created_on: Utc::now(),
+            reads: None,
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! A pipe and the functions that it calls, as SQL text from which another process plans the same pipe.
+
+use serde::{Deserialize, Serialize};
+
+use super::document::{DecodeError, StoredFunction, StoredPipe};
+use super::{Functions, PipeDefinition};
+use crate::context::ObjectName;
+use crate::error::{Error, ErrorKind, Result};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PortablePipe {
+    pipe: StoredPipe,
+    /// A default pipe may be in another database, which a stored one never is.
+    name: ObjectName,
+    target: ObjectName,
+    functions: Vec<StoredFunction>,
+}
+
+impl PortablePipe {
+    pub(crate) fn new(pipe: &PipeDefinition, functions: &Functions) -> Self {
+        Self {
+            pipe: pipe.into(),
+            name: pipe.name.clone(),
+            target: pipe.target.clone(),
+            functions: functions.mentioned_in(&pipe.copy.text).iter().map(StoredFunction::from).collect(),
+        }
+    }
+
+    pub(crate) fn parse(self) -> Result<(PipeDefinition, Functions)> {
+        let unreadable = |cause: DecodeError| Error::new(ErrorKind::Other, cause.to_string());
+        let mut functions = Functions::default();
+        for function in self.functions {
+            functions.put(function.try_into().map_err(unreadable)?);
+        }
+        let pipe = self.pipe.try_into().map_err(unreadable)?;
+        Ok((PipeDefinition { name: self.name, target: self.target, ..pipe }, functions))
+    }
+}

@@ -1,0 +1,228 @@
+//! The warehouse, the host's session, the settings and the definitions, which every other layer works with.
+//!
+//! A [`Context`] holds the host's session. That session holds only our catalog and never the context, so dropping
+//! both frees both. Our statements are planned on a private copy of the session's state, taken anew each time:
+//! they see whatever the host has registered since, and change nothing in it.
+
+mod catalogs;
+mod default_pipe;
+pub(crate) mod definitions;
+mod names;
+mod options;
+pub(crate) mod relations;
+mod secret;
+mod session;
+mod stores;
+mod tasks;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+use datafusion_pipes_exec::pipe::StreamingSourcePlanner;
+use datafusion_pipes_exec::table::{CATALOG, Lake, SPELLINGS, SqlTable, namesake};
+use datafusion_pipes_exec::view::is_view;
+use datafusion_pipes_sql::planner::Planner;
+use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_table::{Database, Stores, Warehouse};
+use parking_lot::RwLock;
+
+use self::catalogs::Catalogs;
+use self::definitions::{DefinitionStore, Definitions, Functions, PipeDefinition};
+pub(crate) use self::names::{ObjectName, Schema, unless_lake};
+pub(crate) use self::options::{BadData, Options, Tuning};
+pub(crate) use self::session::{Limits, PARAMETERS, Session};
+pub(crate) use self::stores::HostStores;
+pub(crate) use self::tasks::{Backoff, blocking, now_micros};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Context {
+    pub(crate) warehouse: Warehouse,
+    /// The names of the catalogs that the application gave.
+    pub(crate) given_databases: BTreeSet<String>,
+    pub(crate) commit_interval: Duration,
+    /// The host's object stores.
+    pub(crate) stores: Arc<dyn Stores>,
+    pub(crate) host: SessionContext,
+    pub(crate) lake: Lake,
+    pub(crate) session: RwLock<Session>,
+    pub(crate) definition_store: DefinitionStore,
+}
+
+impl Context {
+    pub(crate) fn settings(&self) -> Settings {
+        self.session.read().settings.clone()
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.session.read().limits
+    }
+
+    pub(crate) fn temporary_functions(&self) -> Functions {
+        self.session.read().temporary_functions.clone()
+    }
+
+    /// The schema in which unqualified names are looked up.
+    pub(crate) fn current_schema(&self) -> String {
+        self.session.read().schema.clone()
+    }
+
+    /// A number that grows with every DDL statement, `SET` and commit made through this context.
+    pub(crate) fn changes(&self) -> u64 {
+        self.lake.changes()
+    }
+
+    pub(crate) fn note_change(&self) {
+        self.lake.note_change();
+    }
+
+    /// The definitions as they are now, whichever process wrote them.
+    pub(crate) async fn definitions(&self) -> Result<Arc<Definitions>> {
+        self.definition_store.read().await
+    }
+
+    /// Changes the definitions atomically. `change` runs again if another writer got in first.
+    pub(crate) async fn update_definitions<T>(
+        &self,
+        change: impl FnMut(&mut Definitions) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = self.definition_store.update(change).await;
+        self.note_change();
+        outcome
+    }
+
+    /// Learns of the databases that any process has created, and shows them to the host's own SQL.
+    pub(crate) async fn find_databases(&self) {
+        // A statement that needs the definitions will report this itself.
+        if let Err(error) = self.definitions().await {
+            tracing::warn!(%error, "the list of databases could not be read");
+        }
+        for name in self.warehouse.databases() {
+            if self.host.catalog(&name).is_none() {
+                self.host.register_catalog(&name, Arc::new(self.lake.in_database(Some(&name))));
+            }
+        }
+    }
+
+    pub(crate) fn has_database(&self, name: &str) -> bool {
+        name == CATALOG || self.warehouse.databases().iter().any(|database| database == name)
+    }
+
+    pub(crate) fn is_hosts_catalog(&self, name: &str) -> bool {
+        self.host.catalog(name).is_some_and(|catalog| !catalog.is::<Lake>())
+    }
+
+    pub(crate) fn database_of(&self, schema: &Schema) -> Result<Database<'_>> {
+        Ok(self.warehouse.database(schema.database.as_deref())?)
+    }
+
+    pub(crate) async fn has_schema(&self, schema: &Schema) -> Result<bool> {
+        Ok(self.database_of(schema)?.has_namespace(&schema.name).await?)
+    }
+
+    pub(crate) async fn require_schema(&self, schema: &Schema) -> Result<()> {
+        if self.has_schema(schema).await? { Ok(()) } else { Err(Error::not_found("schema", schema)) }
+    }
+
+    /// Fails unless something other than a table can be defined under `name`.
+    pub(crate) async fn require_definable(&self, name: &ObjectName) -> Result<()> {
+        self.require_schema(&name.parent()).await?;
+        match &name.database {
+            None => Ok(()),
+            Some(database) => Err(Error::invalid_input(format!(
+                "database {database} holds only tables; create {} in {CATALOG}, from where it can use them",
+                name.name
+            ))),
+        }
+    }
+
+    /// The newest version of a stored table. A materialized view is refused.
+    pub(crate) async fn table(&self, name: &ObjectName) -> Result<Option<SqlTable>> {
+        let table = self.table_or_view(name).await?;
+        match table.as_ref().map(SqlTable::table).filter(|table| is_view(table)) {
+            Some(view) => Err(Error::invalid_input(format!(
+                "{} is a materialized view, not a table; only ALTER and DROP MATERIALIZED VIEW change it",
+                ObjectName::from(view.name())
+            ))),
+            None => Ok(table),
+        }
+    }
+
+    /// As [`Self::table`], for a table that must exist.
+    pub(crate) async fn require_table(&self, name: &ObjectName) -> Result<SqlTable> {
+        self.table(name).await?.ok_or_else(|| Error::not_found("table", name))
+    }
+
+    /// The stored tables of a schema, without the materialized views.
+    pub(crate) async fn tables_in(&self, schema: &Schema) -> Result<Vec<SqlTable>> {
+        let mut tables = Vec::new();
+        for name in self.database_of(schema)?.tables(&schema.name).await? {
+            let table = self.table_or_view(&schema.object(name)).await?;
+            tables.extend(table.filter(|table| !is_view(table.table())));
+        }
+        Ok(tables)
+    }
+
+    /// A stored table, or the one that holds the published results of a view.
+    pub(crate) async fn table_or_view(&self, name: &ObjectName) -> Result<Option<SqlTable>> {
+        let table = match self.warehouse.load_table(&name.table_name()).await? {
+            None => namesake(&self.warehouse, &name.table_name()).await?,
+            exact => exact,
+        };
+        Ok(table.map(SqlTable::new).transpose()?)
+    }
+
+    /// A planner for one statement, under the session's schema and settings.
+    pub(crate) async fn planner(&self) -> Result<Planner> {
+        self.planner_in(&self.current_schema(), self.settings()).await
+    }
+
+    /// A planner under the schema and settings with which `pipe` was created.
+    pub(crate) async fn planner_for(&self, pipe: &PipeDefinition) -> Result<Planner> {
+        self.planner_in(&pipe.default_schema, pipe.settings.clone()).await
+    }
+
+    pub(crate) async fn planner_in(&self, schema: &str, settings: Settings) -> Result<Planner> {
+        let functions = Arc::new(self.functions().await?.for_planner());
+        let mut state = self.state_in(schema, &settings);
+        state.register_relation_planner(Arc::new(StreamingSourcePlanner))?;
+        Ok(Planner::new(state, settings, functions))
+    }
+
+    /// The stored functions and the temporary ones.
+    pub(crate) async fn functions(&self) -> Result<Functions> {
+        let stored = self.definitions().await?;
+        Ok(self.session.read().temporary_functions.over(stored.functions()))
+    }
+
+    /// A copy of the host's state in which names resolve as they do in our statements.
+    pub(crate) fn state_in(&self, schema: &str, settings: &Settings) -> SessionState {
+        private_state(self.host.state(), self.lake.for_statement(settings), schema)
+    }
+}
+
+/// A copy of the host's state, for code that the host's session owns and that may therefore hold it only weakly.
+pub(crate) fn host_state(host: &Weak<RwLock<SessionState>>) -> Result<SessionState> {
+    let state = host.upgrade().map(|host| host.read().clone());
+    state.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))
+}
+
+/// Turns a copy of the host's state into one that finds tables in `lake`, with `schema` current.
+pub(crate) fn private_state(mut state: SessionState, lake: Lake, schema: &str) -> SessionState {
+    state.register_catalog_list(Arc::new(Catalogs::new(&state, lake, schema)));
+    state.config_mut().set_extension(Arc::new(SPELLINGS));
+    resolve_names_in(&mut state, schema);
+    state
+}
+
+/// Makes unqualified names mean what they do in our statements while `schema` is current.
+pub(crate) fn resolve_names_in(state: &mut SessionState, schema: &str) {
+    let options = state.config_mut().options_mut();
+    CATALOG.clone_into(&mut options.catalog.default_catalog);
+    schema.clone_into(&mut options.catalog.default_schema);
+    options.catalog.create_default_catalog_and_schema = false;
+    options.catalog.information_schema = true;
+    options.sql_parser.enable_ident_normalization = true;
+}

@@ -1,0 +1,131 @@
+//! Materialized views, which follow the inserts of one table.
+//!
+//! A view keeps its *states* in an internal table. Each commit there adds the states of some new rows, and moves a
+//! fenced position to the snapshot of the base that they came from. A read merges the stored states with those of
+//! the rows after that position, so it is right whoever wrote the base, and wherever a crash fell.
+//!
+//! Everything else only saves work, and runs in the background: *absorbing* new rows into the states, merging the
+//! files of states, and *publishing* the results to an ordinary table under the view's name.
+
+mod absorb;
+mod background;
+mod lifecycle;
+mod publish;
+mod read;
+mod sources;
+mod stand_in;
+mod view;
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
+use datafusion::prelude::SessionContext;
+use datafusion_pipes_exec::view::ViewCatalog;
+use datafusion_pipes_table::{Pin, Table, TableName, Warehouse};
+use parking_lot::RwLock;
+use uuid::Uuid;
+
+pub(crate) use self::lifecycle::{remove, store};
+use self::read::ViewProvider;
+use self::view::{Absorbed, View, ViewPosition};
+use crate::context::definitions::{DefinitionStore, ViewDefinition};
+use crate::context::{ObjectName, host_state};
+use crate::runtime::Scheduler;
+use crate::{Error, Result};
+
+const CONCURRENT_VIEWS: usize = 4;
+
+/// The views of one warehouse.
+///
+/// The host's session owns this through its catalog, and can read views for as long as it lives.
+pub(crate) struct Views {
+    warehouse: Warehouse,
+    definitions: DefinitionStore,
+    host: Weak<RwLock<SessionState>>,
+    /// By the id of the view.
+    scheduler: Scheduler<Uuid>,
+    commit_interval: Duration,
+}
+
+/// How a view stands, for `SHOW`.
+pub(crate) struct ViewStatus {
+    /// Why reading it fails.
+    pub(crate) problem: Option<String>,
+    /// Whether other engines see its current results.
+    pub(crate) is_published: bool,
+}
+
+impl Views {
+    pub(crate) fn new(warehouse: &Warehouse, host: &SessionContext, commit_interval: Duration) -> Self {
+        Self {
+            warehouse: warehouse.clone(),
+            definitions: DefinitionStore::new(warehouse),
+            host: host.state_weak_ref(),
+            scheduler: Scheduler::new(CONCURRENT_VIEWS),
+            commit_interval,
+        }
+    }
+
+    /// Brings what other engines read up to date, whatever that costs.
+    pub(crate) async fn publish(&self, definition: ViewDefinition) -> Result<()> {
+        let view = self.plan(definition).await?;
+        view.publish(&view.absorb().await?, &self.definitions).await
+    }
+
+    pub(crate) async fn status(&self, definition: ViewDefinition) -> ViewStatus {
+        let is_published = async {
+            let view = self.plan(definition).await?;
+            let version = view.version().await?;
+            Ok::<_, Error>(view.count_new_states(&version).await? == 0 && view.is_published(&version).await?)
+        };
+        match is_published.await {
+            Ok(is_published) => ViewStatus { problem: None, is_published },
+            Err(error) => ViewStatus { problem: Some(error.to_string()), is_published: false },
+        }
+    }
+
+    async fn definition(&self, name: &ObjectName) -> Result<Option<ViewDefinition>> {
+        Ok(self.definitions.read().await?.view(name).cloned())
+    }
+
+    async fn plan(&self, definition: ViewDefinition) -> Result<View> {
+        let name = definition.name().clone();
+        let planned = View::plan(definition, host_state(&self.host)?, self.warehouse.clone()).await;
+        planned.map_err(|error| error.context(format!("materialized view {name}")))
+    }
+}
+
+/// What a view needs of the table that it follows.
+pub(super) async fn pin(warehouse: &Warehouse, view: &ViewDefinition) -> Result<Pin> {
+    let Some(states) = warehouse.load_table(&view.states_name()).await? else {
+        return Ok(Pin::Nothing);
+    };
+    let absorbed =
+        ViewPosition::<Absorbed>::of(&states).await?.filter(|stored| stored.state.failure.is_none());
+    Ok(absorbed.map_or(Pin::Nothing, |absorbed| Pin::From(absorbed.state.base_snapshot)))
+}
+
+#[async_trait]
+impl ViewCatalog for Views {
+    async fn provider(
+        self: Arc<Self>,
+        name: &TableName,
+    ) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
+        let Some(definition) = self.definition(&name.into()).await? else { return Ok(None) };
+        let view = self.plan(definition).await?;
+        Ok(Some(Arc::new(ViewProvider::new(self, view))))
+    }
+
+    /// Views hear of every commit as a `CommitListener`.
+    fn inserted(self: Arc<Self>, _: &Table) {}
+}
+
+impl fmt::Debug for Views {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Views").finish_non_exhaustive()
+    }
+}

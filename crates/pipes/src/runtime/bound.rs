@@ -1,0 +1,275 @@
+//! A pipe bound to its tables: its plan, its target and its lookup indexes, as of one moment.
+//!
+//! It never changes. A chunk keeps the one under which it was accepted, and later chunks get a newer one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion_pipes_exec::pipe::{
+    Dimension, IndexError, LookupIndex, PipeLimits, PipePlan, PipeSpec, SchemaChange, Target,
+};
+use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_table::Table;
+use futures::future::BoxFuture;
+use tokio::sync::OnceCell;
+
+use crate::context::definitions::{Functions, PipeDefinition};
+use crate::context::{Context, Limits};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A table of the host's cannot tell us that it changed, so it is read again this often.
+const HOST_TABLE_LIFETIME: Duration = Duration::from_mins(1);
+
+#[derive(Clone)]
+pub(crate) struct BoundPipe {
+    pub(crate) definition: PipeDefinition,
+    pub(crate) target: SqlTable,
+    /// The columns of the target that `plan` fills.
+    pub(crate) columns: Target,
+    pub(crate) plan: Arc<PipePlan>,
+    pub(super) indexes: Vec<LoadedIndex>,
+    definitions_version: Option<u64>,
+    /// The version of the definitions does not cover these.
+    temporary_functions: Functions,
+    limits: Limits,
+    error_table: OnceCell<Table>,
+}
+
+#[derive(Clone)]
+pub(super) struct LoadedIndex {
+    pub(super) index: Arc<LookupIndex>,
+    /// The dimension's snapshot that `index` holds, if it is a stored table that has one.
+    pub(super) snapshot: Option<i64>,
+    /// Why `index` is older than the dimension.
+    pub(super) problem: Option<String>,
+    read: Reading,
+}
+
+/// The version of a dimension that was last read.
+#[derive(Clone)]
+enum Reading {
+    Stored(Table),
+    Host(Instant),
+}
+
+/// Which of an earlier binding's indexes a new one may take over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Unchanged,
+    /// Only an index whose dimension cannot be loaded now, because it has a duplicate key.
+    LastResort,
+}
+
+impl BoundPipe {
+    /// Plans `definition` and loads its dimensions, or says why it cannot run.
+    pub(crate) async fn check(context: &Context, definition: PipeDefinition) -> Result<Self> {
+        Self::bind(context, definition, None, None).await
+    }
+
+    pub(super) async fn bind(
+        context: &Context,
+        definition: PipeDefinition,
+        definitions_version: Option<u64>,
+        earlier: Option<(&Self, Reuse)>,
+    ) -> Result<Self> {
+        let name = definition.title();
+        let binding = async {
+            let (limits, temporary_functions) = (context.limits(), context.temporary_functions());
+            let target = definition.target_in(context).await?;
+            let columns = Target::of(&target);
+            let plan = Arc::new(plan(context, &definition, columns.clone(), limits).await?);
+            if definition.settings.strict && plan.flattens() && target.error_logging() == Some(true) {
+                return Err(Error::invalid_input(format!(
+                    "Snowflake does not allow FLATTEN into a table with ERROR_LOGGING = TRUE; \
+                     unset it on {}, or SET pipes.strict = false",
+                    definition.target
+                )));
+            }
+            let loading = plan
+                .dimensions()
+                .iter()
+                .map(|dimension| LoadedIndex::load(dimension, &plan, limits, earlier));
+            let indexes = futures::future::try_join_all(loading).await?;
+            Ok(Self {
+                definition,
+                target,
+                columns,
+                plan,
+                indexes,
+                definitions_version,
+                temporary_functions,
+                limits,
+                error_table: OnceCell::new(),
+            })
+        };
+        Box::pin(binding).await.map_err(|error| error.context(name))
+    }
+
+    /// The same pipe planned as if its target had had `change`. The table is not touched.
+    pub(super) fn with_change<'a>(
+        &'a self,
+        context: &'a Context,
+        change: &SchemaChange,
+    ) -> BoxFuture<'a, Result<Self>> {
+        let mut columns = self.columns.clone();
+        change.apply_to(&mut columns);
+        Box::pin(async move {
+            let plan = Arc::new(plan(context, &self.definition, columns.clone(), self.limits).await?);
+            Ok(Self { columns, plan, ..self.clone() })
+        })
+    }
+
+    /// Whether binding again would give the same plan and indexes.
+    pub(super) async fn is_current(
+        &self,
+        context: &Context,
+        definitions_version: Option<u64>,
+    ) -> Result<bool> {
+        if self.definitions_version != definitions_version
+            || self.temporary_functions != context.temporary_functions()
+            || self.limits != context.limits()
+            || (self.definition.is_default_pipe() && self.definition.settings != context.settings())
+        {
+            return Ok(false);
+        }
+        let Some(target) = context.table(&self.definition.target).await? else { return Ok(false) };
+        if !has_same_columns(target.table(), self.table())
+            || target.table().spec_id() != self.table().spec_id()
+            || Target::of(&target) != self.columns
+            || target.error_logging() != self.target.error_logging()
+        {
+            return Ok(false);
+        }
+        for LoadedIndex { read, .. } in &self.indexes {
+            let now = match read {
+                Reading::Stored(table) => context.warehouse.load_table(table.name()).await?,
+                Reading::Host(_) => None,
+            };
+            if !read.still_holds(now.as_ref()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        self.target.table()
+    }
+
+    pub(super) async fn error_table(&self) -> Result<&Table> {
+        Ok(self.error_table.get_or_try_init(|| self.table().errors_or_create()).await?)
+    }
+
+    pub(super) fn keeps_rejected(&self) -> bool {
+        self.definition.keeps_rejected(&self.target)
+    }
+
+    /// What to select the rejected records from, if they are kept.
+    pub(crate) fn error_table_name(&self) -> Option<String> {
+        self.definition.error_table_name(&self.target)
+    }
+
+    pub(super) fn dimensions(&self) -> impl Iterator<Item = (&Dimension, &LoadedIndex)> {
+        self.plan.dimensions().iter().zip(&self.indexes)
+    }
+
+    pub(super) fn dimension_snapshots(&self) -> Vec<(String, i64)> {
+        self.dimensions()
+            .filter_map(|(dimension, loaded)| Some((dimension.name.clone(), loaded.snapshot?)))
+            .collect()
+    }
+}
+
+impl PipeDefinition {
+    pub(crate) async fn target_in(&self, context: &Context) -> Result<SqlTable> {
+        context.table(&self.target).await?.ok_or_else(|| {
+            let message = format!("its target table {} does not exist; create it", self.target);
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
+    fn keeps_rejected(&self, target: &SqlTable) -> bool {
+        target.error_logging() != Some(false) && self.reads.as_ref().is_none_or(|reads| reads.logs)
+    }
+
+    pub(crate) fn error_table_name(&self, target: &SqlTable) -> Option<String> {
+        self.keeps_rejected(target).then(|| format!("ERROR_TABLE({})", self.target))
+    }
+}
+
+/// The tables that a pipe looks up, without reading them.
+pub(crate) async fn dimensions_of(
+    context: &Context,
+    definition: &PipeDefinition,
+    target: &SqlTable,
+) -> Result<Vec<Dimension>> {
+    let plan = Box::pin(plan(context, definition, Target::of(target), context.limits())).await?;
+    Ok(plan.dimensions().to_vec())
+}
+
+async fn plan(
+    context: &Context,
+    definition: &PipeDefinition,
+    target: Target,
+    limits: Limits,
+) -> Result<PipePlan> {
+    let planner = context.planner_for(definition).await?;
+    let Limits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record, .. } = limits;
+    let limits = PipeLimits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record };
+    let source = definition.reads.as_ref().map(|reads| reads.source.clone());
+    let spec =
+        PipeSpec { target, source, copy: definition.copy.clone(), binary: definition.binary_text(), limits };
+    Ok(PipePlan::new(&spec, &planner).await?)
+}
+
+impl LoadedIndex {
+    async fn load(
+        dimension: &Dimension,
+        plan: &PipePlan,
+        limits: Limits,
+        earlier: Option<(&BoundPipe, Reuse)>,
+    ) -> Result<Self> {
+        let table = dimension.provider.downcast_ref::<SqlTable>().map(SqlTable::table);
+        let last_good = earlier
+            .and_then(|(bound, _)| bound.dimensions().find(|(known, _)| known.has_layout_of(dimension)));
+        let last_good = last_good.map(|(_, loaded)| loaded);
+        if let (Some(loaded), Some((_, Reuse::Unchanged))) = (last_good, earlier)
+            && loaded.read.still_holds(table)
+        {
+            return Ok(loaded.clone());
+        }
+
+        let read = table.cloned().map_or_else(|| Reading::Host(Instant::now()), Reading::Stored);
+        match (LookupIndex::load(dimension, plan.state(), limits.max_dimension_bytes).await, last_good) {
+            (Ok(index), _) => Ok(Self {
+                index: Arc::new(index),
+                snapshot: table.and_then(Table::snapshot_id),
+                problem: None,
+                read,
+            }),
+            (Err(IndexError::DuplicateKey(problem)), Some(loaded)) => {
+                tracing::warn!(%problem, "keeping the last good index");
+                Ok(Self { problem: Some(problem), read, ..loaded.clone() })
+            }
+            (Err(IndexError::DuplicateKey(problem)), None) => Err(Error::invalid_input(problem)),
+            (Err(IndexError::Other(error)), _) => Err(error.into()),
+        }
+    }
+}
+
+impl Reading {
+    /// `now` is the stored table that has the dimension's name, if there is one.
+    fn still_holds(&self, now: Option<&Table>) -> bool {
+        match (self, now) {
+            (Self::Stored(read), Some(now)) => {
+                has_same_columns(read, now) && read.data_version() == now.data_version()
+            }
+            (Self::Host(read_at), None) => read_at.elapsed() < HOST_TABLE_LIFETIME,
+            _ => false,
+        }
+    }
+}
+
+fn has_same_columns(a: &Table, b: &Table) -> bool {
+    a.uuid() == b.uuid() && a.schema_id() == b.schema_id()
+}

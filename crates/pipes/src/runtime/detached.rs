@@ -1,0 +1,77 @@
+//! Runs a pipe on chunks whose files another process commits.
+
+use std::mem;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use tokio::sync::Semaphore;
+
+use super::{Chunk, Run, RunningPipe};
+use crate::commit::{ChunkOutput, InputProperties, Stage, TaskOutput};
+use crate::error::{Error, Result};
+
+/// After this much input the files are closed and new ones begun, so that none grows without bound.
+const BYTES_PER_FILE: usize = 1 << 30;
+
+/// Produces a [`TaskOutput`]. Each of its entries is a run of consecutive chunks of one input.
+pub(crate) struct DetachedTask {
+    pipe: Arc<RunningPipe>,
+    properties: &'static InputProperties,
+    parallelism: Arc<Semaphore>,
+    stage: Stage,
+    /// The chunks that write into the open files, each with its entry.
+    running: Vec<(usize, SpawnedTask<Result<ChunkOutput>>)>,
+    /// The size of their input.
+    open_bytes: usize,
+    output: TaskOutput,
+}
+
+impl DetachedTask {
+    pub(crate) fn new(pipe: Arc<RunningPipe>, properties: &'static InputProperties, entries: usize) -> Self {
+        let mut output = TaskOutput::default();
+        output.entries.resize_with(entries, ChunkOutput::default);
+        let parallelism = Arc::new(Semaphore::new(Semaphore::MAX_PERMITS));
+        Self {
+            pipe,
+            properties,
+            parallelism,
+            stage: Stage::default(),
+            running: Vec::new(),
+            open_bytes: 0,
+            output,
+        }
+    }
+
+    /// Starts the pipe on the next chunk of an entry, after waiting for room.
+    pub(crate) async fn submit(
+        &mut self,
+        entry: usize,
+        input: Arc<str>,
+        records_before: u64,
+        chunk: Chunk,
+    ) -> Result<()> {
+        if self.open_bytes >= BYTES_PER_FILE {
+            self.close_files().await?;
+        }
+        self.open_bytes += chunk.byte_len();
+        let (pipe, bound) = (Arc::clone(&self.pipe), self.pipe.accepting().await?);
+        let admission = pipe.workers.admit(chunk.byte_len(), &self.parallelism).await?;
+        let run = Run { pipe, bound, chunk: Arc::new(chunk), input, records_before };
+        self.running.push((entry, run.spawn(None, self.stage.for_entry(entry), self.properties, admission)));
+        Ok(())
+    }
+
+    /// Waits for the chunks, and makes their files durable.
+    pub(crate) async fn finish(mut self) -> Result<TaskOutput> {
+        self.close_files().await?;
+        Ok(self.output)
+    }
+
+    async fn close_files(&mut self) -> Result<()> {
+        for (entry, task) in mem::take(&mut self.running) {
+            self.output.entries[entry].add(task.await.map_err(Error::stopped)??);
+        }
+        self.open_bytes = 0;
+        self.output.add_files(&self.stage).await
+    }
+}

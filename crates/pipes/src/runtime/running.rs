@@ -1,0 +1,155 @@
+//! Keeps one pipe's binding fresh.
+//!
+//! Nothing is polled. Before a chunk is accepted the binding is checked, if this process has changed anything
+//! or a commit interval has passed. A pipe that cannot be bound refuses the chunk, so stalling loses nothing.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion_pipes_exec::pipe::SchemaChange;
+use futures::future::BoxFuture;
+use tokio::sync::{Mutex, MutexGuard};
+
+use super::Runtime;
+use super::bound::{BoundPipe, Reuse};
+use super::workers::Workers;
+use crate::context::definitions::PipeDefinition;
+use crate::context::{Context, ObjectName};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) struct RunningPipe {
+    pub(super) context: Arc<Context>,
+    pub(super) workers: Arc<Workers>,
+    name: ObjectName,
+    /// A pipeline brings its definition, where a pipe's is looked up by name.
+    given: Option<PipeDefinition>,
+    binding: Mutex<Binding>,
+    /// Held by a load. A second load in this process waits, instead of racing the first for every range.
+    loading: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Binding {
+    /// The last binding that succeeded. It outlives a failure, so that its indexes can be reused.
+    bound: Option<Arc<BoundPipe>>,
+    /// When `bound` was last known to be right, and the context's count of changes then.
+    checked: Option<(Instant, u64)>,
+}
+
+impl RunningPipe {
+    pub(super) fn new(runtime: &Runtime, name: ObjectName, given: Option<PipeDefinition>) -> Arc<Self> {
+        let (context, workers) = (Arc::clone(&runtime.context), Arc::clone(&runtime.workers));
+        Arc::new(Self { context, workers, name, given, binding: Mutex::default(), loading: Mutex::default() })
+    }
+
+    /// The pipe as it is at this moment, whichever process changed it.
+    pub(crate) async fn checked(&self) -> Result<Arc<BoundPipe>> {
+        self.check(&mut *self.binding.lock().await, Reuse::Unchanged).await
+    }
+
+    /// The binding under which to accept a chunk. It has every change that this process has made, and is at most a
+    /// commit interval old.
+    pub(crate) async fn accepting(&self) -> Result<Arc<BoundPipe>> {
+        let mut binding = self.binding.lock().await;
+        let bound = match (&binding.bound, binding.checked) {
+            (Some(bound), Some((at, changes)))
+                if changes == self.context.changes() && at.elapsed() < self.context.commit_interval =>
+            {
+                Arc::clone(bound)
+            }
+            _ => self.check(&mut binding, Reuse::Unchanged).await?,
+        };
+        bound.definition.check_not_paused()?;
+        Ok(bound)
+    }
+
+    /// Plans the pipe again and reads all its dimensions.
+    pub(crate) async fn refresh(&self) -> Result<()> {
+        self.check(&mut *self.binding.lock().await, Reuse::LastResort).await.map(drop)
+    }
+
+    /// Takes a binding that has just been made, so that its indexes need not be loaded again.
+    pub(crate) async fn adopt(&self, bound: BoundPipe) {
+        *self.binding.lock().await = Binding { bound: Some(Arc::new(bound)), checked: None };
+    }
+
+    /// Whether nothing would be lost by forgetting it, as when its name is that of no pipe.
+    pub(super) fn is_unbound(&self) -> bool {
+        self.binding.try_lock().is_ok_and(|binding| binding.bound.is_none())
+    }
+
+    pub(crate) async fn unbind(&self) {
+        *self.binding.lock().await = Binding::default();
+    }
+
+    pub(crate) async fn start_loading(&self) -> MutexGuard<'_, ()> {
+        self.loading.lock().await
+    }
+
+    /// Makes the change that a chunk needed when it ran on `used`, unless the table has changed since.
+    /// Either way the chunk must run again, on the binding that this returns.
+    pub(super) async fn evolve(&self, used: &BoundPipe, change: &SchemaChange) -> Result<Arc<BoundPipe>> {
+        let mut binding = self.binding.lock().await;
+        let has_changed = |bound: &BoundPipe| bound.columns != used.columns;
+        let bound = self.check(&mut binding, Reuse::Unchanged).await?;
+        if has_changed(&bound) {
+            return Ok(bound);
+        }
+
+        let (added, relaxed) = (change.new_columns(), change.relaxed_columns());
+        let altered = if added.is_empty() {
+            bound.target.make_nullable(&relaxed).await
+        } else {
+            bound.target.add_columns(added).await
+        };
+        self.context.note_change();
+        // A failure is harmless if it came of another process making the same change.
+        let bound = self.check(&mut binding, Reuse::Unchanged).await?;
+        if has_changed(&bound) {
+            return Ok(bound);
+        }
+        let cause =
+            altered.map_or_else(Error::from, |_| Error::new(ErrorKind::Other, "the change had no effect"));
+        Err(cause
+            .context(format!("the table {} could not take a record's new columns", bound.definition.target)))
+    }
+
+    /// Boxed, so that the whole planner is not compiled again into every crate that appends.
+    fn check<'a>(&'a self, binding: &'a mut Binding, reuse: Reuse) -> BoxFuture<'a, Result<Arc<BoundPipe>>> {
+        Box::pin(self.rebind_if_stale(binding, reuse))
+    }
+
+    async fn rebind_if_stale(&self, binding: &mut Binding, reuse: Reuse) -> Result<Arc<BoundPipe>> {
+        let context = &*self.context;
+        // Read first: a change during the check must cause another.
+        let checked = (Instant::now(), context.changes());
+        binding.checked = None;
+        let definitions = context.definitions().await?;
+        let bound = match &binding.bound {
+            Some(bound)
+                if reuse == Reuse::Unchanged && bound.is_current(context, definitions.version()).await? =>
+            {
+                Arc::clone(bound)
+            }
+            earlier => {
+                let definition = match &self.given {
+                    Some(given) => given.clone(),
+                    None => context.find_pipe(&definitions, &self.name).await?,
+                };
+                let earlier = earlier.as_deref().map(|bound| (bound, reuse));
+                let bound =
+                    BoundPipe::bind(context, definition.clone(), definitions.version(), earlier).await;
+                Arc::new(match bound {
+                    // The new indexes may fit once the old ones are gone.
+                    Err(error) if error.is_out_of_memory() && binding.bound.is_some() => {
+                        binding.bound = None;
+                        BoundPipe::bind(context, definition, definitions.version(), None).await?
+                    }
+                    bound => bound?,
+                })
+            }
+        };
+        *binding = Binding { bound: Some(Arc::clone(&bound)), checked: Some(checked) };
+        Ok(bound)
+    }
+}

@@ -1,0 +1,233 @@
+//! A watched folder: runs the file source on each listing. A file is not opened again while its stamp stays the same.
+//!
+//! A file that cannot be read holds up no other. It shows in the status and in the lag until it is dealt with.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion_pipes_source::{Folder, Input, Stamp};
+use datafusion_pipes_sql::statement::Reposition;
+use futures::future::{self, BoxFuture};
+use serde_json::{Value, json};
+
+use super::part::{IfChanged, OpenOptions};
+use super::source::{File, FileSource};
+use super::{FILE, STAMP};
+use crate::commit::{InputProperties, InputState, SourcePosition};
+use crate::context::definitions::ConnectorDefinition;
+use crate::context::{Context, ObjectName, Options};
+use crate::error::{Error, Result};
+use crate::sources::{Moves, Positions, Source, SourceContext, SourceError, UnfinishedFile, Until};
+
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Without a `poll_interval`, a slow listing is followed by a sleep of this many times its duration.
+const SLEEP_PER_LISTING: u32 = 4;
+/// After this long, an unchanged file that could not be read is tried again, and one that is cut off is reported.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) fn connect(
+    context: &Arc<Context>,
+    _: &ConnectorDefinition,
+    options: &mut Options,
+) -> Result<Box<dyn Source>> {
+    Ok(Box::new(WatchedFolder {
+        context: Arc::clone(context),
+        folder: Folder::new(options.required("path")?, options.text("pattern"))?,
+        poll_interval: options.duration("poll_interval")?,
+        complete: HashMap::new(),
+        incomplete: BTreeMap::new(),
+    }))
+}
+
+struct WatchedFolder {
+    context: Arc<Context>,
+    folder: Folder,
+    poll_interval: Option<Duration>,
+    /// The versions that have been read to their end.
+    complete: HashMap<String, Stamp>,
+    /// The files that could not be, each with the time of that attempt.
+    incomplete: BTreeMap<String, (File, Instant)>,
+}
+
+impl Source for WatchedFolder {
+    fn properties(&self) -> &'static InputProperties {
+        FILE
+    }
+
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(async move {
+            self.complete = stamps(&context.positions().await?)?;
+            loop {
+                let began = Instant::now();
+                let files = self.list().await?;
+                let default_interval = DEFAULT_POLL_INTERVAL.max(began.elapsed() * SLEEP_PER_LISTING);
+                self.read_new(context, &files).await?;
+                if context.until == Until::CaughtUp {
+                    context.flush().await?;
+                }
+                self.note_undecodable(context, &files);
+                match (self.problem(context), context.until) {
+                    (Some(error), Until::CaughtUp) => return Err(error.into()),
+                    (Some(error), Until::Stopped) => context.report_problem(&error).await,
+                    (None, Until::Stopped) => context.report_healthy().await,
+                    (None, Until::CaughtUp) => {
+                        context
+                            .unfinished
+                            .extend(self.incomplete.values().filter_map(|(file, _)| file.unfinished.clone()));
+                        return Ok(());
+                    }
+                }
+                context.sleep(self.poll_interval.unwrap_or(default_interval)).await?;
+            }
+        })
+    }
+
+    fn normalized_option(&self) -> Option<(&'static str, String)> {
+        Some(("path", self.folder.location().to_owned()))
+    }
+
+    fn check_sink<'a>(&'a self, _: &'a ObjectName, folder: Option<&'a str>) -> BoxFuture<'a, Result<()>> {
+        let mut written = [self.context.warehouse.location()].into_iter().chain(folder);
+        Box::pin(future::ready(match written.find(|location| self.folder.contains(location)) {
+            Some(location) => Err(Error::invalid_input(format!(
+                "it would read its own output, since {location} is within {}; watch another folder",
+                self.folder.location()
+            ))),
+            None => Ok(()),
+        }))
+    }
+
+    fn describe(&self, stored: &Positions) -> Result<Value> {
+        let latest = stored.iter().max_by_key(|(_, state)| state.committed_on);
+        Ok(json!({ "files": stored.iter().count(), "latest": latest.map(|(file, _)| file) }))
+    }
+
+    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move {
+            let (complete, files) = (stamps(stored)?, self.list().await?);
+            Ok(Some(
+                files.iter().filter(|file| complete.get(file.name()).copied() != file.stamp()).count() as u64
+            ))
+        })
+    }
+
+    fn reposition<'a>(
+        &'a self,
+        stored: &'a Positions,
+        change: &'a Reposition,
+    ) -> BoxFuture<'a, Result<Moves>> {
+        Box::pin(async move {
+            let named = match change {
+                Reposition::Reset { to: Some(_), .. } => {
+                    return Err(Error::invalid_input("a folder has no EARLIEST or LATEST; leave out TO"));
+                }
+                Reposition::Skip { input: None } => {
+                    return Err(Error::invalid_input("say which file to pass over, as in SKIP 'day-1.json'"));
+                }
+                Reposition::Reset { input: None, .. } => {
+                    return Ok(stored.iter().map(|(file, _)| (file.to_owned(), InputState::new())).collect());
+                }
+                Reposition::Reset { input: Some(named), .. } | Reposition::Skip { input: Some(named) } => {
+                    named
+                }
+            };
+            let mut files = self.list().await?;
+            files.retain(|file| file.name() == named || file.name().ends_with(&format!("/{named}")));
+            let [file] = files.as_slice() else {
+                return Err(Error::invalid_input(format!(
+                    "{} files of the source are called '{named}'; give the full path of one",
+                    files.len()
+                )));
+            };
+            Ok(vec![match change {
+                Reposition::Skip { .. } => {
+                    stored.moved(file.name(), SourcePosition::default().with(STAMP, json!(file.stamp())))
+                }
+                Reposition::Reset { .. } => (file.name().to_owned(), InputState::new()),
+            }])
+        })
+    }
+}
+
+impl WatchedFolder {
+    async fn list(&self) -> Result<Vec<Input>> {
+        Ok(self.folder.list(&|url: &url::Url| Ok(self.context.stores.store(url)?)).await?)
+    }
+
+    async fn read_new(&mut self, context: &mut SourceContext, listed: &[Input]) -> Result<(), SourceError> {
+        context.close_settled();
+        let (mut due, mut earlier) = (Vec::new(), std::mem::take(&mut self.incomplete));
+        for input in listed.iter().filter(|input| self.complete.get(input.name()).copied() != input.stamp()) {
+            let known = earlier.remove_entry(input.name());
+            let is_worth_a_try = known.as_ref().is_none_or(|(_, (file, tried))| {
+                file.input.stamp() != input.stamp()
+                    || (file.error.is_some() && tried.elapsed() >= RETRY_INTERVAL)
+            });
+            // What an open file has grown by waits for the commit of the part before.
+            if is_worth_a_try && !context.is_open(input.name()) {
+                due.push(input.clone());
+            } else {
+                self.incomplete.extend(known);
+            }
+        }
+
+        let options = OpenOptions { limits: self.context.limits().of_files(), if_changed: IfChanged::Fail };
+        let mut source = FileSource { is_watched: true, ..FileSource::new(due, options) };
+        source.pass(context).await?;
+        for file in source.files {
+            let name = file.input.name().to_owned();
+            if file.error.is_some() || file.unfinished.is_some() {
+                self.incomplete.insert(name, (file, Instant::now()));
+            } else {
+                self.complete.extend(file.input.stamp().map(|stamp| (name, stamp)));
+            }
+        }
+        Ok(())
+    }
+
+    /// A Parquet file is decoded on the workers, so its damage may show only after it was read to its end.
+    fn note_undecodable(&mut self, context: &mut SourceContext, listed: &[Input]) {
+        for (name, error) in context.close_undecodable() {
+            let stamp = self.complete.remove(&*name);
+            // Any other version of the file is read at the next listing.
+            if let Some(input) = listed.iter().find(|input| input.name() == &*name && input.stamp() == stamp)
+            {
+                let mut file = File::new(input.clone());
+                file.error = Some(error);
+                self.incomplete.insert(name.to_string(), (file, Instant::now()));
+            }
+        }
+    }
+
+    /// The error of the first file that cannot be read, with its remedy.
+    fn problem(&self, context: &SourceContext) -> Option<Error> {
+        let mut errors = self.incomplete.iter().filter_map(|(name, (file, tried))| {
+            // A file that ends in the middle of a record is at first taken to be still being written.
+            let is_stuck = context.until == Until::Stopped && tried.elapsed() >= RETRY_INTERVAL;
+            let cut_off =
+                file.unfinished.as_ref().filter(|_| is_stuck).map(|UnfinishedFile { line, .. }| {
+                    Error::invalid_input(format!("{name}:{line}: the file is cut off, and is not growing"))
+                });
+            Some((name, file.error.clone().or(cut_off)?))
+        });
+        let (file, error) = errors.next()?;
+        let (pipeline, file) = (&context.pipe.name, file.replace('\\', "\\\\").replace('\'', "''"));
+        let message = format!(
+            "{error}; the other files go on. Mend or remove it, pass over it with ALTER PIPELINE {pipeline} SKIP '{file}', \
+             or read all of it again with RESET in place of SKIP"
+        );
+        let first = Error::new(error.kind(), message);
+        Some(match errors.count() {
+            0 => first,
+            others => first.context(format!("{} files cannot be read, and this is the first", others + 1)),
+        })
+    }
+}
+
+/// The version of each file that was last read to its end.
+fn stamps(stored: &Positions) -> Result<HashMap<String, Stamp>> {
+    let stamp =
+        |(file, state): (&str, &InputState)| Ok(state.get(STAMP)?.map(|stamp| (file.to_owned(), stamp)));
+    stored.iter().map(stamp).filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,209 @@
+//! The file source: reads a list of files from their stored positions on.
+//!
+//! It does not wait for commits between files, so many small files share one. If another load commits part of a file
+//! first, this one is fenced on that file, and a later pass goes on from the other's position.
+
+use std::sync::Arc;
+
+use datafusion_pipes_source::{Input, Stamp};
+use datafusion_pipes_table::Table;
+use futures::future::BoxFuture;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::part::{Extent, OpenOptions, Part, Start};
+use super::reader::{End, Event, FileReader, Order};
+use super::{BOOKMARK, FILE, LoadProgress, READ_ONCE, STAMP};
+use crate::commit::{InputProperties, InputWriter, SourcePosition};
+use crate::error::{Error, Result};
+use crate::runtime::Chunk;
+use crate::sources::{Source, SourceContext, SourceError, UnfinishedFile};
+
+pub(super) type OnProgress = Arc<dyn Fn(LoadProgress) + Send + Sync>;
+
+pub(super) struct FileSource {
+    pub(super) files: Vec<File>,
+    pub(super) options: OpenOptions,
+    /// The files are those of a watched folder. Each is then stamped at its end and skipped while it has that stamp,
+    /// and one that cannot be read holds up no other.
+    pub(super) is_watched: bool,
+    pub(super) on_progress: OnProgress,
+    pub(super) progress: LoadProgress,
+}
+
+/// One input, and what the passes have made of it.
+pub(super) struct File {
+    pub(super) input: Input,
+    /// One for each time that it was opened.
+    pub(super) writers: Vec<Arc<InputWriter>>,
+    pub(super) unfinished: Option<UnfinishedFile>,
+    /// Why a watched file could not be read to its end.
+    pub(super) error: Option<Error>,
+    /// Whether all that it holds is committed.
+    pub(super) is_done: bool,
+    bytes_read: u64,
+    /// Its writer in this pass, until the file is open.
+    resumed: Option<InputWriter>,
+}
+
+impl File {
+    pub(super) fn new(input: Input) -> Self {
+        Self {
+            input,
+            writers: Vec::new(),
+            unfinished: None,
+            error: None,
+            is_done: false,
+            bytes_read: 0,
+            resumed: None,
+        }
+    }
+
+    /// Whether it must be read again, from the position that another load has stored.
+    pub(super) fn is_fenced(&self) -> bool {
+        self.input.is_repeatable() && self.writers.last().is_some_and(|writer| writer.is_fenced())
+    }
+
+    /// Records the line and the size of the incomplete record that the file ends in, if any.
+    pub(super) fn set_unfinished(&mut self, part: Option<(u64, u64)>) {
+        self.unfinished =
+            part.map(|(line, bytes)| UnfinishedFile { file: self.input.name().to_owned(), line, bytes });
+    }
+}
+
+impl Source for FileSource {
+    fn properties(&self) -> &'static InputProperties {
+        FILE
+    }
+
+    /// Returns once every file is committed. After an error, what was accepted before it is committed.
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
+        Box::pin(async move {
+            while !self.is_done() {
+                let read = self.pass(context).await;
+                context.commit_now();
+                for file in self.files.iter_mut().filter(|file| !file.is_done) {
+                    let Some(writer) = file.writers.last() else { continue };
+                    match writer.settled().await {
+                        Ok(()) => file.is_done = true,
+                        Err(_) if file.is_fenced() => {}
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+                read?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl FileSource {
+    pub(super) fn new(inputs: Vec<Input>, options: OpenOptions) -> Self {
+        let progress = LoadProgress { bytes_read: 0, total_bytes: inputs.iter().map(Input::size).sum() };
+        let files = inputs.into_iter().map(File::new).collect();
+        Self { files, options, is_watched: false, on_progress: Arc::new(|_| {}), progress }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.files.iter().all(|file| file.is_done)
+    }
+
+    /// Records that the first `bytes` of a file have been read.
+    pub(super) fn note_read(&mut self, id: usize, bytes: u64) {
+        let file = &mut self.files[id];
+        self.progress.bytes_read += bytes.saturating_sub(file.bytes_read);
+        file.bytes_read = file.bytes_read.max(bytes);
+    }
+
+    /// Submits every file that is not done, without waiting for the commits.
+    ///
+    /// An error ends its file and the later ones. Earlier files are still read to their end.
+    pub(super) async fn pass(&mut self, context: &mut SourceContext) -> Result<(), SourceError> {
+        let (table, mut parts, mut outcome) = (context.table().await?, Vec::new(), Ok(()));
+        for id in 0..self.files.len() {
+            match self.resume(context, &table, id).await {
+                Ok(part) => parts.extend(part),
+                Err(error) => {
+                    outcome = Err(error.into());
+                    break;
+                }
+            }
+        }
+        let order = if context.stops_at_bad_record() { Order::Strict } else { Order::Interleaved };
+        let mut reader = FileReader::new(parts, self.options, order, context.cores());
+        while let Some((id, event)) = reader.next().await? {
+            match self.handle(context, id, event).await {
+                Ok(()) => {}
+                Err(SourceError::Retryable(error)) if self.is_watched && error.is_undecodable() => {
+                    self.files[id].error = Some(error);
+                    reader.skip(id);
+                }
+                Err(error) if self.is_watched => return Err(error),
+                Err(_) if self.files[id].resumed.is_none() && self.files[id].is_fenced() => reader.skip(id),
+                Err(error) => {
+                    reader.stop_at(id);
+                    // Any further error is that of an earlier file, and takes its place.
+                    outcome = Err(error);
+                }
+            }
+        }
+        outcome
+    }
+
+    /// Looks up a file's position, and says what is to be read of it.
+    async fn resume(&mut self, context: &SourceContext, table: &Table, id: usize) -> Result<Option<Part>> {
+        let File { input, is_done: false, resumed, .. } = &mut self.files[id] else { return Ok(None) };
+        let writer = if input.is_repeatable() {
+            context.resume(table, input.name()).await?
+        } else {
+            InputWriter::new(
+                READ_ONCE.id(context.pipe.id, &Uuid::new_v4().to_string()),
+                READ_ONCE,
+                input.name(),
+            )
+        };
+        if self.is_watched && writer.position::<Stamp>(STAMP)? == input.stamp() {
+            return Ok(None);
+        }
+        let extent = Extent::After(resumed.insert(writer).position(BOOKMARK)?);
+        Ok(Some(Part { id, input: input.clone(), extent }))
+    }
+
+    async fn handle(
+        &mut self,
+        context: &mut SourceContext,
+        id: usize,
+        event: Event,
+    ) -> Result<(), SourceError> {
+        let file = &mut self.files[id];
+        let (chunk, bytes_read) = match event {
+            Event::Opened(start) => {
+                let open = |at: InputWriter| {
+                    context.open(if start == Start::Restarted { at.restarted() } else { at })
+                };
+                file.writers.extend(file.resumed.take().map(open));
+                return Ok(());
+            }
+            Event::Failed(error) if self.is_watched => {
+                file.error = Some(error);
+                return Ok(());
+            }
+            Event::Failed(error) => return Err(error.into()),
+            Event::Chunk(chunk, bytes_read) => (Some(chunk), bytes_read),
+            Event::Ended(End { bytes_read, unfinished, .. }) => {
+                file.set_unfinished(unfinished.map(|part| (part.line, part.bytes)));
+                let stamp = file.input.stamp().filter(|_| self.is_watched && unfinished.is_none());
+                (
+                    stamp.map(|stamp| Chunk::empty(SourcePosition::default().with(STAMP, json!(stamp)))),
+                    bytes_read,
+                )
+            }
+        };
+        self.note_read(id, bytes_read);
+        (self.on_progress)(self.progress);
+        match chunk.zip(self.files[id].writers.last()) {
+            Some((chunk, writer)) => context.submit(writer, chunk).await,
+            None => Ok(()),
+        }
+    }
+}

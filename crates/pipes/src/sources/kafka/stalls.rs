@@ -1,0 +1,61 @@
+//! Notices a partition that nobody reads, as when a consumer that is not this pipeline is in its group.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use datafusion_pipes_source::kafka::Survey;
+
+use super::{Kafka, TIMEOUT};
+use crate::error::{Error, ErrorKind};
+use crate::sources::{SourceContext, SourceError};
+
+pub(super) struct Stalls {
+    /// Long enough for a member to die, and for the next one to take over and commit.
+    interval: Duration,
+    looked: Instant,
+    /// The other members' partitions that were behind at the last look, and where they stood.
+    behind: BTreeMap<i32, i64>,
+    pub(super) found: Option<Error>,
+}
+
+impl Stalls {
+    pub(super) fn new(kafka: &Kafka, checkpoint_interval: Duration) -> Self {
+        let interval =
+            checkpoint_interval.saturating_mul(2).saturating_add(kafka.topic.session_timeout() * 3);
+        Self { interval, looked: Instant::now(), behind: BTreeMap::new(), found: None }
+    }
+
+    /// Looks for a stalled partition, if a look is due. That also finds brokers that have stopped answering without closing a connection.
+    pub(super) async fn watch(
+        &mut self,
+        kafka: &Kafka,
+        context: &mut SourceContext,
+        owned: &[i32],
+    ) -> Result<(), SourceError> {
+        if self.looked.elapsed() < self.interval {
+            return Ok(());
+        }
+        let bounds = kafka.survey(&context.pipe, TIMEOUT, Survey::bounds).await?;
+        let cursors = kafka.cursors(&context.positions().await?)?;
+        let behind = bounds.into_iter().filter_map(|(partition, bounds)| {
+            let next = cursors.get(&partition).map_or(0, |cursor| cursor.next);
+            (next < bounds.end && !owned.contains(&partition)).then_some((partition, next))
+        });
+        let earlier = std::mem::replace(&mut self.behind, behind.collect());
+        let stalled = self.behind.iter().find(|(partition, next)| earlier.get(partition) == Some(next));
+        self.found = stalled.map(|(partition, _)| {
+            let message = format!(
+                "nobody is landing {}; the consumer group '{}' may have a member that is stuck, or that is not this \
+                 pipeline of this warehouse. Stop that member, or give the source another group_id",
+                kafka.input(*partition),
+                kafka.group_of(&context.pipe)
+            );
+            Error::new(ErrorKind::InvalidInput, message)
+        });
+        if let Some(error) = &self.found {
+            context.report_problem(error).await;
+        }
+        self.looked = Instant::now();
+        Ok(())
+    }
+}

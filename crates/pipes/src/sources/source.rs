@@ -1,0 +1,128 @@
+//! The trait behind every source.
+//!
+//! The futures are boxed by hand. Under `async_trait` each method proves anew that all that it awaits is `Send`,
+//! which takes the compiler minutes.
+
+use datafusion_pipes_sql::statement::{Reposition, SourceColumn};
+use datafusion_pipes_sql::types::SqlType;
+use futures::future::{self, BoxFuture};
+use serde_json::Value;
+
+use super::{Positions, SourceContext};
+use crate::commit::{InputProperties, InputState};
+use crate::context::ObjectName;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Something that gives records, in one or more *inputs* that each have a position.
+///
+/// A new one is made for each run, and for each question that a statement asks. The methods after
+/// [`close`](Self::close) serve the statements on pipelines.
+pub(crate) trait Source: Send + Sync {
+    /// How its inputs are stored and committed.
+    fn properties(&self) -> &'static InputProperties;
+
+    /// Submits chunks to `context`, from the stored positions on.
+    ///
+    /// It returns `Ok` only once [`SourceContext::until`] is met, and may be cancelled at any point.
+    fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>>;
+
+    /// Called after a run's last commit, however the run ended.
+    fn close(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(future::ready(()))
+    }
+
+    /// An option to store in another form than it was given in, such as a path made absolute.
+    fn normalized_option(&self) -> Option<(&'static str, String)> {
+        None
+    }
+
+    /// Its columns, given those that `CREATE SOURCE` declares.
+    fn columns(&self, declared: Vec<SourceColumn>) -> BoxFuture<'_, Result<Vec<SourceColumn>>> {
+        Box::pin(future::ok(declared))
+    }
+
+    /// The keys that a `METADATA` column may name, in the order in which its chunks give their values.
+    fn metadata(&self) -> &'static [(&'static str, SqlType)] {
+        &[]
+    }
+
+    /// Describes something that it uses and that no two pipelines may share, such as a consumer group.
+    fn exclusive_resource(&self) -> Option<String> {
+        None
+    }
+
+    /// Refuses a sink whose output it would read again. `folder` is that of a Parquet table.
+    fn check_sink<'a>(
+        &'a self,
+        _table: &'a ObjectName,
+        _folder: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(future::ok(()))
+    }
+
+    /// The positions to store when a pipeline is started, if where it begins depends on that moment.
+    fn start_positions<'a>(&'a self, _stored: &'a Positions) -> BoxFuture<'a, Result<Moves>> {
+        Box::pin(future::ok(Vec::new()))
+    }
+
+    /// The positions as `DESCRIBE PIPELINE` shows them.
+    fn describe(&self, _stored: &Positions) -> Result<Value> {
+        Ok(Value::Null)
+    }
+
+    /// How much it holds beyond the positions, in a unit of its own. `None` if it cannot tell.
+    fn lag<'a>(&'a self, _stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(future::ok(None))
+    }
+
+    /// The positions to store for `ALTER PIPELINE ... RESET` or `SKIP`.
+    fn reposition<'a>(
+        &'a self,
+        _stored: &'a Positions,
+        _change: &'a Reposition,
+    ) -> BoxFuture<'a, Result<Moves>> {
+        Box::pin(future::err(Error::invalid_input("the positions of this source cannot be moved")))
+    }
+}
+
+/// Some inputs by name, each with the state to store for it.
+pub(crate) type Moves = Vec<(String, InputState)>;
+
+/// Why a run ended. `?` makes any other error retryable.
+#[derive(Debug)]
+pub(crate) enum SourceError {
+    /// The cause may go away, or be fixed elsewhere: run again after a while.
+    Retryable(Error),
+    /// Going on would lose or repeat records, unless the user decides what to do.
+    Fatal(Error),
+    /// Another process moved a position or changed the pipeline: run again at once.
+    Fenced,
+}
+
+impl<E: Into<Error>> From<E> for SourceError {
+    fn from(error: E) -> Self {
+        Self::Retryable(error.into())
+    }
+}
+
+impl SourceError {
+    /// The error for a caller that does not run the source again.
+    pub(crate) fn into_error(self) -> Error {
+        match self {
+            Self::Retryable(error) | Self::Fatal(error) => error,
+            Self::Fenced => Error::new(ErrorKind::ReopenChannel, "another writer has moved the position"),
+        }
+    }
+}
+
+/// A file that seems to be still being written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnfinishedFile {
+    /// Its path or URL.
+    pub file: String,
+    /// The line on which the incomplete part starts.
+    pub line: u64,
+    /// The size of that part. It is 0 when only the `]` of a top-level array is missing.
+    pub bytes: u64,
+}
