@@ -77,7 +77,7 @@ impl Context {
         definitions: &Definitions,
         name: &ObjectName,
     ) -> Result<PipeDefinition> {
-        if let Some(pipe) = definitions.pipe(name) {
+        if let Some(pipe) = definitions.pipes.get(name) {
             return Ok(pipe.clone());
         }
         let table =

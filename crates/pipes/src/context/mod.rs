@@ -194,7 +194,7 @@ impl Context {
     /// The stored functions and the temporary ones.
     pub(crate) async fn functions(&self) -> Result<Functions> {
         let stored = self.definitions().await?;
-        Ok(self.session.read().temporary_functions.over(stored.functions()))
+        Ok(self.session.read().temporary_functions.over(&stored.functions))
     }
 
     /// A copy of the host's state in which names resolve as they do in our statements.

@@ -38,7 +38,7 @@ pub(crate) fn view_planner(
     view: &WrittenView,
 ) -> datafusion::error::Result<Planner> {
     let state = private_state(host, lake.inside(view.name.table_name())?, &view.default_schema);
-    Ok(Planner::new(state, view.settings.clone(), Arc::new(definitions.functions().for_planner())))
+    Ok(Planner::new(state, view.settings.clone(), Arc::new(definitions.functions.for_planner())))
 }
 
 /// The tables that `plan` scans, also in its subqueries.
@@ -79,7 +79,11 @@ pub(crate) async fn kind_of(context: &Context, name: &ObjectName) -> Result<Opti
         return Ok(Some(if is_view(&table) { Kind::MaterializedView } else { Kind::Table }));
     }
     let definitions = context.definitions().await?;
-    Ok(definitions.plain_view(name).map(|_| Kind::View).or(definitions.stream(name).map(|_| Kind::Stream)))
+    Ok(definitions
+        .plain_views
+        .get(name)
+        .map(|_| Kind::View)
+        .or(definitions.streams.get(name).map(|_| Kind::Stream)))
 }
 
 /// Fails if `name` belongs to an object whose rows no statement can change.

@@ -34,11 +34,11 @@ impl DefinedRelations {
 impl Relations for DefinedRelations {
     async fn provider(&self, lake: &Lake, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
         let (definitions, name) = (self.definitions.read().await?, ObjectName::from(name));
-        if let Some(view) = definitions.plain_view(&name) {
+        if let Some(view) = definitions.plain_views.get(&name) {
             let plan = plan_view(host_state(&self.host)?, lake, &definitions, &view.written).await?;
             return Ok(Some(Arc::new(ViewTable::new(plan, Some(view.written.query.text.clone())))));
         }
-        if let Some(stream) = definitions.stream(&name) {
+        if let Some(stream) = definitions.streams.get(&name) {
             let table =
                 Box::pin(StreamTable::open(host_state(&self.host)?, lake, &definitions, stream)).await?;
             return Ok(Some(Arc::new(table)));

@@ -24,8 +24,8 @@ pub(crate) struct RunningPipe {
     /// A pipeline brings its definition, where a pipe's is looked up by name.
     given: Option<PipeDefinition>,
     binding: Mutex<Binding>,
-    /// Held by a load. A second load in this process waits, instead of racing the first for every range.
-    loading: Mutex<()>,
+    /// Lets runs that may read the same inputs take turns in this process, instead of racing for every range.
+    turn: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ struct Binding {
 impl RunningPipe {
     pub(super) fn new(runtime: &Runtime, name: ObjectName, given: Option<PipeDefinition>) -> Arc<Self> {
         let (context, workers) = (Arc::clone(&runtime.context), Arc::clone(&runtime.workers));
-        Arc::new(Self { context, workers, name, given, binding: Mutex::default(), loading: Mutex::default() })
+        Arc::new(Self { context, workers, name, given, binding: Mutex::default(), turn: Mutex::default() })
     }
 
     /// The pipe as it is at this moment, whichever process changed it.
@@ -82,8 +82,8 @@ impl RunningPipe {
         *self.binding.lock().await = Binding::default();
     }
 
-    pub(crate) async fn start_loading(&self) -> MutexGuard<'_, ()> {
-        self.loading.lock().await
+    pub(crate) async fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().await
     }
 
     /// Makes the change that a chunk needed when it ran on `used`, unless the table has changed since.

@@ -15,6 +15,10 @@ const MEMORY_PER_INPUT_BYTE: usize = 3;
 
 /// One chunk waits behind each running one, so that no core waits for the reader.
 const CHUNKS_PER_CORE: u32 = 2;
+/// A chunk takes one permit for each so many bytes, up to [`PERMITS_PER_CHUNK`]. Small chunks end so quickly that
+/// a core needs more of them waiting.
+const BYTES_PER_PERMIT: usize = 32 << 10;
+const PERMITS_PER_CHUNK: u32 = 8;
 
 pub(super) struct Workers {
     pub(super) cores: usize,
@@ -42,7 +46,7 @@ pub(super) struct Admission {
 impl Workers {
     pub(super) fn new(cores: usize, pool: Arc<dyn MemoryPool>) -> Self {
         let cores = cores.clamp(1, 1024);
-        let max_in_flight = cores as u32 * CHUNKS_PER_CORE;
+        let max_in_flight = cores as u32 * CHUNKS_PER_CORE * PERMITS_PER_CHUNK;
         Self {
             cores,
             queue: Arc::default(),
@@ -58,9 +62,10 @@ impl Workers {
     /// Ingestion slows down under pressure, but it cannot deadlock.
     pub(super) async fn admit(&self, bytes: usize, parallelism: &Arc<Semaphore>) -> Result<Admission> {
         let running = acquire(parallelism, 1).await?;
+        let permits = bytes.div_ceil(BYTES_PER_PERMIT).clamp(1, PERMITS_PER_CHUNK as usize) as u32;
         let bytes = bytes.saturating_mul(MEMORY_PER_INPUT_BYTE);
         let memory = MemoryConsumer::new("PipeChunk").register(&self.pool);
-        let mut place = acquire(&self.in_flight, 1).await?;
+        let mut place = acquire(&self.in_flight, permits).await?;
         if memory.try_grow(bytes).is_err() {
             drop(place);
             place = acquire(&self.in_flight, self.max_in_flight).await?;

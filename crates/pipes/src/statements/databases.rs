@@ -33,14 +33,10 @@ pub(super) async fn create(context: &Context, create: CreateDatabase) -> Result<
         return Ok(());
     }
     context.warehouse.check_rest(options).await.map_err(|error| titled(error.into()))?;
-    context
-        .update_definitions(|definitions| {
-            if may_store(definitions)? {
-                definitions.databases.insert(name.clone(), database.clone());
-            }
-            Ok(())
-        })
-        .await?;
+    let storing = context.update_definitions(|definitions| {
+        Ok(may_store(definitions)?.then(|| definitions.databases.insert(name.clone(), database.clone())))
+    });
+    storing.await?;
     context.find_databases().await;
     Ok(())
 }

@@ -47,7 +47,7 @@ async fn update(
     if temporary {
         change(&mut context.session.write().temporary_functions)
     } else {
-        context.update_definitions(|definitions| change(definitions.functions_mut())).await
+        context.update_definitions(|definitions| change(&mut definitions.functions)).await
     }
 }
 

@@ -5,7 +5,6 @@ mod databases;
 mod functions;
 mod listing;
 mod pipe;
-mod pipe_definitions;
 mod pipeline_listings;
 mod pipelines;
 mod plain_views;
@@ -64,7 +63,7 @@ async fn execute(
         Statement::DescribeSchema(name) => return rows(schemas::describe(context, &name).await?),
         Statement::DescribeTable(name) => return rows(tables::describe(context, &name).await?),
         Statement::DescribeFunction(name) => return rows(functions::describe(context, &name).await?),
-        Statement::DescribePipe(name) => return rows(pipe_definitions::describe(context, &name).await?),
+        Statement::DescribePipe(name) => return rows(pipe::describe(context, &name).await?),
         Statement::DescribeView(name) => return rows(views::describe(context, &name).await?),
         Statement::DescribePlainView(name) => return rows(plain_views::describe(context, &name).await?),
         Statement::DescribeStream(name) => return rows(streams::describe(context, &name).await?),
@@ -105,10 +104,10 @@ async fn execute(
         Statement::DropView(target) => views::drop(context, &target).await,
         Statement::Stream(statement) => streams::run(context, &statement).await,
         Statement::CreatePipe(create) => pipe::create(runtime, create).await,
-        Statement::AlterPipe { target, changes } => pipe_definitions::alter(context, &target, &changes).await,
+        Statement::AlterPipe { target, changes } => pipe::alter(context, &target, &changes).await,
         Statement::RefreshPipe(target) => pipe::refresh(runtime, &target).await,
         Statement::Pipeline(change) => pipelines::run(runners, *change).boxed().await,
-        Statement::DropPipe(target) => pipe_definitions::drop(runtime, &target).await,
+        Statement::DropPipe(target) => pipe::drop(runtime, &target).await,
     };
     // Also after a failure, whose outcome may be unknown.
     context.note_change();
@@ -128,7 +127,7 @@ async fn show(context: &Context, views: &Views, Show { objects, like, scope }: &
         Objects::MaterializedViews => views::show(context, views, scope).await,
         Objects::Streams => streams::show(context, scope).await,
         Objects::Functions => functions::show(context, scope).await,
-        Objects::Pipes => pipe_definitions::show(context, scope).await,
+        Objects::Pipes => pipe::show(context, scope).await,
         Objects::Channels => pipe::show_channels(context, scope).await,
         Objects::Pipelines => pipeline_listings::show(context, scope).await,
         Objects::Sources => connectors::show(context, End::Source, scope).await,

@@ -1,14 +1,15 @@
-//! The statements that plan a pipe or look at its channels.
+//! The statements on pipes and their channels.
 
 use chrono::DateTime;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
-use datafusion_pipes_sql::statement::{CreatePipe, Scope, Target};
+use datafusion_pipes_sql::statement::{CreatePipe, PipeChange, Scope, Target};
 
 use super::listing::{Listing, schemas_in};
-use super::{missing, pipe_definitions};
-use crate::context::Context;
-use crate::context::definitions::{PipeDefinition, may_create};
+use super::missing;
+use crate::commit::inputs_of;
+use crate::context::definitions::{Definitions, PipeDefinition, may_create};
+use crate::context::{Context, ObjectName};
 use crate::runtime::{BoundPipe, Runtime};
 use crate::sources::Positions;
 use crate::sources::channel::{CHANNEL, OPENED};
@@ -23,15 +24,78 @@ pub(super) async fn create(runtime: &Runtime, create: CreatePipe) -> Result<()> 
             pipe.name
         )));
     }
-    if !may_create(context.definitions().await?.pipe(&pipe.name).is_some(), on_existing, "pipe", &pipe.name)?
-    {
+    let may_store = |definitions: &Definitions| {
+        may_create(definitions.pipes.contains_key(&pipe.name), on_existing, "pipe", &pipe.name)
+    };
+    if !may_store(&*context.definitions().await?)? {
         return Ok(());
     }
-    let bound = BoundPipe::check(context, pipe.clone()).await?;
-    let running = runtime.pipe(&pipe.name);
-    pipe_definitions::store(context, pipe, on_existing).await?;
+    let (bound, running) = (BoundPipe::check(context, pipe.clone()).await?, runtime.pipe(&pipe.name));
+    context.require_definable(&pipe.name).await?;
+    context
+        .update_definitions(|definitions| {
+            Ok(may_store(definitions)?.then(|| definitions.put_pipe(pipe.clone())))
+        })
+        .await?;
     running.adopt(bound).await;
     Ok(())
+}
+
+pub(super) async fn alter(context: &Context, target: &Target, changes: &[PipeChange]) -> Result<()> {
+    let name = context.resolve(&target.name)?;
+    context
+        .update_definitions(|definitions| {
+            let Some(pipe) = definitions.pipes.get_mut(&name) else {
+                return missing(target.if_exists, "pipe", &name);
+            };
+            for change in changes {
+                match change {
+                    PipeChange::Paused(paused) => pipe.paused = *paused,
+                    PipeChange::Comment(comment) => pipe.comment.clone_from(comment),
+                }
+            }
+            Ok(())
+        })
+        .await
+}
+
+pub(super) async fn drop(runtime: &Runtime, target: &Target) -> Result<()> {
+    remove(runtime, &runtime.context.resolve(&target.name)?, target.if_exists).await
+}
+
+/// Commits what the pipe had accepted here, and then removes its positions, which fences its writers elsewhere.
+pub(super) async fn remove(runtime: &Runtime, name: &ObjectName, if_exists: bool) -> Result<()> {
+    let removed =
+        runtime.context.update_definitions(|definitions| Ok(definitions.pipes.remove(name))).await?;
+    let Some(pipe) = removed else { return missing(if_exists, "pipe", name) };
+    runtime.pipe(name).unbind().await;
+    if let Some(target) = runtime.context.table(&pipe.target).await? {
+        runtime.committer(target.table()).remove_positions(&inputs_of(pipe.id), |_| true).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
+    let schemas = schemas_in(context, scope).await?;
+    let definitions = context.definitions().await?;
+    list(&definitions.pipes.values().filter(|pipe| schemas.contains(&pipe.name.parent())).collect::<Vec<_>>())
+}
+
+pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
+    let name = context.resolve(name)?;
+    list(&[context.definitions().await?.pipes.get(&name).ok_or_else(|| Error::not_found("pipe", &name))?])
+}
+
+fn list(pipes: &[&PipeDefinition]) -> Result<RecordBatch> {
+    Listing::of(pipes)
+        .instant("created_on", |pipe| pipe.created_on)
+        .names(|pipe| &pipe.name)
+        .text("definition", |pipe| &pipe.copy.text)
+        .optional_text("comment", |pipe| pipe.comment.as_ref())
+        .text("kind", |_| "STREAMING")
+        .flag("paused", |pipe| pipe.paused)
+        .text("time_zone", |pipe| pipe.settings.time_zone.name())
+        .finish()
 }
 
 pub(super) async fn explain(runtime: &Runtime, name: &TableReference) -> Result<RecordBatch> {
@@ -41,7 +105,7 @@ pub(super) async fn explain(runtime: &Runtime, name: &TableReference) -> Result<
 
 pub(super) async fn refresh(runtime: &Runtime, target: &Target) -> Result<()> {
     let name = runtime.context.resolve_pipe(&target.name).await?;
-    if !name.is_default_pipe() && runtime.context.definitions().await?.pipe(&name).is_none() {
+    if !name.is_default_pipe() && !runtime.context.definitions().await?.pipes.contains_key(&name) {
         return missing(target.if_exists, "pipe", &name);
     }
     runtime.pipe(&name).refresh().await
@@ -86,7 +150,7 @@ pub(super) async fn show_channels(context: &Context, scope: &Scope) -> Result<Re
 async fn pipes_in(context: &Context, scope: &Scope) -> Result<Vec<PipeDefinition>> {
     let definitions = context.definitions().await?;
     let (mut pipes, mut tables): (Vec<PipeDefinition>, _) =
-        (definitions.pipes().cloned().collect(), Vec::new());
+        (definitions.pipes.values().cloned().collect(), Vec::new());
     match scope {
         Scope::Pipe(name) => {
             return Ok(vec![context.find_pipe(&definitions, &context.resolve_pipe(name).await?).await?]);

@@ -20,7 +20,7 @@ pub(super) async fn create(context: &Context, create: CreateView) -> Result<()> 
     let name = &view.written.name;
     check_kind(context, name, Kind::View).await?;
     let may_store = |definitions: &Definitions| {
-        may_create(definitions.plain_view(name).is_some(), on_existing, OBJECT, name)
+        may_create(definitions.plain_views.contains_key(name), on_existing, OBJECT, name)
     };
     let definitions = context.definitions().await?;
     if !may_store(&definitions)? {
@@ -28,14 +28,10 @@ pub(super) async fn create(context: &Context, create: CreateView) -> Result<()> 
     }
     let lake = context.lake.for_statement(&view.written.settings);
     plan_view(context.host.state(), &lake, &definitions, &view.written).await?;
-    context
-        .update_definitions(|definitions| {
-            if may_store(definitions)? {
-                definitions.put_plain_view(view.clone());
-            }
-            Ok(())
-        })
-        .await
+    let storing = context.update_definitions(|definitions| {
+        Ok(may_store(definitions)?.then(|| definitions.plain_views.insert(name.clone(), view.clone())))
+    });
+    storing.await.map(|_| ())
 }
 
 pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
@@ -49,13 +45,13 @@ pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
 
 /// Returns false if there was none.
 pub(super) async fn remove(context: &Context, name: &ObjectName) -> Result<bool> {
-    context.update_definitions(|definitions| Ok(definitions.remove_plain_view(name).is_some())).await
+    context.update_definitions(|definitions| Ok(definitions.plain_views.remove(name).is_some())).await
 }
 
 pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
     let resolved = context.resolve(name)?;
     let definitions = context.definitions().await?;
-    if definitions.plain_view(&resolved).is_none() && definitions.view(&resolved).is_none() {
+    if !definitions.plain_views.contains_key(&resolved) && !definitions.views.contains_key(&resolved) {
         return Err(Error::not_found(OBJECT, resolved));
     }
     tables::describe(context, name).await
@@ -64,7 +60,7 @@ pub(super) async fn describe(context: &Context, name: &TableReference) -> Result
 pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
     let schemas = schemas_in(context, scope).await?;
     let definitions = context.definitions().await?;
-    let written = definitions.plain_views().map(|view| &view.written);
+    let written = definitions.plain_views.values().map(|view| &view.written);
     let views: Vec<_> = written.filter(|view| schemas.contains(&view.name.parent())).collect();
     Listing::of(&views)
         .instant("created_on", |view| view.created_on)

@@ -7,7 +7,7 @@ use datafusion_pipes_exec::table::{CATALOG, DEFAULT_SCHEMA};
 use datafusion_pipes_sql::statement::{End, SchemaName, Scope};
 
 use super::listing::{Listing, schemas_in};
-use super::{connectors, missing, pipe_definitions, pipelines, plain_views};
+use super::{connectors, missing, pipe, pipelines, plain_views};
 use crate::context::{Context, ObjectName, Schema};
 use crate::followers::{streams, views};
 use crate::pipeline::Runners;
@@ -63,7 +63,7 @@ pub(super) async fn drop(
             Kind::Pipeline => pipelines::remove(runners, &object, true).await?,
             Kind::Source => connectors::remove(context, End::Source, &object, true).await?,
             Kind::Sink => connectors::remove(context, End::Sink, &object, true).await?,
-            Kind::Pipe => pipe_definitions::remove(&runners.runtime, &object, true).await?,
+            Kind::Pipe => pipe::remove(&runners.runtime, &object, true).await?,
             Kind::Stream => _ = streams::remove(context, &object).await?,
             Kind::PlainView => _ = plain_views::remove(context, &object).await?,
             Kind::View => _ = views::remove(context, &object).await?,
@@ -71,7 +71,7 @@ pub(super) async fn drop(
                 context.session.write().temporary_functions.remove(&object, None);
                 context
                     .update_definitions(|definitions| {
-                        definitions.functions_mut().remove(&object, None);
+                        definitions.functions.remove(&object, None);
                         Ok(())
                     })
                     .await?;
@@ -143,17 +143,17 @@ async fn contents(context: &Context, schema: &Schema) -> Result<Vec<(Kind, Objec
     let definitions = context.definitions().await?;
     let functions = context.functions().await?;
     let tables = context.database_of(schema)?.tables(&schema.name).await?;
-    let mut contents: Vec<_> = (definitions.pipes().map(|pipe| (Kind::Pipe, pipe.name.clone())))
-        .chain(definitions.streams().map(|stream| (Kind::Stream, stream.name.clone())))
-        .chain(definitions.plain_views().map(|view| (Kind::PlainView, view.written.name.clone())))
+    let mut contents: Vec<_> = (definitions.pipes.values().map(|pipe| (Kind::Pipe, pipe.name.clone())))
+        .chain(definitions.streams.values().map(|stream| (Kind::Stream, stream.name.clone())))
+        .chain(definitions.plain_views.values().map(|view| (Kind::PlainView, view.written.name.clone())))
         .chain(definitions.streaming.pipelines().map(|pipeline| (Kind::Pipeline, pipeline.name.clone())))
         .chain(definitions.streaming.ends(End::Source).map(|source| (Kind::Source, source.name.clone())))
         .chain(definitions.streaming.ends(End::Sink).map(|sink| (Kind::Sink, sink.name.clone())))
-        .chain(definitions.views().map(|view| (Kind::View, view.name().clone())))
+        .chain(definitions.views.values().map(|view| (Kind::View, view.name().clone())))
         .chain(functions.iter().map(|function| (Kind::Function, function.name.clone())))
         .filter(|(_, object)| object.parent() == *schema)
         .chain(tables.into_iter().map(|name| (Kind::Table, schema.object(name))))
-        .filter(|(kind, object)| *kind != Kind::Table || definitions.view(object).is_none())
+        .filter(|(kind, object)| *kind != Kind::Table || !definitions.views.contains_key(object))
         .collect();
     contents.sort();
     contents.dedup();

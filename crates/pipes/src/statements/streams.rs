@@ -24,7 +24,7 @@ pub(super) async fn run(context: &Context, statement: &StreamStatement) -> Resul
         StreamStatement::Comment(target, comment) => {
             let name = context.resolve(&target.name)?;
             let commented = context.update_definitions(|definitions| {
-                Ok(definitions.stream_mut(&name).map(|stream| stream.comment.clone_from(comment)))
+                Ok(definitions.streams.get_mut(&name).map(|stream| stream.comment.clone_from(comment)))
             });
             (target, commented.await?.is_some())
         }
@@ -45,13 +45,16 @@ pub(super) async fn has_data(context: &Context, name: &ObjectName) -> Result<boo
 
 pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
     let (name, definitions) = (context.resolve(name)?, context.definitions().await?);
-    list(context, vec![definitions.stream(&name).ok_or_else(|| Error::not_found(OBJECT, name))?]).await
+    list(context, vec![definitions.streams.get(&name).ok_or_else(|| Error::not_found(OBJECT, name))?]).await
 }
 
 pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
     let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
-    list(context, definitions.streams().filter(|stream| schemas.contains(&stream.name.parent())).collect())
-        .await
+    list(
+        context,
+        definitions.streams.values().filter(|stream| schemas.contains(&stream.name.parent())).collect(),
+    )
+    .await
 }
 
 async fn list(context: &Context, streams: Vec<&StreamDefinition>) -> Result<RecordBatch> {

@@ -88,8 +88,8 @@ async fn vacuum(context: &Context, table: &Table, retain: Option<Duration>, done
 async fn stored_for(context: &Context, name: &TableReference) -> Result<Vec<Table>> {
     let name = context.resolve(name)?;
     let definitions = context.definitions().await?;
-    let states = definitions.view(&name).map(ViewDefinition::states_name);
-    let offset = definitions.stream(&name).map(StreamDefinition::offset_table);
+    let states = definitions.views.get(&name).map(ViewDefinition::states_name);
+    let offset = definitions.streams.get(&name).map(StreamDefinition::offset_table);
     let mut tables = Vec::new();
     for name in [name.table_name()].into_iter().chain(states).chain(offset) {
         tables.extend(context.warehouse.load_table(&name).await?);

@@ -51,7 +51,7 @@ pub(super) async fn alter(
     change: ViewChange,
 ) -> Result<()> {
     let name = context.resolve(&target.name)?;
-    let Some(view) = context.definitions().await?.view(&name).cloned() else {
+    let Some(view) = context.definitions().await?.views.get(&name).cloned() else {
         return missing(target.if_exists, OBJECT, name);
     };
     match change {
@@ -71,7 +71,7 @@ pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
 
 pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
     let resolved = context.resolve(name)?;
-    if context.definitions().await?.view(&resolved).is_none() {
+    if !context.definitions().await?.views.contains_key(&resolved) {
         return Err(Error::not_found(OBJECT, resolved));
     }
     tables::describe(context, name).await
@@ -81,7 +81,7 @@ pub(super) async fn show(context: &Context, views: &Views, scope: &Scope) -> Res
     let schemas = schemas_in(context, scope).await?;
     let definitions = context.definitions().await?;
     let mut rows = Vec::new();
-    for view in definitions.views() {
+    for view in definitions.views.values() {
         if schemas.contains(&view.name().parent()) {
             rows.push((view, views.status(view.clone()).await));
         }

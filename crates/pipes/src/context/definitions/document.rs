@@ -15,9 +15,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::plain_views::StoredPlainView;
 use super::views::StoredView;
-use super::{DatabaseDefinition, Definitions, Function, PipeDefinition, StreamDefinition, Streaming};
+use super::{
+    DatabaseDefinition, Definitions, Function, Functions, PipeDefinition, StreamDefinition, Streaming,
+};
 use crate::context::ObjectName;
 use crate::{Error, ErrorKind, Result};
 
@@ -101,7 +102,7 @@ struct Stored {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     streams: Vec<StreamDefinition>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    plain_views: Vec<StoredPlainView>,
+    plain_views: Vec<StoredView>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     follower_cutoff_ms: Option<i64>,
 }
@@ -135,11 +136,15 @@ fn encode(definitions: &Definitions, write_id: Uuid) -> Result<Bytes> {
         write_id,
         databases: definitions.databases.clone(),
         functions: definitions.functions.iter().map(StoredFunction::from).collect(),
-        pipes: definitions.pipes().map(StoredPipe::from).collect(),
+        pipes: definitions.pipes.values().map(StoredPipe::from).collect(),
         streaming: definitions.streaming.clone(),
-        views: definitions.views().map(StoredView::from).collect(),
-        streams: definitions.streams().cloned().collect(),
-        plain_views: definitions.plain_views().map(StoredPlainView::from).collect(),
+        views: definitions.views.values().map(StoredView::materialized).collect(),
+        streams: definitions.streams.values().cloned().collect(),
+        plain_views: definitions
+            .plain_views
+            .values()
+            .map(|view| StoredView::plain(view.id, &view.written))
+            .collect(),
         follower_cutoff_ms: definitions.follower_cutoff_ms,
     };
     serde_json::to_vec_pretty(&stored)
@@ -161,24 +166,24 @@ fn decode(version: u64, bytes: &[u8]) -> Result<Definitions, DecodeError> {
     let mut definitions = Definitions {
         version: Some(version),
         databases: stored.databases,
+        functions: parse_functions(stored.functions)?,
         streaming: stored.streaming,
         follower_cutoff_ms: stored.follower_cutoff_ms,
         ..Definitions::default()
     };
-    for function in stored.functions {
-        definitions.functions.put(function.try_into()?);
-    }
     for pipe in stored.pipes {
         definitions.put_pipe(pipe.try_into()?);
     }
     for stream in stored.streams {
-        definitions.put_stream(stream);
+        definitions.streams.insert(stream.name.clone(), stream);
     }
     for view in stored.views {
-        definitions.put_view(view.try_into()?);
+        let view = view.into_materialized()?;
+        definitions.views.insert(view.name().clone(), view);
     }
     for view in stored.plain_views {
-        definitions.put_plain_view(view.try_into()?);
+        let view = view.into_plain()?;
+        definitions.plain_views.insert(view.written.name.clone(), view);
     }
     Ok(definitions)
 }
@@ -193,19 +198,16 @@ impl From<&Function> for StoredFunction {
     }
 }
 
-impl TryFrom<StoredFunction> for Function {
-    type Error = DecodeError;
-
-    fn try_from(stored: StoredFunction) -> Result<Self, DecodeError> {
-        let Statement::CreateFunction(create) = Statement::parse(&stored.sql)? else {
+pub(super) fn parse_functions(stored: Vec<StoredFunction>) -> Result<Functions, DecodeError> {
+    let mut functions = Functions::default();
+    for StoredFunction { schema, sql, created_on_ms } in stored {
+        let Statement::CreateFunction(create) = Statement::parse(&sql)? else {
             return Err("a function's text is not a CREATE FUNCTION statement".into());
         };
-        Ok(Self::new(
-            stored.schema,
-            *create,
-            DateTime::from_timestamp_millis(stored.created_on_ms).unwrap_or_default(),
-        ))
+        let created_on = DateTime::from_timestamp_millis(created_on_ms).unwrap_or_default();
+        functions.put(Function::new(schema, *create, created_on));
     }
+    Ok(functions)
 }
 
 impl From<&PipeDefinition> for StoredPipe {

@@ -16,7 +16,7 @@ pub(crate) const HEALTH_PREFIX: &str = "$pipeline-";
 impl Definitions {
     /// Whether a stream or a materialized view has this id.
     pub(crate) fn has_follower(&self, id: Uuid) -> bool {
-        self.views().any(|view| view.id == id) || self.streams().any(|stream| stream.id == id)
+        self.views.values().any(|view| view.id == id) || self.streams.values().any(|stream| stream.id == id)
     }
 
     /// Refuses, from now on, to define this follower or any that was begun before it.

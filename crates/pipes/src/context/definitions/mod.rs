@@ -8,7 +8,6 @@ mod document;
 mod followers;
 mod functions;
 mod pipelines;
-mod plain_views;
 mod portable;
 mod streams;
 mod views;
@@ -27,10 +26,9 @@ pub(crate) use self::document::DefinitionStore;
 pub(crate) use self::followers::{HEALTH_PREFIX, OFFSET_PREFIX, STATES_PREFIX};
 pub(crate) use self::functions::{Function, Functions};
 pub(crate) use self::pipelines::{ConnectorDefinition, PipelineDefinition, Streaming};
-pub(crate) use self::plain_views::PlainView;
 pub(crate) use self::portable::PortablePipe;
 pub(crate) use self::streams::{Followed, FollowedFunction, StreamDefinition, StreamMode};
-pub(crate) use self::views::{Base, BaseColumn, ViewDefinition, WrittenView};
+pub(crate) use self::views::{Base, BaseColumn, PlainView, ViewDefinition, WrittenView};
 use crate::context::{Context, ObjectName};
 use crate::{Error, ErrorKind, Result};
 
@@ -53,12 +51,12 @@ pub(crate) fn may_create(
 pub(crate) struct Definitions {
     version: Option<u64>,
     pub(crate) databases: BTreeMap<String, DatabaseDefinition>,
-    pipes: BTreeMap<ObjectName, PipeDefinition>,
+    pub(crate) pipes: BTreeMap<ObjectName, PipeDefinition>,
     pub(crate) streaming: Streaming,
-    functions: Functions,
-    views: BTreeMap<ObjectName, ViewDefinition>,
-    streams: BTreeMap<ObjectName, StreamDefinition>,
-    plain_views: BTreeMap<ObjectName, PlainView>,
+    pub(crate) functions: Functions,
+    pub(crate) views: BTreeMap<ObjectName, ViewDefinition>,
+    pub(crate) streams: BTreeMap<ObjectName, StreamDefinition>,
+    pub(crate) plain_views: BTreeMap<ObjectName, PlainView>,
     /// Streams and materialized views that were begun by this Unix time can no longer be added.
     follower_cutoff_ms: Option<i64>,
 }
@@ -69,55 +67,12 @@ impl Definitions {
         self.version
     }
 
-    pub(crate) fn pipe(&self, name: &ObjectName) -> Option<&PipeDefinition> {
-        self.pipes.get(name)
-    }
-
-    pub(crate) fn pipe_mut(&mut self, name: &ObjectName) -> Option<&mut PipeDefinition> {
-        self.pipes.get_mut(name)
-    }
-
-    /// In order of name.
-    pub(crate) fn pipes(&self) -> impl Iterator<Item = &PipeDefinition> {
-        self.pipes.values()
-    }
-
     /// Adds `pipe`. If it replaces one, it takes over that one's id, and so its positions.
     pub(crate) fn put_pipe(&mut self, mut pipe: PipeDefinition) {
         if let Some(replaced) = self.pipes.get(&pipe.name) {
             pipe.id = replaced.id;
         }
         self.pipes.insert(pipe.name.clone(), pipe);
-    }
-
-    pub(crate) fn remove_pipe(&mut self, name: &ObjectName) -> Option<PipeDefinition> {
-        self.pipes.remove(name)
-    }
-
-    pub(crate) fn view(&self, name: &ObjectName) -> Option<&ViewDefinition> {
-        self.views.get(name)
-    }
-
-    /// In order of name.
-    pub(crate) fn views(&self) -> impl Iterator<Item = &ViewDefinition> {
-        self.views.values()
-    }
-
-    /// Adds `view`, and returns the one that it replaces.
-    pub(crate) fn put_view(&mut self, view: ViewDefinition) -> Option<ViewDefinition> {
-        self.views.insert(view.name().clone(), view)
-    }
-
-    pub(crate) fn remove_view(&mut self, name: &ObjectName) -> Option<ViewDefinition> {
-        self.views.remove(name)
-    }
-
-    pub(crate) fn functions(&self) -> &Functions {
-        &self.functions
-    }
-
-    pub(crate) fn functions_mut(&mut self) -> &mut Functions {
-        &mut self.functions
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::document::{DecodeError, StoredFunction, StoredPipe};
+use super::document::{DecodeError, StoredFunction, StoredPipe, parse_functions};
 use super::{Functions, PipeDefinition};
 use crate::context::ObjectName;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,10 +28,7 @@ impl PortablePipe {
 
     pub(crate) fn parse(self) -> Result<(PipeDefinition, Functions)> {
         let unreadable = |cause: DecodeError| Error::new(ErrorKind::Other, cause.to_string());
-        let mut functions = Functions::default();
-        for function in self.functions {
-            functions.put(function.try_into().map_err(unreadable)?);
-        }
+        let functions = parse_functions(self.functions).map_err(unreadable)?;
         let pipe = self.pipe.try_into().map_err(unreadable)?;
         Ok((PipeDefinition { name: self.name, target: self.target, ..pipe }, functions))
     }

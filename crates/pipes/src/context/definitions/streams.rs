@@ -9,7 +9,7 @@ use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Definitions, OFFSET_PREFIX};
+use super::OFFSET_PREFIX;
 use crate::context::ObjectName;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,29 +65,5 @@ impl StreamDefinition {
 
     pub(crate) fn is_on_view(&self) -> bool {
         !self.views.is_empty()
-    }
-}
-
-impl Definitions {
-    pub(crate) fn stream(&self, name: &ObjectName) -> Option<&StreamDefinition> {
-        self.streams.get(name)
-    }
-
-    pub(crate) fn stream_mut(&mut self, name: &ObjectName) -> Option<&mut StreamDefinition> {
-        self.streams.get_mut(name)
-    }
-
-    /// In order of name.
-    pub(crate) fn streams(&self) -> impl Iterator<Item = &StreamDefinition> {
-        self.streams.values()
-    }
-
-    /// Adds `stream`, and returns the one that it replaces.
-    pub(crate) fn put_stream(&mut self, stream: StreamDefinition) -> Option<StreamDefinition> {
-        self.streams.insert(stream.name.clone(), stream)
-    }
-
-    pub(crate) fn remove_stream(&mut self, name: &ObjectName) -> Option<StreamDefinition> {
-        self.streams.remove(name)
     }
 }

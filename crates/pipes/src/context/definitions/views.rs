@@ -1,20 +1,32 @@
-//! The definition of a materialized view, and its stored form.
+//! The definitions of plain and materialized views, and their stored form.
 //!
-//! Unlike a pipe, a view is bound once. Its totals would mix two meanings if a function or a column changed under
+//! A materialized view is bound once. Its totals would mix two meanings if a function or a column changed under
 //! it, so the definition keeps them as they were. `REFRESH` makes a new definition from the same text.
 
 use chrono::{DateTime, Utc};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast;
 use datafusion_pipes_sql::statement::ViewQuery;
 use datafusion_pipes_sql::types::{Settings, SqlType};
 use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::document::{DecodeError, StoredFunction};
-use super::{Functions, STATES_PREFIX};
+use super::document::{DecodeError, StoredFunction, parse_functions};
+use super::{Definitions, Functions, STATES_PREFIX};
+use crate::Result;
 use crate::context::ObjectName;
 
-/// A view, with everything that its meaning depends on.
+/// A named query. Like a pipe, it is bound to tables and functions each time it is planned.
+#[derive(Debug, Clone)]
+pub(crate) struct PlainView {
+    /// New with each `OR REPLACE`.
+    pub(crate) id: Uuid,
+    pub(crate) written: WrittenView,
+}
+
+/// A materialized view, with everything that its meaning depends on.
 #[derive(Debug, Clone)]
 pub(crate) struct ViewDefinition {
     /// New each time the view is built, and with it the table of its states.
@@ -68,6 +80,18 @@ impl ViewDefinition {
     }
 }
 
+impl Definitions {
+    /// The plain views that the query of `written` names. Its plan cannot tell, since it has their queries instead.
+    pub(crate) fn plain_views_named_by(&self, written: &WrittenView) -> Result<Vec<&PlainView>> {
+        let query = Statement::Statement(Box::new(ast::Statement::Query(written.query.tree.clone())));
+        let (tables, _) = resolve_table_references(&query, true)?;
+        let names =
+            tables.iter().filter_map(|table| ObjectName::resolve(table, &written.default_schema).ok());
+        Ok(names.filter_map(|name| self.plain_views.get(&name)).collect())
+    }
+}
+
+/// A view of either kind. Only a materialized one has the last three fields.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct StoredView {
@@ -81,57 +105,66 @@ pub(super) struct StoredView {
     strict: bool,
     comment: Option<String>,
     created_on_ms: i64,
-    built_on_ms: i64,
-    base: Base,
-    functions: Vec<StoredFunction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    built_on_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base: Option<Base>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    functions: Option<Vec<StoredFunction>>,
 }
 
-impl From<&ViewDefinition> for StoredView {
-    fn from(view: &ViewDefinition) -> Self {
-        let written = view.written.clone();
+impl StoredView {
+    pub(super) fn plain(id: Uuid, written: &WrittenView) -> Self {
+        let WrittenView { name, columns, query, default_schema, settings, comment, created_on } =
+            written.clone();
         Self {
-            id: view.id,
-            schema: written.name.schema,
-            name: written.name.name,
-            columns: written.columns,
-            sql: written.query.text,
-            default_schema: written.default_schema,
-            time_zone: written.settings.time_zone.name().to_owned(),
-            strict: written.settings.strict,
-            comment: written.comment,
-            created_on_ms: written.created_on.timestamp_millis(),
-            built_on_ms: view.built_on.timestamp_millis(),
-            base: view.base.clone(),
-            functions: view.functions.iter().map(StoredFunction::from).collect(),
+            id,
+            schema: name.schema,
+            name: name.name,
+            columns,
+            sql: query.text,
+            default_schema,
+            time_zone: settings.time_zone.name().to_owned(),
+            strict: settings.strict,
+            comment,
+            created_on_ms: created_on.timestamp_millis(),
+            built_on_ms: None,
+            base: None,
+            functions: None,
         }
     }
-}
 
-impl TryFrom<StoredView> for ViewDefinition {
-    type Error = DecodeError;
-
-    fn try_from(stored: StoredView) -> Result<Self, DecodeError> {
-        let instant = |millis| DateTime::from_timestamp_millis(millis).unwrap_or_default();
-        let mut functions = Functions::default();
-        for function in stored.functions {
-            functions.put(function.try_into()?);
+    pub(super) fn materialized(view: &ViewDefinition) -> Self {
+        Self {
+            built_on_ms: Some(view.built_on.timestamp_millis()),
+            base: Some(view.base.clone()),
+            functions: Some(view.functions.iter().map(StoredFunction::from).collect()),
+            ..Self::plain(view.id, &view.written)
         }
+    }
+
+    pub(super) fn into_plain(self) -> Result<PlainView, DecodeError> {
         let written = WrittenView {
-            name: ObjectName::new(stored.schema, stored.name),
-            columns: stored.columns,
-            query: ViewQuery::parse(&stored.sql)?,
-            default_schema: stored.default_schema,
-            settings: Settings { time_zone: stored.time_zone.parse()?, strict: stored.strict },
-            comment: stored.comment,
-            created_on: instant(stored.created_on_ms),
+            name: ObjectName::new(self.schema, self.name),
+            columns: self.columns,
+            query: ViewQuery::parse(&self.sql)?,
+            default_schema: self.default_schema,
+            settings: Settings { time_zone: self.time_zone.parse()?, strict: self.strict },
+            comment: self.comment,
+            created_on: DateTime::from_timestamp_millis(self.created_on_ms).unwrap_or_default(),
         };
-        Ok(Self {
-            id: stored.id,
-            written,
-            base: stored.base,
-            functions,
-            built_on: instant(stored.built_on_ms),
-        })
+        Ok(PlainView { id: self.id, written })
+    }
+
+    pub(super) fn into_materialized(mut self) -> Result<ViewDefinition, DecodeError> {
+        let (Some(built_on_ms), Some(base), Some(functions)) =
+            (self.built_on_ms, self.base.take(), self.functions.take())
+        else {
+            return Err("a materialized view lacks one of built_on_ms, base and functions".into());
+        };
+        let (PlainView { id, written }, functions) = (self.into_plain()?, parse_functions(functions)?);
+        let built_on = DateTime::from_timestamp_millis(built_on_ms).unwrap_or_default();
+        Ok(ViewDefinition { id, written, base, functions, built_on })
     }
 }
 

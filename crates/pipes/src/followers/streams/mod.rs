@@ -22,7 +22,7 @@ pub(crate) async fn create(context: &Context, create: &CreateStream) -> Result<(
     context.require_definable(&name).await?;
     check_kind(context, &name, Kind::Stream).await?;
     let may_store = |definitions: &Definitions| {
-        may_create(definitions.stream(&name).is_some(), create.on_existing, "stream", &name)
+        may_create(definitions.streams.contains_key(&name), create.on_existing, "stream", &name)
     };
     let definitions = context.definitions().await?;
     if !may_store(&definitions)? {
@@ -31,8 +31,9 @@ pub(crate) async fn create(context: &Context, create: &CreateStream) -> Result<(
     let cannot = |error: Error| error.context(format!("cannot create stream {name}"));
     let mut stream = define(context, &definitions, &name, create).await.map_err(cannot)?;
     let at = create.at.as_ref().map(|at| context.resolve(at)).transpose()?;
-    let at =
-        at.map(|at| definitions.stream(&at).ok_or_else(|| Error::not_found("stream", at))).transpose()?;
+    let at = at
+        .map(|at| definitions.streams.get(&at).ok_or_else(|| Error::not_found("stream", at)))
+        .transpose()?;
 
     // Taking over the very record leaves no moment in which a consumer could move it unnoticed.
     if let Some(own) = at.filter(|at| at.name == name && !create.show_initial_rows) {
@@ -47,7 +48,7 @@ pub(crate) async fn create(context: &Context, create: &CreateStream) -> Result<(
     let stored = context.update_definitions(|definitions| {
         Ok(if may_store(definitions)? {
             definitions.check_follower_is_in_time(stream.id)?;
-            definitions.put_stream(stream.clone())
+            definitions.streams.insert(name.clone(), stream.clone())
         } else {
             Some(stream.clone())
         })
@@ -68,7 +69,7 @@ pub(crate) async fn create(context: &Context, create: &CreateStream) -> Result<(
 
 /// Drops the stream called `name`. Returns false if there was none.
 pub(crate) async fn remove(context: &Context, name: &ObjectName) -> Result<bool> {
-    let removed = context.update_definitions(|definitions| Ok(definitions.remove_stream(name))).await?;
+    let removed = context.update_definitions(|definitions| Ok(definitions.streams.remove(name))).await?;
     if let Some(removed) = &removed {
         Registration::of_stream(removed).discard(&context.warehouse).await;
     }
@@ -156,7 +157,7 @@ async fn offset_of(
 ///
 /// The offset keeps its points in tables that are no longer followed. Nothing reads those, as an id never gains a table.
 async fn take_over(context: &Context, stream: &StreamDefinition) -> Result<()> {
-    let replace = |definitions: &mut Definitions| match definitions.stream_mut(&stream.name) {
+    let replace = |definitions: &mut Definitions| match definitions.streams.get_mut(&stream.name) {
         Some(stored)
             if stored.id == stream.id && stream.tables.iter().all(|table| stored.tables.contains(table)) =>
         {

@@ -29,9 +29,9 @@ pub(crate) async fn expire(
     for (id, _) in table.followers() {
         // One that is not defined may be about to be, and so keeps everything.
         let definitions = context.definitions().await?;
-        if let Some(view) = definitions.views().find(|view| view.id == id) {
+        if let Some(view) = definitions.views.values().find(|view| view.id == id) {
             pins.insert(id, views::pin(&context.warehouse, view).await?);
-        } else if let Some(stream) = definitions.streams().find(|stream| stream.id == id) {
+        } else if let Some(stream) = definitions.streams.values().find(|stream| stream.id == id) {
             pins.insert(id, table_stream::pin(context, stream, table, settings.min_snapshots).await?);
         }
     }

@@ -60,7 +60,7 @@ impl Views {
     /// Does what is due for one view, and says when to come back if something was put off.
     async fn update(&self, id: Uuid) -> Result<Option<Duration>> {
         let definitions = self.definitions.read().await?;
-        let Some(definition) = definitions.views().find(|view| view.id == id) else { return Ok(None) };
+        let Some(definition) = definitions.views.values().find(|view| view.id == id) else { return Ok(None) };
         let view = self.plan(definition.clone()).await?;
         let version = view.absorb().await?;
         view.merge_files(&version.states).await?;

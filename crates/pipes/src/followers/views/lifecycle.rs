@@ -34,7 +34,7 @@ pub(crate) async fn store(
     may_store: impl Fn(Option<&ViewDefinition>) -> Result<bool>,
 ) -> Result<()> {
     let name = written.name.clone();
-    if !may_store(context.definitions().await?.view(&name))? {
+    if !may_store(context.definitions().await?.views.get(&name))? {
         return Ok(());
     }
     if context.warehouse.load_table(&name.table_name()).await?.is_some_and(|table| !is_view(&table)) {
@@ -55,7 +55,8 @@ pub(crate) async fn store(
 
     let stored = context.update_definitions(|definitions| {
         definitions.check_follower_is_in_time(definition.id)?;
-        Ok(may_store(definitions.view(&name))?.then(|| definitions.put_view(definition.clone())))
+        Ok(may_store(definitions.views.get(&name))?
+            .then(|| definitions.views.insert(name.clone(), definition.clone())))
     });
     let replaced = match stored.await {
         Ok(Some(replaced)) => replaced,
@@ -66,7 +67,7 @@ pub(crate) async fn store(
         refused => {
             Registration::of_view(&definition).discard(&context.warehouse).await;
             // The view was dropped while it was being rebuilt, and building claimed its name again.
-            if context.definitions().await?.view(&name).is_none() {
+            if !context.definitions().await?.views.contains_key(&name) {
                 release_name(context, &name).await?;
             }
             return refused.map(drop);
@@ -84,7 +85,7 @@ pub(crate) async fn store(
 
 /// Drops the view called `name`. Returns false if there was none.
 pub(crate) async fn remove(context: &Context, name: &ObjectName) -> Result<bool> {
-    let removed = context.update_definitions(|definitions| Ok(definitions.remove_view(name))).await?;
+    let removed = context.update_definitions(|definitions| Ok(definitions.views.remove(name))).await?;
     if let Some(removed) = &removed {
         Registration::of_view(removed).discard(&context.warehouse).await;
     }

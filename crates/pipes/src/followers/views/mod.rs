@@ -89,7 +89,7 @@ impl Views {
     }
 
     async fn definition(&self, name: &ObjectName) -> Result<Option<ViewDefinition>> {
-        Ok(self.definitions.read().await?.view(name).cloned())
+        Ok(self.definitions.read().await?.views.get(name).cloned())
     }
 
     async fn plan(&self, definition: ViewDefinition) -> Result<View> {

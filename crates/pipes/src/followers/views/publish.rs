@@ -70,7 +70,7 @@ impl View {
             let mut table = SqlTable::new(self.published_table().await?)?;
             let mut stored = ViewPosition::<Published>::of(table.table()).await?;
             // Read after the position, so that whatever replaces the view later also fences this commit.
-            let current = definitions.read().await?.view(self.definition.name()).map(|view| view.id);
+            let current = definitions.read().await?.views.get(self.definition.name()).map(|view| view.id);
             if current != Some(self.definition.id) {
                 return Ok(());
             }

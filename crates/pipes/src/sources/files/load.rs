@@ -99,7 +99,7 @@ impl Load {
         let pipe = self.runtime.pipe(&self.runtime.context.pipe_name(&self.pipe).await?);
         let mut source = self.source().await?;
         let can_race = source.files.iter().any(|file| file.input.is_repeatable());
-        let _turn = if can_race { Some(pipe.start_loading().await) } else { None };
+        let _turn = if can_race { Some(pipe.take_turn().await) } else { None };
 
         let bound = pipe.checked().await?;
         let stop_at_bad_record = (self.on_error == OnError::Abort).then(|| ABORT_ADVICE.to_owned());

@@ -119,7 +119,7 @@ pub(crate) async fn settle_into(context: &Context, table: &TableName) {
     let settled = async {
         let Some(table) = context.warehouse.load_table(table).await? else { return Ok(()) };
         let inputs = table.positions(INPUT_PREFIX).await?;
-        for stream in context.definitions().await?.streams() {
+        for stream in context.definitions().await?.streams.values() {
             if inputs.iter().any(|(input, _)| input.0.ends_with(&stream.id.to_string())) {
                 OffsetStore { warehouse: &context.warehouse, stream }.settled().await?;
             }

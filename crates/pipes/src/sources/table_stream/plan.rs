@@ -23,7 +23,7 @@ pub(crate) async fn plan(
     definitions: &Definitions,
     name: &ObjectName,
 ) -> Result<StreamSource> {
-    if let Some(view) = definitions.plain_view(name) {
+    if let Some(view) = definitions.plain_views.get(name) {
         return Ok(StreamSource::try_new(plan_view(host, lake, definitions, &view.written).await?)?);
     }
     let missing = || Error::not_found("table", name);
@@ -49,7 +49,7 @@ pub(crate) async fn plan_again(
         }
     }
     for Followed { name, id } in &stream.views {
-        match definitions.plain_view(name) {
+        match definitions.plain_views.get(name) {
             Some(view) if view.id == *id => {}
             Some(_) => return Err(redefined(stream, &format!("view {name} was replaced"))),
             None => return Err(stream.stale(format!("view {name} was dropped"))),
@@ -86,7 +86,7 @@ pub(crate) fn functions_of(
     views: &[Followed],
 ) -> Result<BTreeSet<FollowedFunction>> {
     let mut found = BTreeSet::new();
-    for PlainView { written, .. } in views.iter().filter_map(|view| definitions.plain_view(&view.name)) {
+    for PlainView { written, .. } in views.iter().filter_map(|view| definitions.plain_views.get(&view.name)) {
         let planner = view_planner(host.clone(), lake, definitions, written)?;
         for function in planner.functions_called_by(&written.query.tree)? {
             let signature = function.signature();
@@ -116,7 +116,7 @@ pub(crate) fn tables_of(source: &StreamSource) -> Vec<Followed> {
 /// The view called `name`, if there is one, and the views inside it.
 pub(crate) fn views_of(definitions: &Definitions, name: &ObjectName) -> Result<Vec<Followed>> {
     let mut found = BTreeSet::new();
-    let mut unvisited: Vec<_> = definitions.plain_view(name).into_iter().collect();
+    let mut unvisited: Vec<_> = definitions.plain_views.get(name).into_iter().collect();
     while let Some(PlainView { id, written }) = unvisited.pop() {
         if found.insert(Followed { name: written.name.clone(), id: *id }) {
             unvisited.extend(definitions.plain_views_named_by(written)?);

@@ -37,7 +37,7 @@ impl Stream {
     /// The stream called `name` as it is now.
     pub(crate) async fn named(context: &Context, name: &ObjectName) -> Result<Self> {
         let definitions = context.definitions().await?;
-        let definition = definitions.stream(name).ok_or_else(|| Error::not_found("stream", name))?;
+        let definition = definitions.streams.get(name).ok_or_else(|| Error::not_found("stream", name))?;
         let lake = context.lake.for_statement(&Settings::default());
         Self::open(context.host.state(), &lake, &definitions, definition).await
     }

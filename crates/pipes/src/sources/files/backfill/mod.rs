@@ -60,7 +60,7 @@ pub fn run(load: Load, spread: Spread) -> BoxFuture<'static, Result<LoadReport>>
         check_can_spread(&load, &source)?;
         let name = context.pipe_name(&load.pipe).await?;
         let running = runtime.pipe(&name);
-        let _turn = running.start_loading().await;
+        let _turn = running.take_turn().await;
 
         let pipe = context.pipe(&name).await?;
         let in_pipe = |error: Error| error.context(pipe.title());
