@@ -156,16 +156,6 @@ impl PipePlan {
         displayable(self.for_json.as_ref()).indent(false).to_string()
     }
 
-    /// As [`run`](Self::run), keeping the batches.
-    pub fn collect(&self, input: ChunkInput) -> Result<(Vec<RecordBatch>, ChunkReport)> {
-        let mut batches = Vec::new();
-        let report = self.run(input, |batch| {
-            batches.push(batch);
-            Ok(())
-        })?;
-        Ok((batches, report))
-    }
-
     /// Runs the plan on the calling thread, and hands `land` each batch of the target's columns.
     ///
     /// Text columns may be dictionaries. A bad record is never an error: it is in the report.

@@ -104,15 +104,12 @@ impl DataSink for InsertSink {
         let table = &self.table.table;
         let commit = Commit { files, ..Commit::default() };
         // When the commit itself fails its outcome may be unknown, so the files stay.
-        let Some(committed) = table.commit(&commit).await.map_err(external)?.committed() else {
+        if table.commit(&commit).await.map_err(external)?.committed().is_none() {
             table.discard(commit.files).await;
             return exec_err!(
                 "table {} was dropped or replaced during the INSERT; no row was added",
                 self.table.name()
             );
-        };
-        if let Some(lake) = &self.table.binding.lake {
-            lake.note_insert(&committed);
         }
         Ok(rows)
     }

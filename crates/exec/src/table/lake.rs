@@ -161,12 +161,6 @@ impl Lake {
     pub fn note_change(&self) {
         self.changes.fetch_add(1, Ordering::Release);
     }
-
-    /// Records that this process committed rows to `table`, and tells the views that follow it.
-    pub fn note_insert(&self, table: &Table) {
-        self.note_change();
-        Arc::clone(&self.views).inserted(table);
-    }
 }
 
 impl CatalogProvider for Lake {

@@ -24,8 +24,6 @@ use super::{Lake, SqlTable, external, plan_default};
 pub(super) struct Binding {
     defaults: HashMap<String, Expr>,
     reader: Reader,
-    /// Hears of each commit of an `INSERT`.
-    pub(super) lake: Option<Lake>,
 }
 
 /// Who a provider is for.
@@ -47,10 +45,7 @@ impl SqlTable {
                 plan_default(column, &lake.settings).await?.map(|default| (column.name.clone(), default)),
             );
         }
-        Ok(Self {
-            binding: Arc::new(Binding { defaults, reader: lake.reader, lake: Some(lake.clone()) }),
-            ..self
-        })
+        Ok(Self { binding: Arc::new(Binding { defaults, reader: lake.reader }), ..self })
     }
 
     /// Reads `splits`, which hold the columns at `projection` and perhaps ids and locations, under the names of `schema`.

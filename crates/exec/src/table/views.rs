@@ -23,7 +23,4 @@ pub fn is_view(table: &Table) -> bool {
 pub trait ViewCatalog: Debug + Send + Sync {
     /// The view called `name`, whose scans give its current results.
     async fn provider(self: Arc<Self>, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>>;
-
-    /// Learns that rows were inserted into `table`. It neither waits nor fails.
-    fn inserted(self: Arc<Self>, table: &Table);
 }

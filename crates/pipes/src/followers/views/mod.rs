@@ -119,9 +119,6 @@ impl ViewCatalog for Views {
         let view = self.plan(definition).await?;
         Ok(Some(Arc::new(ViewProvider::new(self, view))))
     }
-
-    /// Views hear of every commit as a `CommitListener`.
-    fn inserted(self: Arc<Self>, _: &Table) {}
 }
 
 impl fmt::Debug for Views {
