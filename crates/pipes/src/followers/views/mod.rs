@@ -25,7 +25,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_pipes_exec::view::ViewCatalog;
-use datafusion_pipes_table::{Pin, Table, TableName, Warehouse};
+use datafusion_pipes_table::{Pin, TableName, Warehouse};
 use parking_lot::RwLock;
 use uuid::Uuid;
 
