@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Auth, Signer};
 use crate::budget::Budget;
-use crate::channels::{Channels, RecentRequests, Seats};
+use crate::channels::{Channels, RecentRequests, Slots};
 use crate::payload::Decoder;
 use crate::routes::{self, Requests, Shared};
 use crate::stage::Stage;
@@ -96,7 +96,7 @@ impl ServerBuilder {
             limits: limits.clone(),
             decoder: Arc::new(decoder),
             stage: Arc::clone(&stage),
-            seats: Seats::new(&limits),
+            slots: Slots::new(&limits),
             recent: RecentRequests::default(),
             closing: closing.clone(),
         };

@@ -100,23 +100,23 @@ impl Channels {
 
     /// The pipe's open elastic channel, other than one that is known to have `ended`.
     async fn elastic_writer(&self, pipe: &PipeName, ended: Option<&Arc<Channel>>) -> Result<Arc<Channel>> {
-        let seat = self.seats.find_or_add(pipe, &ChannelName::elastic())?;
-        let _turn = seat.turn.lock().await;
-        seat.note_use();
-        let number = match seat.writer() {
+        let slot = self.slots.find_or_add(pipe, &ChannelName::elastic())?;
+        let _turn = slot.turn.lock().await;
+        slot.note_use();
+        let number = match slot.writer() {
             Some(writer) if !writer.is_open() => Uuid::new_v4().as_bytes()[0] % NAMES,
             Some(writer) if ended.is_none_or(|ended| !Arc::ptr_eq(ended, &writer)) => return Ok(writer),
             _ => 0,
         };
         let opened = self.pipes.open_channel(pipe.as_str(), &stored_name(number)).await;
-        Ok(seat.give_to(opened.map_err(|error| Refusal::from(error).without_reopening())?))
+        Ok(slot.give_to(opened.map_err(|error| Refusal::from(error).without_reopening())?))
     }
 
     async fn commit(&self, pipe: &PipeName, receipt: &Receipt) -> Result<()> {
         if self.closing.run_until_cancelled(receipt.committed()).await.is_none() {
             // A shutdown does not wait out the commit interval. The receipt tells of any failure.
             if let Some(writer) =
-                self.seats.find(pipe, &ChannelName::elastic()).and_then(|seat| seat.writer())
+                self.slots.find(pipe, &ChannelName::elastic()).and_then(|slot| slot.writer())
             {
                 _ = writer.flush().await;
             }

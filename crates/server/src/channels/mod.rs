@@ -43,14 +43,14 @@ pub(crate) struct Channels {
     pub(crate) limits: Limits,
     pub(crate) decoder: Arc<Decoder>,
     pub(crate) stage: Arc<Stage>,
-    pub(crate) seats: Seats,
+    pub(crate) slots: Slots,
     pub(crate) recent: RecentRequests,
     /// Cancelled when the listener begins to shut down.
     pub(crate) closing: CancellationToken,
 }
 
-pub(crate) struct Seats {
-    by_channel: Mutex<HashMap<(PipeName, ChannelName), Arc<Seat>>>,
+pub(crate) struct Slots {
+    by_channel: Mutex<HashMap<(PipeName, ChannelName), Arc<Slot>>>,
     /// How many channels have been opened in the current run, and when the last was.
     opened: Mutex<(usize, Instant)>,
     limit: usize,
@@ -59,7 +59,7 @@ pub(crate) struct Seats {
 
 /// The place of one channel's writer.
 #[derive(Default)]
-struct Seat {
+struct Slot {
     /// Held to open, append to or drop the channel, so a retry that overlaps its original waits for the outcome.
     turn: tokio::sync::Mutex<Chain>,
     /// Outside the turn, so that a status never waits for an append.
@@ -67,33 +67,33 @@ struct Seat {
     used: Mutex<Option<Instant>>,
 }
 
-impl Seats {
+impl Slots {
     pub(crate) fn new(limits: &Limits) -> Self {
         let opened = Mutex::new((0, Instant::now()));
         Self { by_channel: Mutex::default(), opened, limit: limits.channels, idle: limits.channel_idle }
     }
 
     pub(crate) fn open_count(&self) -> usize {
-        self.by_channel.lock().values().filter(|seat| seat.open_writer().is_some()).count()
+        self.by_channel.lock().values().filter(|slot| slot.open_writer().is_some()).count()
     }
 
-    fn find(&self, pipe: &PipeName, channel: &ChannelName) -> Option<Arc<Seat>> {
+    fn find(&self, pipe: &PipeName, channel: &ChannelName) -> Option<Arc<Slot>> {
         self.by_channel.lock().get(&(pipe.clone(), channel.clone())).cloned()
     }
 
-    fn find_or_add(&self, pipe: &PipeName, channel: &ChannelName) -> Result<Arc<Seat>> {
-        let (mut seats, key) = (self.by_channel.lock(), (pipe.clone(), channel.clone()));
-        let is_full = |seats: &HashMap<_, _>| seats.len() >= self.limit && !seats.contains_key(&key);
-        if is_full(&seats) {
-            seats.retain(|_, seat| Arc::strong_count(seat) > 1 || seat.is_wanted(self.idle));
+    fn find_or_add(&self, pipe: &PipeName, channel: &ChannelName) -> Result<Arc<Slot>> {
+        let (mut slots, key) = (self.by_channel.lock(), (pipe.clone(), channel.clone()));
+        let is_full = |slots: &HashMap<_, _>| slots.len() >= self.limit && !slots.contains_key(&key);
+        if is_full(&slots) {
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.is_wanted(self.idle));
         }
-        if is_full(&seats) {
+        if is_full(&slots) {
             return Err(Refusal::overloaded(format_args!(
                 "the server is at its limit of {} open channels, until one is dropped or has been unused for {:?}",
                 self.limit, self.idle
             )));
         }
-        Ok(Arc::clone(seats.entry(key).or_default()))
+        Ok(Arc::clone(slots.entry(key).or_default()))
     }
 
     /// Counts an opening, and says whether it is one of so many that they must share their commits.
@@ -105,7 +105,7 @@ impl Seats {
     }
 }
 
-impl Seat {
+impl Slot {
     fn writer(&self) -> Option<Arc<Channel>> {
         self.writer.lock().clone()
     }

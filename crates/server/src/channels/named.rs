@@ -9,7 +9,7 @@ use datafusion_pipes::{ChannelStatus, Records};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Append, Channels, Seat, offer};
+use super::{Append, Channels, Slot, offer};
 use crate::names::{ChannelName, PipeName};
 use crate::refusal::{Refusal, Result};
 
@@ -41,8 +41,8 @@ impl Chain {
         self.last_fingerprint == Some(append.fingerprint) && token == self.token_after(self.appends - 1)
     }
 
-    fn check_committed(&self, seat: &Seat, channel: &ChannelName) -> Result<()> {
-        if self.appends == 0 || !seat.writer().is_some_and(|writer| writer.has_uncommitted()) {
+    fn check_committed(&self, slot: &Slot, channel: &ChannelName) -> Result<()> {
+        if self.appends == 0 || !slot.writer().is_some_and(|writer| writer.has_uncommitted()) {
             return Ok(());
         }
         let message =
@@ -60,13 +60,13 @@ impl Channels {
         options: OpenOptions,
     ) -> Result<(String, ChannelStatus)> {
         check_is_named(channel)?;
-        let seat = self.seats.find_or_add(pipe, channel)?;
-        let mut chain = seat.turn.lock().await;
+        let slot = self.slots.find_or_add(pipe, channel)?;
+        let mut chain = slot.turn.lock().await;
         if options.fail_on_uncommitted_rows == Some(true) {
-            chain.check_committed(&seat, channel)?;
+            chain.check_committed(&slot, channel)?;
         }
         // A lazy opening can lose to a rival, so it is never used where one is known, nor twice in a row.
-        let writer = if seat.writer().is_none() && self.seats.is_opening_in_bulk() {
+        let writer = if slot.writer().is_none() && self.slots.is_opening_in_bulk() {
             self.pipes.open_channel_lazily(pipe.as_str(), channel.as_str()).await?
         } else {
             self.pipes.open_channel(pipe.as_str(), channel.as_str()).await?
@@ -77,7 +77,7 @@ impl Channels {
             writer.flush().await?;
         }
         *chain = Chain { writer: Uuid::new_v4(), ..Chain::default() };
-        Ok((chain.next_token(), seat.give_to(writer).status()))
+        Ok((chain.next_token(), slot.give_to(writer).status()))
     }
 
     /// Accepts an append, unless it is the last one again, and gives the next continuation token.
@@ -88,11 +88,11 @@ impl Channels {
         token: &str,
         append: Append,
     ) -> Result<String> {
-        let Some(seat) = self.seats.find(pipe, channel) else {
+        let Some(slot) = self.slots.find(pipe, channel) else {
             return Err(self.not_open(pipe, channel).await);
         };
-        let mut chain = seat.turn.lock().await;
-        let Some(writer) = seat.writer() else { return Err(self.not_open(pipe, channel).await) };
+        let mut chain = slot.turn.lock().await;
+        let Some(writer) = slot.writer() else { return Err(self.not_open(pipe, channel).await) };
         if chain.has_applied(token, &append) {
             return if writer.is_open() {
                 Ok(chain.next_token())
@@ -107,7 +107,7 @@ impl Channels {
             );
             return Err(Refusal::new(StatusCode::BAD_REQUEST, "STALE_CONTINUATION_TOKEN_SEQUENCER", message));
         }
-        seat.note_use();
+        slot.note_use();
         let records = append.payload.records(&self.decoder, pipe).await?;
         offer(&writer, records, append.offset, &self.limits).await?;
         (chain.appends, chain.last_fingerprint) = (chain.appends + 1, Some(append.fingerprint));
@@ -123,13 +123,13 @@ impl Channels {
         only_if_committed: bool,
     ) -> Result<()> {
         check_is_named(channel)?;
-        let seat = self.seats.find(pipe, channel).unwrap_or_default();
-        let chain = seat.turn.lock().await;
+        let slot = self.slots.find(pipe, channel).unwrap_or_default();
+        let chain = slot.turn.lock().await;
         if only_if_committed {
-            chain.check_committed(&seat, channel)?;
+            chain.check_committed(&slot, channel)?;
         }
         self.pipes.drop_channel(pipe.as_str(), channel.as_str()).await?;
-        *seat.writer.lock() = None;
+        *slot.writer.lock() = None;
         Ok(())
     }
 

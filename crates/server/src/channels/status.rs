@@ -21,7 +21,7 @@ impl Channels {
         channels: &[ChannelName],
     ) -> Result<Vec<Option<Status>>> {
         // Before the table is read, so that a channel whose first commit lands meanwhile is in one or the other.
-        let writer = |channel| self.seats.find(pipe, channel)?.open_writer();
+        let writer = |channel| self.slots.find(pipe, channel)?.open_writer();
         let held = |channel| writer(channel).map(|writer| writer.has_uncommitted().then(|| writer.status()));
         let held: Vec<_> = channels.iter().map(held).collect();
 

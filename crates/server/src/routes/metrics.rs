@@ -73,7 +73,7 @@ fn add_server(registry: &mut Registry, shared: &Shared) {
     registry.register("http_requests", "Requests answered", shared.requests.0.clone());
     for (name, help, value) in [
         ("connections", "Connections being served", shared.connections.used()),
-        ("open_channels", "Channels that are open", shared.channels.seats.open_count()),
+        ("open_channels", "Channels that are open", shared.channels.slots.open_count()),
         ("request_memory_bytes", "Memory that requests hold", shared.memory.used()),
         ("staged_files", "Uploads that wait for their append", shared.stage.count.used()),
         ("staged_bytes", "The size of those uploads", shared.stage.bytes.used()),
