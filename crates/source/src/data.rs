@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch};
-use arrow::compute::concat_batches;
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{Field, SchemaRef};
 use datafusion_pipes_json::Records;
 
@@ -186,10 +186,14 @@ impl Decoder for RecordBatch {
     }
 
     fn decode(&self, columns: &[usize]) -> Result<Batches> {
-        Ok(Box::new(std::iter::once(Ok(Decoded {
-            records: (0..self.num_rows() as u32).collect(),
-            columns: columns.iter().map(|&column| Arc::clone(self.column(column))).collect(),
-            malformed: Vec::new(),
-        }))))
+        let records: Vec<u32> = (0..self.num_rows() as u32).collect();
+        // A slice of lists shares its elements with other rows, and a kernel would work through them all.
+        let own = |column: &ArrayRef| match column.data_type() {
+            nested if nested.is_nested() => take(column, &UInt32Array::from(records.clone()), None),
+            _ => Ok(Arc::clone(column)),
+        };
+        let columns = columns.iter().map(|&column| own(self.column(column))).collect::<Result<_, _>>();
+        let columns = columns.map_err(|error| Error::read("an Arrow batch", error))?;
+        Ok(Box::new(std::iter::once(Ok(Decoded { records, columns, malformed: Vec::new() }))))
     }
 }

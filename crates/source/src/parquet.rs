@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -23,6 +23,8 @@ use crate::error::{Error, Result};
 /// Batches are sized to hold about this much, going by the row group's average row.
 const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 8192;
+/// A smaller file is held in memory, or the many that wait for a worker would use up the process's descriptors.
+const OPEN_FILE_BYTES: u64 = 1 << 20;
 
 /// An open Parquet file whose footer has been read.
 #[derive(Clone)]
@@ -30,12 +32,13 @@ pub(crate) struct ParquetFile {
     name: Arc<str>,
     start: FileCursor,
     metadata: ArrowReaderMetadata,
+    /// Without the metadata of its fields, which would otherwise pass for ours.
+    schema: SchemaRef,
 }
 
 impl ParquetFile {
     pub(crate) fn open(name: &str, file: File) -> Result<Self> {
-        let size = file.metadata().map_err(|error| Error::read(name, error))?.len();
-        let start = FileCursor { file: Arc::new(Mutex::new(file)), size, offset: 0 };
+        let start = FileCursor::new(file).map_err(|error| Error::read(name, error))?;
         let stored = guarded(name, || ArrowReaderMetadata::load(&start, ArrowReaderOptions::new()))?;
         let is_negative = |group: &RowGroupMetaData| {
             let mut columns = group.columns().iter();
@@ -50,7 +53,11 @@ impl ParquetFile {
         let fields: Vec<_> = stored.schema().fields().iter().map(with_text_as_views).collect();
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         let viewed = guarded(name, || ArrowReaderMetadata::try_new(Arc::clone(stored.metadata()), options));
-        Ok(Self { name: name.into(), start, metadata: viewed.unwrap_or(stored) })
+        let metadata = viewed.unwrap_or(stored);
+        let bare =
+            metadata.schema().fields().iter().map(|it| it.as_ref().clone().with_metadata(<_>::default()));
+        let schema = Arc::new(Schema::new(bare.collect::<Vec<_>>()));
+        Ok(Self { name: name.into(), start, metadata, schema })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -104,7 +111,7 @@ impl Rows {
 
 impl Decoder for Rows {
     fn schema(&self) -> &SchemaRef {
-        self.file.metadata.schema()
+        &self.file.schema
     }
 
     fn num_rows(&self) -> usize {
@@ -125,7 +132,7 @@ impl Decoder for Rows {
     }
 
     fn decode(&self, columns: &[usize]) -> Result<Batches> {
-        let ParquetFile { name, start, metadata } = self.file.clone();
+        let ParquetFile { name, start, metadata, .. } = self.file.clone();
         let projection = ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied());
         let batch_rows =
             (BATCH_BYTES / self.per_row(RowGroupMetaData::total_byte_size)).clamp(1, MAX_BATCH_ROWS);
@@ -170,12 +177,27 @@ pub(crate) fn damaged(name: &str, cause: impl Display) -> Error {
 /// A place in a file that other threads read too. Clones of a `File` would share one place.
 #[derive(Clone)]
 struct FileCursor {
-    file: Arc<Mutex<File>>,
+    file: Arc<Mutex<dyn Seekable>>,
     size: u64,
     offset: u64,
 }
 
+trait Seekable: Read + Seek + Send {}
+
+impl<T: Read + Seek + Send> Seekable for T {}
+
 impl FileCursor {
+    fn new(mut file: File) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        if size >= OPEN_FILE_BYTES {
+            return Ok(Self { file: Arc::new(Mutex::new(file)), size, offset: 0 });
+        }
+        let mut bytes = vec![0; size as usize];
+        file.rewind()?;
+        file.read_exact(&mut bytes)?;
+        Ok(Self { file: Arc::new(Mutex::new(Cursor::new(bytes))), size, offset: 0 })
+    }
+
     fn at(&self, offset: u64) -> Self {
         Self { offset, ..self.clone() }
     }

@@ -1,7 +1,7 @@
 //! Looks up the keys that an object is searched for.
 //!
 //! A lookup costs the same wherever the key comes in the object, and usually takes no branch on whether
-//! it is found. The table holds only the plan's keys, so input cannot make a bucket longer.
+//! it is found. All of a key is hashed, since matching by name fills the table with the input's own keys.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -9,8 +9,9 @@ use std::ops::Range;
 use super::tree::{IGNORED, NodeId};
 use crate::word;
 
-/// The bytes of a key that are hashed and compared as integers.
+/// The bytes of a key that are compared as integers.
 const HEAD: usize = 16;
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A hash table from keys to nodes.
 #[derive(Debug)]
@@ -73,10 +74,10 @@ impl Bucket {
 fn digest(input: &[u8], start: usize, len: usize) -> ([u64; 2], usize) {
     let head = word::head(input, start, len);
     let mut folded = head[0] ^ head[1].rotate_left(29);
-    if len > HEAD {
-        // Long keys tend to share a prefix and differ at the end.
-        folded = folded.wrapping_add(word::load(input, start + len - 8));
+    for at in (HEAD..len).step_by(8) {
+        let word = word::load(input, start + at.min(len - 8));
+        folded = folded.wrapping_mul(MULTIPLIER).rotate_left(29) ^ word;
     }
     // Only the top of a product depends on every bit, and the table takes its index from the bottom.
-    (head, folded.wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes() as usize)
+    (head, folded.wrapping_mul(MULTIPLIER).swap_bytes() as usize)
 }

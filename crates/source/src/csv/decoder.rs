@@ -50,8 +50,8 @@ impl Columns {
         row::split(text, self.separator, self.width(), fields)
     }
 
-    /// Splits one whole row, and returns it as text, or says what is wrong with it.
-    fn check<'a>(&self, row: &'a [u8], fields: &mut Vec<Field<'a>>) -> Result<&'a str, String> {
+    /// Splits one whole row, or says what is wrong with it.
+    fn check<'a>(&self, row: &'a [u8], fields: &mut Vec<Field<'a>>) -> Result<(), String> {
         if self.split(row, fields) != End::Text {
             return Err(BAD_QUOTES.to_owned());
         }
@@ -69,8 +69,12 @@ impl Columns {
                 self.required
             ));
         }
+        Ok(())
+    }
+
+    fn text<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, String> {
         // A separator outside ASCII would split characters.
-        let text = simdutf8::basic::from_utf8(row).ok().filter(|_| self.separator.is_ascii());
+        let text = simdutf8::basic::from_utf8(bytes).ok().filter(|_| self.separator.is_ascii());
         text.ok_or_else(|| format!("the CSV row is not UTF-8; {ENCODING_REMEDY}"))
     }
 }
@@ -105,14 +109,16 @@ impl Decoder for Rows {
         let room = self.spans.len().min(self.text.len() / self.columns.required.max(1) + 1);
         let mut values: Vec<_> = columns.iter().map(|_| TextColumn::new(&self.text, room)).collect();
         let (mut records, mut malformed, mut fields) = (Vec::with_capacity(room), Vec::new(), Vec::new());
+        let all = self.columns.text(&self.text).ok();
         for (record, span) in (0..).zip(&self.spans) {
             let bytes = &self.text[span.start as usize..span.end as usize];
-            match self.columns.check(bytes, &mut fields) {
-                Ok(row) => {
+            let text = || all.map_or_else(|| self.columns.text(bytes), Ok);
+            match self.columns.check(bytes, &mut fields).and_then(|()| text()) {
+                Ok(text) => {
                     records.push(record);
                     for (values, &column) in values.iter_mut().zip(columns) {
                         let field = fields.get(column).filter(|field| !field.is_empty());
-                        values.push(field.and_then(|field| field.text_in(row)).as_deref());
+                        values.push(field.and_then(|field| field.text_in(text)).as_deref());
                     }
                 }
                 Err(reason) => malformed.push(Malformed { record, bytes: bytes.to_vec(), reason }),

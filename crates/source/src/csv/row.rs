@@ -5,13 +5,11 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr3};
-
 /// The text between two separators, without the blanks and quotes around it.
 #[derive(Clone, Copy)]
 pub(super) struct Field<'a> {
     bytes: &'a [u8],
-    quoted: bool,
+    has_doubled_quotes: bool,
 }
 
 impl<'a> Field<'a> {
@@ -24,14 +22,16 @@ impl<'a> Field<'a> {
         str::from_utf8(self.bytes).ok().map(|text| self.unescaped(text))
     }
 
-    /// As [`text`](Self::text), for a field that was split from `row`, whose UTF-8 needs no second check.
-    pub(super) fn text_in(self, row: &'a str) -> Option<Cow<'a, str>> {
-        let start = self.bytes.as_ptr().addr() - row.as_ptr().addr();
-        row.get(start..start + self.bytes.len()).map(|text| self.unescaped(text))
+    /// As [`text`](Self::text), for a field that lies in `outer`, whose UTF-8 needs no second check.
+    #[inline]
+    pub(super) fn text_in(self, outer: &'a str) -> Option<Cow<'a, str>> {
+        let start = self.bytes.as_ptr().addr() - outer.as_ptr().addr();
+        outer.get(start..start + self.bytes.len()).map(|text| self.unescaped(text))
     }
 
+    #[inline]
     fn unescaped(self, text: &'a str) -> Cow<'a, str> {
-        if self.quoted && text.contains('"') { text.replace("\"\"", "\"").into() } else { text.into() }
+        if self.has_doubled_quotes { text.replace("\"\"", "\"").into() } else { text.into() }
     }
 }
 
@@ -60,16 +60,23 @@ pub(super) fn split<'a>(text: &'a [u8], separator: u8, width: usize, fields: &mu
     loop {
         at += blanks(at);
         let field = if text.get(at) == Some(&b'"') {
-            let Some(length) = quoted_length(&text[at + 1..]) else { return End::OpenQuote };
-            let bytes = &text[at + 1..][..length];
-            spans_lines |= memchr::memchr2(b'\n', b'\r', bytes).is_some();
-            at += length + 2;
-            at += blanks(at);
-            Field { bytes, quoted: true }
+            let (start, mut has_doubled_quotes) = (at + 1, false);
+            loop {
+                at = find(text, at + 1, [b'"', b'\n', b'\r']);
+                match text[at..] {
+                    [] => return End::OpenQuote,
+                    [b'"', b'"', ..] => (at, has_doubled_quotes) = (at + 1, true),
+                    [b'"', ..] => break,
+                    _ => spans_lines = true,
+                }
+            }
+            let bytes = &text[start..at];
+            at += 1 + blanks(at + 1);
+            Field { bytes, has_doubled_quotes }
         } else {
-            let length = memchr3(separator, b'\n', b'\r', &text[at..]).unwrap_or(text.len() - at);
-            at += length;
-            Field { bytes: text[at - length..at].trim_ascii_end(), quoted: false }
+            let start = at;
+            at = find(text, start, [separator, b'\n', b'\r']);
+            Field { bytes: text[start..at].trim_ascii_end(), has_doubled_quotes: false }
         };
         // One field too many is enough to refuse the row, and keeps a row of separators small.
         if fields.len() < width || fields.len() == width && !field.is_empty() {
@@ -102,16 +109,23 @@ pub(super) fn single_line(text: &[u8], separator: u8) -> Option<usize> {
     None
 }
 
-/// The distance to the first quote that is not doubled.
-fn quoted_length(text: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += memchr(b'"', &text[at..])?;
-        if text.get(at + 1) != Some(&b'"') {
-            return Some(at);
+/// Where the first of the `wanted` bytes is from `at` on, or else the end. For a field, `memchr` takes too long to start.
+#[inline]
+fn find(text: &[u8], mut at: usize, wanted: [u8; 3]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    while let Some(word) = text[at..].first_chunk().copied().map(u64::from_le_bytes) {
+        // This sets the top bit of the first byte that equals `byte`, and of none before it.
+        let equal = |byte: u8| {
+            let difference = word ^ (ONES * u64::from(byte));
+            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+        };
+        let hits = equal(wanted[0]) | equal(wanted[1]) | equal(wanted[2]);
+        if hits != 0 {
+            return at + hits.trailing_zeros() as usize / 8;
         }
-        at += 2;
+        at += 8;
     }
+    at + text[at..].iter().take_while(|&&byte| wanted.iter().all(|&other| other != byte)).count()
 }
 
 /// The length of the first line of `text`, if it ends.

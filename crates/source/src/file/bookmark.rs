@@ -1,8 +1,7 @@
 //! A place in an input, with a fingerprint of everything before it.
 //!
 //! In text, offsets and fingerprints are of the decoded bytes, so they mean the same for every encoding, and a
-//! bookmark sits at the last byte of a record, before any line end. In Parquet they are of the stored bytes, up to
-//! the end of the last row group that was begun.
+//! bookmark sits at the last byte of a record, before any line end. In Parquet, [`Hashed`] says what they are of.
 
 use std::io::{self, Read};
 
@@ -20,6 +19,9 @@ pub struct Bookmark {
     version: Version,
     offset: u64,
     fingerprint: String,
+    /// Release 0.1.0 did not say, and read Parquet as JSON text.
+    #[serde(default)]
+    pub(crate) hashed: Option<Hashed>,
     /// In Parquet, the number of rows before this place.
     pub(crate) line: u64,
     pub(crate) format: Format,
@@ -27,6 +29,17 @@ pub struct Bookmark {
     pub(crate) layout: Layout,
     /// The last record had no line end, and would be another record if its line went on.
     pub(crate) open_ended: bool,
+}
+
+/// What a fingerprint is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Hashed {
+    Text,
+    /// The bytes of a Parquet file, up to the end of the last row group that was begun.
+    RowGroups,
+    /// The values of its rows so far. This is slow, but still holds once the bad row that follows has been corrected.
+    Values,
 }
 
 /// A bookmark of any other version fails to deserialize.
@@ -55,6 +68,7 @@ impl Bookmark {
             version: Version::One,
             offset: prefix.length,
             fingerprint: fingerprint(&prefix.hasher),
+            hashed: Some(Hashed::Text),
             line: stop.last_line,
             format,
             layout: stop.layout,
@@ -62,12 +76,13 @@ impl Bookmark {
         }
     }
 
-    /// The place after the first `rows` of a Parquet file, which all lie in `prefix`.
-    pub(crate) fn in_parquet(prefix: &Prefix, rows: u64) -> Self {
+    /// The place after the first `rows` of a Parquet file, of which `prefix` has what is `hashed`.
+    pub(crate) fn in_parquet(prefix: &Prefix, hashed: Hashed, rows: u64) -> Self {
         Self {
             version: Version::Two,
             offset: prefix.length,
             fingerprint: fingerprint(&prefix.hasher),
+            hashed: Some(hashed),
             line: rows,
             format: Format::Parquet,
             layout: Layout::Records,

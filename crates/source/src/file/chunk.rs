@@ -6,8 +6,10 @@ use arrow::buffer::Buffer;
 use datafusion_pipes_json::frame::{Refused, Stop};
 
 use super::bookmark::{Bookmark, Prefix};
+use super::row_groups::bookmark_by_values;
 use crate::data::Data;
 use crate::error::Result;
+use crate::parquet::ParquetFile;
 
 /// Consecutive records of one input. One without any, or any refusal, only brings a bookmark up to date.
 #[derive(Clone)]
@@ -17,8 +19,14 @@ pub struct Chunk {
     /// The records that were too large to read, in the order of the input.
     pub refused: Vec<Refused>,
     pub(super) end: Bookmark,
-    /// `None` in Parquet, where a record's number stands for its line.
-    pub(super) span: Option<TextSpan>,
+    pub(super) span: Span,
+}
+
+#[derive(Clone)]
+pub(super) enum Span {
+    Text(TextSpan),
+    /// The rows of this file that come just before the chunk's end.
+    Parquet(ParquetFile),
 }
 
 /// Where a chunk's records lie in the text of their input.
@@ -44,8 +52,8 @@ impl Chunk {
     /// The line on which a record starts, from 1. For Parquet it is the number of the row.
     pub fn line(&self, record: usize) -> u64 {
         match &self.span {
-            Some(span) => span.lines[record],
-            None => self.end.line + 1 - (self.data.len() - record) as u64,
+            Span::Text(span) => span.lines[record],
+            Span::Parquet(_) => self.end.line + 1 - (self.data.len() - record) as u64,
         }
     }
 
@@ -55,25 +63,30 @@ impl Chunk {
     }
 
     /// The part of this chunk that starts before `line`, with a bookmark of its own, if there is one.
+    ///
+    /// In Parquet that part may be empty, and this blocks while all the rows before `line` are decoded.
     pub fn cut_before_line(&self, line: u64) -> Result<Option<Self>> {
-        let mut end = self.end.clone();
-        let (records, refused) = if let Some(span) = &self.span {
-            let stops = span.stops.partition_point(|stop| stop.first_line < line);
-            let Some(last) = span.stops[..stops].last() else { return Ok(None) };
-            end = Bookmark::new(&span.prefix(stops), last, end.format);
-            let records = span.lines.partition_point(|&start| start < line);
-            (records, stops - records)
-        } else {
-            end.line = end.line.min(line.saturating_sub(1));
-            (self.data.len().saturating_sub((self.end.line - end.line) as usize), 0)
+        let (records, refused, end) = match &self.span {
+            Span::Text(span) => {
+                let stops = span.stops.partition_point(|stop| stop.first_line < line);
+                let Some(last) = span.stops[..stops].last() else { return Ok(None) };
+                let records = span.lines.partition_point(|&start| start < line);
+                (records, stops - records, Bookmark::new(&span.prefix(stops), last, self.end.format))
+            }
+            Span::Parquet(_) if line <= 1 => return Ok(None),
+            Span::Parquet(file) => {
+                let earlier = self.end.line - self.data.len() as u64;
+                let rows = (line - 1).clamp(earlier, self.end.line);
+                ((rows - earlier) as usize, 0, bookmark_by_values(file, rows)?)
+            }
         };
-        (records + refused > 0).then(|| self.clone().truncated(records, refused, end)).transpose()
+        self.clone().truncated(records, refused, end).map(Some)
     }
 
     /// Only the first records and refusals, which go up to `end`.
     pub(super) fn truncated(mut self, records: usize, refused: usize, end: Bookmark) -> Result<Self> {
         self.refused.truncate(refused);
-        if let Some(span) = &mut self.span {
+        if let Span::Text(span) = &mut self.span {
             span.lines.truncate(records);
             span.stops.truncate(records + refused);
         }

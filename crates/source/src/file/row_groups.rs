@@ -1,14 +1,15 @@
-//! Cuts a Parquet file into chunks, which are row groups or parts of large ones. It decodes nothing.
+//! Cuts a Parquet file into chunks, which are row groups or parts of large ones.
 
 use std::fs::File;
 
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use super::bookmark::{Bookmark, Prefix};
-use super::chunk::Chunk;
+use super::bookmark::{Bookmark, Hashed, Prefix};
+use super::chunk::{Chunk, Span};
 use super::format::Format;
 use super::input::Input;
-use crate::data::Data;
+use crate::data::{Data, Decoded};
 use crate::error::{Cause, Error, Result};
 use crate::parquet::{ParquetFile, damaged};
 
@@ -54,14 +55,17 @@ impl RowGroupReader {
         };
         let Some(bookmark) = resume else { return Ok(reader) };
 
-        // Release 0.1.0 read Parquet as JSON lines. Of such a bookmark, only the count of rows has a meaning here.
-        (reader.rows, reader.is_migrating) = (bookmark.line, bookmark.format == Format::Json);
         let has_rows = reader.advance_to(bookmark.line.saturating_sub(1))?.is_some();
-        if has_rows && (reader.is_migrating || bookmark.follows(&reader.before)) {
-            Ok(reader)
-        } else {
-            Err(Cause::Changed.of(input.name()))
-        }
+        // Release 0.1.0 read Parquet as JSON lines. Of such a bookmark, only the count of rows has a meaning here.
+        (reader.rows, reader.is_migrating) = (bookmark.line, bookmark.hashed.is_none());
+        let is_same = has_rows
+            && match bookmark.hashed {
+                None => bookmark.format == Format::Json,
+                Some(Hashed::Text) => false,
+                Some(Hashed::RowGroups) => bookmark.follows(&reader.before),
+                Some(Hashed::Values) => *bookmark == bookmark_by_values(&reader.file, bookmark.line)?,
+            };
+        if is_same { Ok(reader) } else { Err(Cause::Changed.of(input.name())) }
     }
 
     pub(super) fn next_chunk(&mut self) -> Result<Option<Chunk>> {
@@ -76,8 +80,8 @@ impl RowGroupReader {
         Ok(Some(Chunk {
             data: Data::Typed(self.file.rows(self.group, first..first + rows as usize)),
             refused: Vec::new(),
-            end: Bookmark::in_parquet(&self.before, self.rows),
-            span: None,
+            end: Bookmark::in_parquet(&self.before, Hashed::RowGroups, self.rows),
+            span: Span::Parquet(self.file.clone()),
         }))
     }
 
@@ -106,6 +110,31 @@ impl RowGroupReader {
         }
         Ok(None)
     }
+}
+
+/// The place after the first `rows` of `file`, whatever their encoding and whatever follows them.
+pub(super) fn bookmark_by_values(file: &ParquetFile, rows: u64) -> Result<Bookmark> {
+    let (mut values, mut left, mut text) = (Prefix::default(), rows, String::new());
+    let (options, failed) =
+        (FormatOptions::new().with_null("\u{1}"), |error| Error::read(file.name(), error));
+    for (number, group) in file.row_groups().iter().enumerate() {
+        let count = left.min(group.num_rows() as u64);
+        left -= count;
+        let decoder = file.rows(number, 0..count as usize);
+        for decoded in decoder.decode(&(0..decoder.schema().fields().len()).collect::<Vec<_>>())? {
+            let Decoded { records, columns, .. } = decoded?;
+            let columns = columns.iter().map(|column| ArrayFormatter::try_new(column, &options));
+            let columns = columns.collect::<Result<Vec<_>, _>>().map_err(failed)?;
+            for value in (0..records.len()).flat_map(|row| columns.iter().map(move |it| it.value(row))) {
+                text.clear();
+                // A value that cannot be shown, such as a date past any calendar, counts as empty.
+                _ = value.write(&mut text);
+                text.push('\0');
+                values.extend(text.as_bytes());
+            }
+        }
+    }
+    Ok(Bookmark::in_parquet(&values, Hashed::Values, rows))
 }
 
 fn rows_per_chunk(group: &RowGroupMetaData) -> u64 {

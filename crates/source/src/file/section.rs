@@ -9,7 +9,7 @@ use std::mem;
 use datafusion_pipes_json::frame::Unfinished;
 use serde::{Deserialize, Serialize};
 
-use super::chunk::TextSpan;
+use super::chunk::{Span, TextSpan};
 use super::reader::Inner;
 use super::text::TextReader;
 use super::{Bookmark, Chunk, Input, Limits, Reader, content};
@@ -123,7 +123,7 @@ impl TextReader {
             }
             cutter.cut_after(&chunk);
             // The reader has already passed the blanks after the chunk's last record.
-            if let Some(TextSpan { text, before, .. }) = &chunk.span {
+            if let Span::Text(TextSpan { text, before, .. }) = &chunk.span {
                 let passed = |offset: u64| (offset - before.len()) as usize;
                 self.before.cut_before(&text[passed(chunk.end.offset())..passed(self.before.len())]);
             }
@@ -188,5 +188,6 @@ impl Until {
 
 /// The hash of a section's text, up to the end of the first `stops` records and refusals of one of its chunks.
 fn hash_since_cut(chunk: &Chunk, stops: usize) -> String {
-    chunk.span.as_ref().map(|span| span.prefix(stops).fingerprint_since_cut()).unwrap_or_default()
+    let Span::Text(span) = &chunk.span else { return String::new() };
+    span.prefix(stops).fingerprint_since_cut()
 }

@@ -12,7 +12,7 @@ use datafusion_pipes_json::Records;
 use datafusion_pipes_json::frame::{Framed, Framer, Layout, Rest, Unfinished};
 
 use super::bookmark::Prefix;
-use super::chunk::TextSpan;
+use super::chunk::{Span, TextSpan};
 use super::content::{Stream, Text, peek};
 use super::format::{self, Format};
 use super::section::Until;
@@ -207,7 +207,7 @@ impl TextReader {
             Splitter::Json(_) => Data::Json(Records::new(text.clone(), spans)),
             Splitter::Csv(csv) => csv.rows(text.clone(), spans),
         };
-        Some(Chunk { data, refused, end, span: Some(TextSpan { lines, stops, text, before }) })
+        Some(Chunk { data, refused, end, span: Span::Text(TextSpan { lines, stops, text, before }) })
     }
 }
 

@@ -58,7 +58,29 @@ fn a_large_row_group_is_cut_into_chunks_that_each_resume() {
     let rest = sample.resume(Some(cut.end())).unwrap().chunks;
     assert_eq!(rest[0].line(0), 200_011);
     assert_eq!(first_column(&rest).unwrap(), (200_010..600_000).collect::<Vec<_>>());
-    assert!(chunks[1].cut_before_line(200_001).unwrap().is_none());
+    assert!(chunks[0].cut_before_line(1).unwrap().is_none());
+}
+
+#[test]
+fn a_cut_holds_while_the_rows_before_it_have_the_same_values() {
+    let sample = Sample::new("data", ids(3000));
+    let chunks = sample.read().chunks;
+    for line in [1001, 1500] {
+        let cut = chunks[1].cut_before_line(line).unwrap().unwrap();
+        sample.write(in_groups(0..1600, 70));
+        let rest = first_column(&sample.resume(Some(cut.end())).unwrap().chunks).unwrap();
+        assert_eq!(rest, (line as i64 - 1..1600).collect::<Vec<_>>());
+        sample.write(in_groups(1..3001, 1000));
+        assert!(matches!(sample.resume(Some(cut.end())), Err(Error::Changed { .. })));
+    }
+}
+
+#[test]
+fn parquet_under_the_name_of_a_text_file_is_a_change() {
+    let sample = Sample::new("data", "{\"id\": 1}\n");
+    let first = sample.read();
+    sample.write(ids(10));
+    assert!(matches!(sample.resume(first.end()), Err(Error::Changed { .. })));
 }
 
 #[test]
