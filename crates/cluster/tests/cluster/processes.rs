@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 /// Only a process that hangs takes this long.
-const PATIENCE: Duration = Duration::from_mins(4);
+const TIMEOUT: Duration = Duration::from_mins(4);
 pub(crate) const TASK_BEGUN: &str = "loading a task";
 pub(crate) const STEP_COMMITTED: &str = "committed a step";
 
@@ -49,7 +49,7 @@ impl Process {
 
     /// What follows `text` in the next line that has it.
     pub(crate) fn wait_for(&mut self, text: &str) -> String {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while let Some(line) = self.next_line(deadline) {
             if let Some((_, rest)) = line.split_once(text) {
                 return rest.to_owned();
@@ -60,7 +60,7 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn exits(mut self, code: i32) -> Self {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.next_line(deadline).is_some() {}
         assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.messages);
         self

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion_pipes_json::Value;
-use datafusion_pipes_sql::types::{MAX_PRECISION, SqlType, holds_json};
+use datafusion_pipes_sql::types::{SqlType, exceeds_number, holds_json};
 use foldhash::HashMap;
 
 use super::Target;
@@ -75,9 +75,29 @@ impl SchemaChange {
             let known = &mut self.added[position].1;
             *known = common_type(known.take(), sql_type.clone());
         }
+        if unseen > 0 {
+            self.avoid_path_clashes(target);
+        }
         self.relaxed.extend(needs.omitted.iter().map(|&column| target.columns[column].name.clone()));
         Ok(())
     }
+
+    /// Makes a VARIANT of each new list beside a column that Iceberg would take for a part of it.
+    fn avoid_path_clashes(&mut self, target: &Target) {
+        let names = || {
+            self.positions.keys().map(String::as_str).chain(target.columns.iter().map(Column::stored_name))
+        };
+        for (list, sql_type) in &mut self.added {
+            if matches!(sql_type, Some(SqlType::List(_))) && names().any(|name| is_under(name, list)) {
+                *sql_type = Some(SqlType::Variant);
+            }
+        }
+    }
+}
+
+/// Iceberg names a nested field by its path, and all its names must differ.
+fn is_under(name: &str, parent: &str) -> bool {
+    name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('.'))
 }
 
 /// What one record needs of the target. It counts only if nothing else rejects the record.
@@ -146,11 +166,9 @@ fn check_keys(target: &Target, unmatched: &[NewColumn]) -> Result<(), String> {
                 shown()
             ));
         }
-        // Iceberg names a nested field by its path, and all its names must differ.
         let mut nested = target.columns.iter().zip(&target.stored).filter(|(_, stored)| stored.is_nested());
-        let is_under = |parent: &str| name.strip_prefix(parent).is_some_and(|rest| rest.starts_with('.'));
         if let Some((parent, _)) =
-            nested.find(|(column, _)| is_under(&column.name) || is_under(column.stored_name()))
+            nested.find(|(column, _)| is_under(name, &column.name) || is_under(name, column.stored_name()))
         {
             return Err(format!(
                 "the key {:?} cannot name a column, as it reads as a part of the column {}; rename it",
@@ -167,9 +185,7 @@ pub(super) fn type_of_column(data_type: &DataType) -> Option<SqlType> {
     let is_flat = |sql_type: &SqlType| !sql_type.is_json() && !matches!(sql_type, SqlType::List(_));
     Some(match SqlType::of(data_type)? {
         json if holds_json(data_type) => json,
-        _ if matches!(data_type, DataType::Decimal256(precision, _) if *precision > MAX_PRECISION) => {
-            SqlType::Variant
-        }
+        _ if exceeds_number(data_type) => SqlType::Variant,
         SqlType::List(element) if is_flat(&element) => SqlType::List(element),
         flat if is_flat(&flat) => flat,
         _ => SqlType::Variant,

@@ -1,12 +1,14 @@
 //! The rules by which a key, or a column of typed input, finds its column in the target.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion_pipes_sql::statement::MatchCase;
 use foldhash::HashMap;
 
 use super::Target;
+use super::evolution::{Needs, NewColumn};
 use super::report::{Cause, Failure};
 
 #[derive(Debug)]
@@ -44,7 +46,7 @@ impl Matcher {
     }
 
     /// The name of the column that `key` would add.
-    pub(super) fn column_name<'a>(&self, key: &'a str) -> Cow<'a, str> {
+    fn column_name<'a>(&self, key: &'a str) -> Cow<'a, str> {
         let may_change = || key.bytes().any(|byte| !byte.is_ascii() || byte.is_ascii_uppercase());
         if self.case == MatchCase::Insensitive && may_change() {
             key.to_lowercase().into()
@@ -53,24 +55,29 @@ impl Matcher {
         }
     }
 
-    /// Which of a record's `claims` fills `column`, each being a key that matches it and a value. There is at least one.
-    ///
-    /// An exact key beats one in another case, and of a repeated key the last wins.
+    /// Which of a record's `claims` fills `column`.
     pub(super) fn choose<'a, T>(&self, column: usize, claims: &'a [(&str, T)]) -> Result<&'a T, Failure> {
-        let name = self.target.columns[column].stored_name();
-        let (last, _) = claims[claims.len() - 1];
-        let (key, value) = claims.iter().rfind(|(key, _)| *key == name).unwrap_or(&claims[claims.len() - 1]);
-        match claims.iter().find(|(rival, _)| *key != name && *rival != last) {
-            None => Ok(value),
-            Some((rival, _)) => Err(Failure {
-                cause: Cause::Malformed,
-                place: Some(self.target.columns[column].name.as_str().into()),
-                reason: format!(
-                    "the keys {rival:?} and {last:?} both match this column, and neither exactly; \
-                     remove one, or select it in a pipe"
-                ),
-            }),
+        let column = &self.target.columns[column];
+        choose(column.stored_name(), claims).map_err(|reason| ambiguity(&column.name, reason))
+    }
+
+    /// What a record needs of the target, given its keys that have no column and the columns that it has `omitted`.
+    pub(super) fn needs<'a>(
+        &self,
+        unmatched: impl IntoIterator<Item = &'a NewColumn>,
+        omitted: Vec<usize>,
+    ) -> Result<Option<Arc<Needs>>, Failure> {
+        let (mut names, mut claims) = (Vec::new(), HashMap::<_, Vec<_>>::default());
+        for (key, sql_type) in unmatched {
+            let rivals = claims.entry(self.column_name(key)).or_default();
+            names.extend(rivals.is_empty().then(|| self.column_name(key)));
+            rivals.push((key.as_str(), sql_type));
         }
+        let columns = names.into_iter().map(|name| {
+            let sql_type = *choose(&name, &claims[&name]).map_err(|reason| ambiguity(&name, reason))?;
+            Ok((name.into_owned(), sql_type.clone()))
+        });
+        Needs::of(&self.target, columns.collect::<Result<_, _>>()?, omitted)
     }
 
     pub(super) fn match_fields(&self, schema: &Schema) -> FieldMatches {
@@ -88,4 +95,23 @@ impl Matcher {
         });
         FieldMatches { fields: fields.collect(), unmatched, ambiguity }
     }
+}
+
+/// Which of `claims` fills the column `name`, each being a key that matches it and a value. There is at least one.
+///
+/// An exact key beats one in another case, and of a repeated key the last wins.
+fn choose<'a, T>(name: &str, claims: &'a [(&str, T)]) -> Result<&'a T, String> {
+    let last = &claims[claims.len() - 1];
+    let (key, value) = claims.iter().rfind(|(key, _)| *key == name).unwrap_or(last);
+    match claims.iter().find(|(rival, _)| *key != name && rival != key) {
+        None => Ok(value),
+        Some((rival, _)) => Err(format!(
+            "the keys {rival:?} and {key:?} both match this column, and neither exactly; \
+             remove one, or select it in a pipe"
+        )),
+    }
+}
+
+fn ambiguity(column: &str, reason: String) -> Failure {
+    Failure { cause: Cause::Malformed, place: Some(column.into()), reason }
 }

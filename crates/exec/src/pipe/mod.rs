@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion_pipes_source::Data;
@@ -185,10 +185,33 @@ impl PipePlan {
                 land(batch)?;
             }
         }
-        run.take_report(self.query.spec.binary)
+        Ok(run.take_report())
     }
 
-    /// The ascending positions of the columns that it decodes of typed rows, unless it rejects one.
+    /// The record of each of `rejections` as it arrived in `data`, or as a JSON object if it is a typed row.
+    ///
+    /// They are made as they are asked for, since rows can be far larger than their encoding.
+    pub fn rejected_records<'a>(
+        &self,
+        data: &'a Data,
+        rejections: &'a [Rejection],
+    ) -> impl Iterator<Item = Result<Vec<u8>>> + 'a {
+        let (binary, mut objects) = (self.query.spec.binary, None);
+        rejections.iter().map(move |Rejection { record, malformed, .. }| match (malformed, data) {
+            (Some(bytes), _) => Ok(bytes.clone()),
+            (None, Data::Json(records)) => Ok(records.get(*record as usize).to_vec()),
+            (None, Data::Typed(rows)) => {
+                let decodable = rejections.iter().filter(|it| it.malformed.is_none()).map(|it| it.record);
+                let objects = match &mut objects {
+                    Some(objects) => objects,
+                    None => objects.insert(typed::objects(rows.as_ref(), decodable, binary)?),
+                };
+                objects.next().unwrap_or_else(|| internal_err!("a rejected row is gone"))
+            }
+        })
+    }
+
+    /// The ascending positions of the columns that it decodes of typed rows.
     pub fn columns_read(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
         let root = self.operators_for(schema)?;
         let operators = std::iter::successors(Some(&root), |operator| operator.children().pop());

@@ -22,8 +22,8 @@ pub struct ChunkReport {
 pub struct Rejection {
     /// Its number in the chunk.
     pub record: u32,
-    /// The record as it arrived. A row of a typed format that could be decoded is a JSON object.
-    pub bytes: Vec<u8>,
+    /// The row as it arrived, if it is of a typed format and could not be decoded.
+    pub(super) malformed: Option<Vec<u8>>,
     /// The first thing that went wrong.
     pub failure: Failure,
     /// Under `ON_ERROR = SKIP_ROW`, the only rows that were left out. Otherwise empty.

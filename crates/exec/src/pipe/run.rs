@@ -20,7 +20,6 @@ use parking_lot::{Mutex, MutexGuard};
 use super::evolution::{Needs, SchemaChange};
 use super::index::LookupIndex;
 use super::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
-use super::{BinaryText, typed};
 
 /// A record with more failing rows than this is rejected whole, since describing them would dwarf it.
 const MAX_FAILED_ROWS: usize = 10_000;
@@ -82,33 +81,10 @@ impl ChunkRun {
         self.ledger.lock()
     }
 
-    pub(super) fn take_report(&self, binary: BinaryText) -> Result<ChunkReport> {
-        let ledger = std::mem::take(&mut *self.ledger());
-        let mut rejections: Vec<_> = ledger.rejections.into_values().collect();
-        let mut unread: Vec<_> = rejections.iter_mut().filter(|it| it.bytes.is_empty()).collect();
-        match &self.input.data {
-            Data::Json(records) => {
-                for rejection in unread {
-                    rejection.bytes = records.get(rejection.record as usize).to_vec();
-                }
-            }
-            Data::Typed(_) if unread.is_empty() => {}
-            Data::Typed(rows) => {
-                let records: Vec<_> =
-                    unread.iter().map(|it| it.record as usize..it.record as usize + 1).collect();
-                let objects =
-                    typed::objects(rows.select(&records).map_err(typed::unreadable)?.as_ref(), binary)?;
-                for (rejection, object) in unread.iter_mut().zip(objects) {
-                    rejection.bytes = object.into_bytes();
-                }
-            }
-        }
-        Ok(ChunkReport {
-            rejections,
-            lookups: ledger.lookups,
-            clean_records: ledger.clean_records,
-            schema_change: ledger.schema_change,
-        })
+    pub(super) fn take_report(&self) -> ChunkReport {
+        let Ledger { rejections, lookups, clean_records, schema_change, .. } =
+            std::mem::take(&mut *self.ledger());
+        ChunkReport { rejections: rejections.into_values().collect(), lookups, clean_records, schema_change }
     }
 }
 
@@ -184,14 +160,15 @@ impl Ledger {
 
     /// Sets a whole record aside. Its first failure is the one that is kept.
     pub(super) fn reject(&mut self, record: u32, failure: Failure) {
-        let rejection = Rejection { record, bytes: Vec::new(), failure, failed_rows: Vec::new() };
+        let rejection = Rejection { record, malformed: None, failure, failed_rows: Vec::new() };
         self.rejections.entry(record).or_insert(rejection);
     }
 
     /// Sets aside a row that its decoder could not read.
     pub(super) fn reject_malformed(&mut self, Malformed { record, bytes, reason }: Malformed) {
         let failure = Failure::of_record(Cause::Malformed, reason);
-        self.rejections.insert(record, Rejection { record, bytes, failure, failed_rows: Vec::new() });
+        self.rejections
+            .insert(record, Rejection { record, malformed: Some(bytes), failure, failed_rows: Vec::new() });
     }
 
     /// Sets one flattened row aside, and lets the record's other rows land.
@@ -199,7 +176,7 @@ impl Ledger {
         match self.rejections.entry(record) {
             Entry::Vacant(entry) => {
                 let failure = row.failure.clone();
-                entry.insert(Rejection { record, bytes: Vec::new(), failure, failed_rows: vec![row] });
+                entry.insert(Rejection { record, malformed: None, failure, failed_rows: vec![row] });
             }
             Entry::Occupied(mut entry) => match &mut entry.get_mut().failed_rows {
                 rows if rows.is_empty() || rows.len() == MAX_FAILED_ROWS => *rows = Vec::new(),

@@ -4,10 +4,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray, StringViewBuilder};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, StringViewArray, StringViewBuilder, UInt32Array,
+};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::zip::zip;
-use datafusion::arrow::compute::{cast, nullif};
+use datafusion::arrow::compute::{cast, nullif, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Fields, Schema};
 use datafusion::common::{DataFusionError, Result};
 use datafusion_pipes_json::{Path, Step};
@@ -16,8 +18,12 @@ use datafusion_pipes_sql::format::binary::BinaryFormat;
 use datafusion_pipes_sql::render::to_record_json;
 use datafusion_pipes_sql::types::{SqlType, holds_json};
 use datafusion_pipes_sql::variant::write_object;
+use itertools::Itertools;
 
 use super::BinaryText;
+
+/// How many rejected rows are held as JSON at once.
+const RENDERED_ROWS: u32 = 64;
 
 /// How far a path leads through the columns and structs of a schema.
 #[derive(Debug, Clone, PartialEq)]
@@ -114,15 +120,25 @@ pub(super) fn whole_rows(
     Ok(objects.finish())
 }
 
-/// Decodes all of `rows`, which must be well formed, as JSON objects.
-pub(super) fn objects(rows: &dyn Decoder, binary: BinaryText) -> Result<Vec<String>> {
-    let (fields, mut objects) = (rows.schema().fields(), Vec::new());
-    for decoded in rows.decode(&(0..fields.len()).collect::<Vec<_>>()).map_err(unreadable)? {
-        let decoded = decoded.map_err(unreadable)?;
-        let json = whole_rows(fields, &decoded.columns, decoded.records.len(), binary)?;
-        objects.extend(json.iter().flatten().map(str::to_owned));
-    }
-    Ok(objects)
+/// Decodes some of `rows`, which must be well formed, as JSON objects.
+pub(super) fn objects<R: Iterator<Item = u32>>(
+    rows: &dyn Decoder,
+    records: R,
+    binary: BinaryText,
+) -> Result<impl Iterator<Item = Result<Vec<u8>>> + use<R>> {
+    let ranges: Vec<_> = records.map(|record| record as usize..record as usize + 1).collect();
+    let fields = rows.schema().fields().clone();
+    let all: Vec<_> = (0..fields.len()).collect();
+    let batches = rows.select(&ranges).and_then(|rows| rows.decode(&all)).map_err(unreadable)?;
+    let slices = batches.map(|decoded| decoded.map_err(unreadable)).map_ok(move |decoded| {
+        let (fields, count) = (fields.clone(), decoded.records.len() as u32);
+        (0..count).step_by(RENDERED_ROWS as usize).map(move |start| {
+            let rows = UInt32Array::from_iter_values(start..count.min(start + RENDERED_ROWS));
+            let json = whole_rows(&fields, &take_arrays(&decoded.columns, &rows, None)?, rows.len(), binary)?;
+            Ok(json.bytes_iter().map(<[u8]>::to_vec).collect::<Vec<_>>())
+        })
+    });
+    Ok(slices.flatten_ok().map(Result::flatten).flatten_ok())
 }
 
 /// Carries a decoder's error through DataFusion whole, so that its kind can still be read.

@@ -20,7 +20,7 @@ pub struct PipeFigures {
     pub is_pipeline: bool,
     /// Records read, whatever became of them.
     pub records: u64,
-    /// The size of their JSON text.
+    /// Their size in their own format, which for Parquet is compressed.
     pub bytes: u64,
     /// Rows added to the table.
     pub rows_inserted: u64,

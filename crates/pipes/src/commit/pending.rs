@@ -71,12 +71,17 @@ pub(super) struct CommitOutcome {
     /// Why some accepted chunk did not land.
     pub(super) failure: Option<Error>,
     landed: Vec<(Arc<InputWriter>, Committed)>,
+    /// The writers that fail at a chunk which could not be decoded, once their earlier chunks have landed.
+    undecodable: Vec<(Arc<InputWriter>, Error)>,
 }
 
 impl CommitOutcome {
     pub(super) fn confirm_writers(self) {
         for (writer, committed) in self.landed {
             writer.confirm(committed);
+        }
+        for (writer, error) in self.undecodable {
+            writer.report(WriterError::Failed(&error));
         }
     }
 }
@@ -103,14 +108,19 @@ impl PendingCommit {
 
     /// An error means that every writer in the commit must start again from its stored position.
     pub(super) async fn commit(self, committers: Arc<Committers>, table: Table) -> Result<CommitOutcome> {
-        let (mut entries, mut failure) = (Vec::new(), None);
+        let (mut entries, mut failure, mut undecodable) = (Vec::new(), None, HashMap::new());
         for Entry { id, writer, end, output: task } in self.entries {
             let output = match task {
                 Some(task) => task.await.map_err(Error::stopped).flatten(),
                 None => Ok(ChunkOutput::default()),
             };
             match output {
+                _ if undecodable.contains_key(&Arc::as_ptr(&writer).addr()) => {}
                 Ok(output) => entries.push(Entry { id, writer, end, output }),
+                Err(error) if error.is_undecodable() => {
+                    failure.get_or_insert_with(|| error.clone());
+                    undecodable.insert(Arc::as_ptr(&writer).addr(), (writer, error));
+                }
                 Err(error) => {
                     writer.report(WriterError::Failed(&error));
                     failure = Some(error);
@@ -120,7 +130,8 @@ impl PendingCommit {
         fail_writers_without_position(&entries);
         let (rows, rejected) = self.stage.finish().await?;
         let outcome = PreparedCommit { entries, rows, rejected }.commit(&committers, table).await?;
-        Ok(CommitOutcome { failure: outcome.failure.or(failure), ..outcome })
+        let undecodable = undecodable.into_values().collect();
+        Ok(CommitOutcome { failure: outcome.failure.or(failure), undecodable, ..outcome })
     }
 }
 

@@ -107,7 +107,8 @@ impl InputState {
             version: VERSION,
             created_on: now_micros(),
             committed_on: 0,
-            position: SourcePosition::default(),
+            // Version 1 has this field in every kind of input, though only a channel counts in it.
+            position: SourcePosition::default().with("opened", 0.into()),
             counts: Counts::default(),
             last_rejection: None,
         }

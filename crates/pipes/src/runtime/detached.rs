@@ -1,5 +1,6 @@
 //! Runs a pipe on chunks whose files another process commits.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub(crate) struct DetachedTask {
     /// The size of their input.
     open_bytes: usize,
     output: TaskOutput,
+    undecodable: BTreeMap<usize, Error>,
 }
 
 impl DetachedTask {
@@ -39,6 +41,7 @@ impl DetachedTask {
             running: Vec::new(),
             open_bytes: 0,
             output,
+            undecodable: BTreeMap::new(),
         }
     }
 
@@ -61,15 +64,18 @@ impl DetachedTask {
         Ok(())
     }
 
-    /// Waits for the chunks, and makes their files durable.
-    pub(crate) async fn finish(mut self) -> Result<TaskOutput> {
+    /// Waits for the chunks, and makes their files durable. It also gives the entries that could not be decoded whole.
+    pub(crate) async fn finish(mut self) -> Result<(TaskOutput, BTreeMap<usize, Error>)> {
         self.close_files().await?;
-        Ok(self.output)
+        Ok((self.output, self.undecodable))
     }
 
     async fn close_files(&mut self) -> Result<()> {
         for (entry, task) in mem::take(&mut self.running) {
-            self.output.entries[entry].add(task.await.map_err(Error::stopped)??);
+            match task.await.map_err(Error::stopped)? {
+                Err(error) if error.is_undecodable() => _ = self.undecodable.entry(entry).or_insert(error),
+                output => self.output.entries[entry].add(output?),
+            }
         }
         self.open_bytes = 0;
         self.output.add_files(&self.stage).await

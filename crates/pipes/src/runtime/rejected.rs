@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
 use datafusion_pipes_exec::pipe::{Cause, FailedRow, Failure, Rejection};
+use datafusion_pipes_source::Refused;
 use datafusion_pipes_table::rejected_schema;
 use serde_json::{Value, json};
 
@@ -18,13 +20,15 @@ use crate::error::Result;
 
 /// A reason can quote a function's own message, and the latest is stored with every commit.
 const MAX_REASON_CHARS: usize = 500;
+/// Rows of the error table are written once they have this size.
+const BATCH_BYTES: usize = 2 << 20;
 
 /// A rejected record, still in its chunk.
 pub(crate) struct Rejected<'a> {
     source: &'a str,
     line: u64,
-    bytes: &'a [u8],
-    is_truncated: bool,
+    /// Present if the reader refused it.
+    refused: Option<&'a Refused>,
     failure: Cow<'a, Failure>,
     failed_rows: &'a [FailedRow],
 }
@@ -37,22 +41,19 @@ impl Run {
             Some(origin) => origin.line(record as usize),
             None => self.records_before + u64::from(record) + 1,
         };
-        let by_the_pipe =
-            rejections.iter().map(|Rejection { record, bytes, failure, failed_rows }| Rejected {
-                source,
-                line: line(*record),
-                bytes,
-                is_truncated: false,
-                failure: Cow::Borrowed(failure),
-                failed_rows,
-            });
+        let by_the_pipe = rejections.iter().map(|Rejection { record, failure, failed_rows, .. }| Rejected {
+            source,
+            line: line(*record),
+            refused: None,
+            failure: Cow::Borrowed(failure),
+            failed_rows,
+        });
         let by_the_reader = chunk.refused.iter().map(|refused| {
             let cause = if refused.is_truncated { Cause::Limit } else { Cause::Malformed };
             Rejected {
                 source,
                 line: refused.line,
-                bytes: &refused.bytes,
-                is_truncated: refused.is_truncated,
+                refused: Some(refused),
                 failure: Cow::Owned(Failure::of_record(cause, &refused.reason)),
                 failed_rows: &[],
             }
@@ -62,30 +63,46 @@ impl Run {
         rejected
     }
 
-    /// The same records as rows of the error table.
-    pub(super) fn error_rows(
+    /// Hands `write` the same records as rows of the error table.
+    pub(super) fn write_error_rows(
         &self,
         rejections: &[Rejection],
         properties: &InputProperties,
-    ) -> Result<RecordBatch> {
+        mut write: impl FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let (rejected, pipe) = (self.rejected(rejections), self.bound.definition.name.to_string());
         let token = self.chunk.end.position.as_ref().and_then(SourcePosition::token);
-        let (schema, now) =
-            (rejected_schema(), TimestampMicrosecondArray::from_value(now_micros(), rejected.len()));
-        let metadata = rejected.iter().map(|record| record.metadata(&pipe, properties, token).to_string());
-        let columns: Vec<ArrayRef> = vec![
-            Arc::new(now.with_data_type(schema.field(0).data_type().clone())),
-            Arc::new(StringViewArray::new_null(rejected.len())),
-            Arc::new(Int64Array::from_iter_values(
-                rejected.iter().map(|record| codes(record.failure.cause).0),
-            )),
-            Arc::new(StringViewArray::from_iter_values(metadata)),
-            Arc::new(StringViewArray::from_iter_values(
-                rejected.iter().map(|record| record.data().to_string()),
-            )),
-        ];
-        Ok(RecordBatch::try_new(schema, columns)?)
+        let mut records = self.bound.plan.rejected_records(&self.chunk.data, rejections);
+        let (mut rows, mut size) = (Vec::new(), 0);
+        for (number, record) in (1..).zip(&rejected) {
+            let bytes = match record.refused {
+                Some(refused) => refused.bytes.clone(),
+                None => records.next().transpose()?.unwrap_or_default(),
+            };
+            let (metadata, data) =
+                (record.metadata(&bytes, &pipe, properties, token).to_string(), data(&bytes));
+            size += metadata.len() + data.len();
+            rows.push((codes(record.failure.cause).0, metadata, data));
+            if size >= BATCH_BYTES || number == rejected.len() {
+                write(&error_batch(&std::mem::take(&mut rows))?)?;
+                size = 0;
+            }
+        }
+        Ok(())
     }
+}
+
+/// Each row has its code, its metadata and its data.
+fn error_batch(rows: &[(i64, String, String)]) -> Result<RecordBatch> {
+    let (schema, now) = (rejected_schema(), TimestampMicrosecondArray::from_value(now_micros(), rows.len()));
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(now.with_data_type(schema.field(0).data_type().clone())),
+        Arc::new(StringViewArray::new_null(rows.len())),
+        Arc::new(Int64Array::from_iter_values(rows.iter().map(|(code, ..)| *code))),
+        Arc::new(StringViewArray::from_iter_values(rows.iter().map(|(_, metadata, _)| metadata))),
+        Arc::new(StringViewArray::from_iter_values(rows.iter().map(|(.., data)| data))),
+    ];
+    Ok(RecordBatch::try_new(schema, columns)?)
 }
 
 impl Rejected<'_> {
@@ -98,17 +115,18 @@ impl Rejected<'_> {
         }
     }
 
-    fn metadata(&self, pipe: &str, properties: &InputProperties, token: Option<&str>) -> Value {
+    fn metadata(&self, bytes: &[u8], pipe: &str, properties: &InputProperties, token: Option<&str>) -> Value {
         let Failure { cause, place, reason } = self.failure.as_ref();
-        let content_type = match (cause, std::str::from_utf8(self.bytes)) {
+        let is_truncated = self.refused.is_some_and(|refused| refused.is_truncated);
+        let content_type = match (cause, std::str::from_utf8(bytes)) {
             (_, Err(_)) => "binary-base64",
             (Cause::Malformed, _) => "json-invalid",
-            _ if self.is_truncated => "json-invalid",
+            _ if is_truncated => "json-invalid",
             _ => "json",
         };
         let mut details = json!({
             "pipe_name": pipe,
-            "error_data_truncated": self.is_truncated,
+            "error_data_truncated": is_truncated,
             "error_data_content_type": content_type,
         });
         (details[properties.name_key], details[properties.number_key]) =
@@ -131,13 +149,11 @@ impl Rejected<'_> {
         metadata["details"] = details;
         metadata
     }
+}
 
-    fn data(&self) -> Value {
-        match std::str::from_utf8(self.bytes) {
-            Ok(text) => json!({ "$1": text }),
-            Err(_) => json!({ "$1": base64::engine::general_purpose::STANDARD.encode(self.bytes) }),
-        }
-    }
+fn data(bytes: &[u8]) -> String {
+    let text = std::str::from_utf8(bytes).map_or_else(|_| STANDARD.encode(bytes), str::to_owned);
+    json!({ "$1": text }).to_string()
 }
 
 /// Our error code, and the SQLSTATE.

@@ -3,16 +3,18 @@
 //! Its task starts with the first job and ends when none is left, so an idle service has no task. A job should hold
 //! its service only weakly, so that dropping the service ends the task.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 /// Keeps a time within what an `Instant` holds.
 const LONGEST_DELAY: Duration = Duration::from_hours(24);
@@ -88,34 +90,40 @@ impl<K: Copy + Ord + Hash + Send + 'static> Scheduler<K> {
 }
 
 impl<K: Copy + Ord + Hash> State<K> {
-    /// Takes the jobs that have been due longest. If none is due, it says when one will be, or ends the task.
-    fn take_due(&mut self) -> Result<Vec<Job>, Option<Instant>> {
+    /// Takes the jobs that have been due longest and may join `running`, and says when the next one is due.
+    ///
+    /// It gives `None` to end the task.
+    fn take_due(&mut self, running: &HashSet<K>) -> Option<(Vec<(K, Job)>, Instant)> {
         let start = |key: &K, due: Instant| match self.paused_until.get(key) {
             Some(until) if self.shutdown.is_none_or(|(_, stays_paused)| stays_paused(key)) => due.max(*until),
             _ => due,
         };
-        let mut starts: Vec<_> =
-            self.waiting.iter().map(|(key, (due, _))| (start(key, *due), *key)).collect();
+        let idle = self.waiting.iter().filter(|(key, _)| !running.contains(key));
+        let mut starts: Vec<_> = idle.map(|(key, (due, _))| (start(key, *due), *key)).collect();
         starts.sort_unstable();
-        let due = starts.iter().take(self.concurrency).take_while(|(start, _)| *start <= Instant::now());
-        let jobs: Vec<_> = due.filter_map(|(_, key)| self.waiting.remove(key)).map(|(_, job)| job).collect();
-        match starts.first() {
-            Some(_) if !jobs.is_empty() => Ok(jobs),
-            Some((next, _)) if self.shutdown.is_none() => Err(Some(*next)),
-            _ => {
-                self.task = None;
-                Err(None)
-            }
+        starts.truncate(self.concurrency - running.len());
+        let now = Instant::now();
+        let (due, later) = starts.split_at(starts.partition_point(|(start, _)| *start <= now));
+        if running.is_empty() && due.is_empty() && (later.is_empty() || self.shutdown.is_some()) {
+            self.task = None;
+            return None;
         }
+        let jobs = due.iter().filter_map(|(_, key)| Some((*key, self.waiting.remove(key)?.1))).collect();
+        Some((jobs, later.first().map_or(after(LONGEST_DELAY), |(start, _)| *start)))
     }
 }
 
 async fn work<K: Copy + Ord + Hash>(state: Weak<Mutex<State<K>>>, changed: Arc<Notify>) {
-    while let Some(due) = state.upgrade().map(|state| state.lock().take_due()) {
-        match due {
-            Ok(jobs) => _ = join_all(jobs).await,
-            Err(Some(next)) => _ = timeout_at(next, changed.notified()).await,
-            Err(None) => return,
+    let (mut jobs, mut running) = (FuturesUnordered::new(), HashSet::new());
+    while let Some((due, next)) = state.upgrade().and_then(|state| state.lock().take_due(&running)) {
+        for (key, job) in due {
+            running.insert(key);
+            jobs.push(job.map(move |()| key));
+        }
+        tokio::select! {
+            Some(key) = jobs.next() => running.retain(|other| *other != key),
+            () = changed.notified() => {}
+            () = sleep_until(next) => {}
         }
     }
 }

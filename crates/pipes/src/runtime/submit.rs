@@ -11,6 +11,7 @@ use super::rejected::Rejected;
 use super::run::Piece;
 use super::{BoundPipe, Chunk, Mode, Run, RunningPipe, Runtime};
 use crate::commit::{ChunkEnd, Committer, InputWriter, RejectedRecord, Task};
+use crate::context::blocking;
 use crate::error::Result;
 
 /// How a source with a committer of its own commits.
@@ -76,8 +77,9 @@ impl Submitter {
             let Some(bad) = run.rejected(&piece.report.rejections).first().map(Rejected::summary) else {
                 return self.accept(writer, run, Some(piece)).await.map(|()| first_bad);
             };
-            let earlier = run.chunk.origin.as_ref().map_or(Ok(None), |origin| origin.cut_before(bad.line))?;
-            let Some(earlier) = earlier else { return Ok(Some(bad)) };
+            let (chunk, line) = (Arc::clone(&run.chunk), bad.line);
+            let earlier = blocking(move || chunk.origin.as_ref().map_or(Ok(None), |it| it.cut_before(line)));
+            let Some(earlier) = earlier.await? else { return Ok(Some(bad)) };
             (run.chunk, first_bad) = (Arc::new(earlier), Some(bad));
         }
     }

@@ -96,7 +96,8 @@ impl Run {
         output.logged = all.len() as u64;
         let (run, errors) = (self.clone(), self.bound.error_table().await?.clone());
         let writing = self.pipe.workers.run(move || {
-            stage.write_rejected(&errors, &run.error_rows(&rejections, properties)?, &run.pipe.workers.pool)
+            let write = |rows: &_| stage.write_rejected(&errors, rows, &run.pipe.workers.pool);
+            run.write_error_rows(&rejections, properties, write)
         });
         writing.await
     }

@@ -64,6 +64,8 @@ pub(crate) struct SourceContext {
     pub(crate) columns: Vec<SourceColumn>,
     /// The inputs that the source found to end in the middle of a record.
     pub(crate) unfinished: Vec<UnfinishedFile>,
+    /// An input that a worker cannot decode does not end the run, and waits for [`Self::close_undecodable`].
+    pub(crate) outlives_undecodable: bool,
     properties: &'static InputProperties,
     stop_at_bad_record: Option<String>,
     owner: Box<dyn Owner>,
@@ -100,6 +102,7 @@ impl SourceContext {
             checkpoint_interval,
             columns: definition.reads.iter().flat_map(|reads| reads.source.columns.clone()).collect(),
             unfinished: Vec::new(),
+            outlives_undecodable: false,
             properties,
             stop_at_bad_record,
             owner: Box::new(owner),
@@ -172,7 +175,6 @@ impl SourceContext {
     }
 
     /// Closes the writers of the inputs that a worker could not decode, and gives each input with its error.
-    /// Such an input does not end the run, so a source whose chunks read a file must ask for them.
     pub(crate) fn close_undecodable(&mut self) -> Vec<(Arc<str>, Error)> {
         let failed = self.writers.extract_if(|_, writer| writer.check().is_err_and(|it| it.is_undecodable()));
         let close = |(input, writer): (Arc<str>, Arc<InputWriter>)| {
@@ -207,7 +209,7 @@ impl SourceContext {
     pub(crate) async fn flush(&self) -> Result<(), SourceError> {
         let committed = self.submitter.committer.drain().await;
         self.check_writers()?;
-        committed.or_else(|error| if error.is_undecodable() { Ok(()) } else { Err(error.into()) })
+        committed.or_else(|error| if self.ends_run(&error) { Err(error.into()) } else { Ok(()) })
     }
 
     /// Fails if a commit has, or if the definition has changed. A source calls this often, also while it is idle.
@@ -271,9 +273,13 @@ impl SourceContext {
         &self.submitter
     }
 
+    fn ends_run(&self, error: &Error) -> bool {
+        !(self.outlives_undecodable && error.is_undecodable())
+    }
+
     fn check_writers(&self) -> Result<(), SourceError> {
         self.writers.values().try_for_each(|writer| match writer.check() {
-            Err(error) if !error.is_undecodable() => Err(error_of(writer, error)),
+            Err(error) if self.ends_run(&error) => Err(error_of(writer, error)),
             _ => Ok(()),
         })
     }

@@ -11,7 +11,9 @@ use datafusion_pipes::datafusion::arrow::array::{
     Time64NanosecondArray, TimestampMicrosecondArray, TimestampNanosecondArray, UInt64Array,
 };
 use datafusion_pipes::datafusion::arrow::datatypes::{Int32Type, i256};
+use datafusion_pipes::datafusion::common::utils::SingleRowListArrayBuilder;
 use parquet::arrow::ArrowWriter;
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::properties::WriterProperties;
 
 use crate::fixture::Fixture;
@@ -286,6 +288,86 @@ async fn an_aborted_load_of_parquet_resumes_at_the_bad_row() {
     fixture.assert_ids(&[1..=4]).await;
     assert_eq!(load().run().await.unwrap().records_rejected, 1);
     fixture.assert_ids(&[1..=4, 6..=7]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_aborted_load_of_parquet_goes_on_once_the_row_is_corrected() {
+    let fixture = Fixture::with("CREATE TABLE t (id INT)").await;
+    let mut failures = 0;
+    for ids in [["1", "2", "3", "four", "five"], ["1", "2", "3", "4", "five"], ["1", "2", "3", "4", "5"]] {
+        let input = batch([("id", column(StringArray::from(ids.to_vec())))]);
+        let (path, _) = fixture.write_parquet("ids.parquet", &input);
+        if let Err(error) = fixture.pipes.load("t-STREAMING").file(path).on_error(OnError::Abort).run().await
+        {
+            assert!(error.to_string().contains("cannot cast"), "{error}");
+            failures += 1;
+        }
+    }
+    assert_eq!(failures, 2);
+    fixture.assert_ids(&[1..=5]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_row_groups_before_a_damaged_one_land() {
+    let fixture = Fixture::with("CREATE TABLE t (id INT)").await;
+    let input = batch([("id", column(Int64Array::from_iter_values(1..=12)))]);
+    let (path, _) = fixture.write_parquet("ids.parquet", &input);
+    let intact = fs::read(&path).unwrap();
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&fs::File::open(&path).unwrap()).unwrap();
+    let mut damaged = intact.clone();
+    damaged[footer.row_group(2).column(0).byte_range().0 as usize + 2..][..8].fill(0xFF);
+
+    fs::write(&path, damaged).unwrap();
+    let error = fixture.pipes.load("t-STREAMING").file(&path).run().await.unwrap_err().to_string();
+    assert!(error.contains("its Parquet data is damaged"), "{error}");
+    fixture.assert_ids(&[1..=6]).await;
+
+    fs::write(&path, intact).unwrap();
+    fixture.pipes.load("t-STREAMING").file(&path).run().await.unwrap();
+    fixture.assert_ids(&[1..=12]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn values_at_the_edge_of_their_type_land_as_their_json_would() {
+    let wide = Decimal256Array::from(vec![i256::from_string(&"9".repeat(45)).unwrap()]);
+    let wide = SingleRowListArrayBuilder::new(column(wide.with_precision_and_scale(50, 0).unwrap()));
+    let input = batch([
+        ("early", column(TimestampNanosecondArray::from(vec![-1]))),
+        ("zoned", column(TimestampMicrosecondArray::from(vec![0]).with_timezone("+02:00"))),
+        ("wide", column(wide.build_list_array())),
+        ("tags", column(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)])]))),
+        ("tags.element", column(Int8Array::from(vec![2]))),
+    ]);
+    for route in [Route::Batch, Route::Parquet] {
+        let fixture = Fixture::with(
+            "CREATE TABLE t (early TIMESTAMP, zoned TIMESTAMP_TZ) ENABLE_SCHEMA_EVOLUTION = TRUE",
+        )
+        .await;
+        fixture.send(route, "t-STREAMING", &input).await;
+        let query = r#"SELECT early, TO_VARCHAR(zoned, 'HH24 TZH'), wide, tags, "tags.element" FROM t"#;
+        let expected = format!("1969-12-31T23:59:59.999999 | 02 +02 | [{}] | [1] | 2", "9".repeat(45));
+        assert_eq!(fixture.rows(query).await, expected, "{route:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn new_names_that_rival_each_other_add_no_column() {
+    let fixture = Fixture::with("CREATE TABLE t (id INT) ENABLE_SCHEMA_EVOLUTION = TRUE").await;
+    fixture.write("in/a.csv", "id,Ab,AB\n1,2,3\n");
+    fixture.write("in/b.json", "{\"id\": 2, \"Cd\": 1, \"CD\": 2}\n{\"id\": 3, \"EF\": \"x\", \"ef\": 4}\n");
+    let load = fixture.pipes.load("t-STREAMING").file(fixture.dir().join("in").to_str().unwrap());
+    assert_eq!(load.run().await.unwrap().records_rejected, 2);
+    assert_eq!(fixture.rows("SELECT * FROM t").await, "3 | 4");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_rejected_rows_are_each_kept_with_their_own_values() {
+    let fixture = Fixture::with("CREATE TABLE t (id INT)").await;
+    let ids = StringArray::from_iter_values((1..=20_000).map(|id| format!("x{id}")));
+    fixture.send(Route::Batch, "t-STREAMING", &batch([("id", column(ids))])).await;
+    let query = r#"SELECT COUNT(*), COUNT_IF(PARSE_JSON(error_data:"$1"::STRING):id::STRING = 'x' || n)
+                   FROM (SELECT error_data, error_metadata:details:record_number::STRING AS n FROM ERROR_TABLE(t))"#;
+    assert_eq!(fixture.rows(query).await, "20000 | 20000");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -31,7 +31,7 @@ type Metric<T> = (&'static str, &'static str, fn(&PipeFigures) -> T);
 
 const PIPE_COUNTERS: [Metric<f64>; 7] = [
     ("records", "Records committed, whatever became of them", |pipe| pipe.records as f64),
-    ("bytes", "Bytes of JSON committed", |pipe| pipe.bytes as f64),
+    ("bytes", "Bytes of input committed", |pipe| pipe.bytes as f64),
     ("rows", "Rows added to the table", |pipe| pipe.rows_inserted as f64),
     ("filtered_records", "Records that gave no row", |pipe| pipe.records_filtered as f64),
     ("rejected_records", "Records set aside as bad", |pipe| pipe.records_rejected as f64),

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimestampMicrosecondType, TimestampNanosecondType};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{self, Expr, lit};
 
@@ -51,7 +51,14 @@ pub(super) fn normalize(value: Typed, sql_type: &SqlType, settings: &Settings) -
 /// Arrow's own cast, with the values that overflow as failing rows.
 fn convert(batch: &Batch, sql_type: &SqlType) -> Result<ArrayRef> {
     let original = &batch.args[0];
-    let converted = compute::cast(original, batch.returns)?;
+    let converted = match original.as_primitive_opt::<TimestampNanosecondType>() {
+        // Arrow cuts towards 1970, which would move an earlier time forward.
+        Some(nanos) => {
+            let micros = nanos.unary::<_, TimestampMicrosecondType>(|nanos| nanos.div_euclid(1000));
+            compute::cast(&micros.with_timezone_opt(nanos.timezone()), batch.returns)?
+        }
+        None => compute::cast(original, batch.returns)?,
+    };
     let mut failures = Vec::new();
     if converted.null_count() > original.logical_null_count() {
         for (row, value) in render::to_text(original)?.iter().enumerate() {

@@ -15,7 +15,6 @@ mod unify;
 
 use std::fmt::Display;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, lit};
 
@@ -27,7 +26,7 @@ pub(crate) use typed::as_json;
 pub use unify::{text_as_number, unify};
 
 use crate::kernel::{Conversion, Kernel};
-use crate::types::{MAX_PRECISION, Settings, SqlType, type_name};
+use crate::types::{Settings, SqlType, exceeds_number, type_name};
 
 /// How a cast was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,20 +57,21 @@ pub fn cast(value: Typed, target: &SqlType, mode: Mode, settings: &Settings) -> 
 
 /// What casting `value` to `target` through JSON is meant to give, without the JSON. `None` if only JSON can tell.
 ///
-/// JSON spells values otherwise than a cast to text does, and keeps more digits than a NUMBER has.
+/// JSON spells values otherwise than a cast to text does, and keeps an Arrow zone's offset and more digits than a
+/// NUMBER has.
 pub fn without_json(value: Typed, target: &SqlType, is_try: bool, settings: &Settings) -> Option<Expr> {
     fn agrees(source: &SqlType, target: &SqlType) -> bool {
         match (source, target) {
             (SqlType::List(source), SqlType::List(target)) => agrees(source, target),
-            (SqlType::List(_), _) | (_, SqlType::List(_)) => false,
+            (SqlType::List(_), _) | (_, SqlType::List(_)) | (SqlType::TimestampLtz, SqlType::TimestampTz) => {
+                false
+            }
             (_, SqlType::Varchar(_)) => matches!(source, SqlType::Varchar(_)),
             _ => !source.is_json() && !target.is_json(),
         }
     }
-    let source = value.sql_type().filter(|source| agrees(source, target))?;
-    if matches!(value.data_type, DataType::Decimal256(precision, _) if precision > MAX_PRECISION) {
-        return None;
-    }
+    let source =
+        value.sql_type().filter(|source| agrees(source, target) && !exceeds_number(&value.data_type))?;
     let cast =
         Cast { source: &source, target, mode: if is_try { Mode::Try } else { Mode::Explicit }, settings };
     cast.plan(host::normalize(value, &source, settings).ok()?).ok()

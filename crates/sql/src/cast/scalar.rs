@@ -71,8 +71,18 @@ pub(super) fn to_boolean(cast: Cast, value: Expr) -> Option<Expr> {
             Some(kernel.map(|number: Decimal| Ok(number.unscaled != 0)))
         }
         SqlType::Float => Some(kernel.map(|number: f64| Ok(number != 0.0))),
-        _ => parsed(cast, kernel, |_| None, parse_boolean),
+        _ => parsed(cast, kernel, plain_boolean, parse_boolean),
     }
+}
+
+/// Takes no branch on the value, which cannot be predicted.
+#[inline]
+fn plain_boolean(viewed: Viewed) -> Option<bool> {
+    let (word, length) = viewed.word()?;
+    let is_true = word == u64::from_le_bytes(*b"true\0\0\0\0");
+    let expected =
+        std::hint::select_unpredictable(is_true, (word, 4), (u64::from_le_bytes(*b"false\0\0\0"), 5));
+    ((word, length) == expected).then_some(is_true)
 }
 
 fn parse_boolean(value: Value) -> Result<bool, Reason> {

@@ -26,8 +26,12 @@ impl FixedIso {
     /// Declines any other layout.
     #[inline]
     pub fn parse(&mut self, text: &[u8]) -> Option<Moment> {
-        let (date, [b'T' | b' ', rest @ ..]) = text.split_first_chunk()? else { return None };
-        let (time, rest) = rest.split_first_chunk()?;
+        let (date, rest) = text.split_first_chunk()?;
+        let (time, rest) = match rest {
+            [] => return start_of_date(date).map(Moment::naive),
+            [b'T' | b' ', rest @ ..] => rest.split_first_chunk()?,
+            _ => return None,
+        };
         if *date != self.date {
             *self = Self { date: *date, start_of_date: start_of_date(date)? };
         }

@@ -193,6 +193,19 @@ impl SqlType {
     }
 }
 
+/// Whether `data_type` is a decimal with more digits than a NUMBER has, or a list of such.
+pub fn exceeds_number(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Decimal256(precision, _) => *precision > MAX_PRECISION,
+        DataType::List(element)
+        | DataType::LargeList(element)
+        | DataType::ListView(element)
+        | DataType::LargeListView(element)
+        | DataType::FixedSizeList(element, _) => exceeds_number(element.data_type()),
+        _ => false,
+    }
+}
+
 /// Whether `data_type` is the struct of a VARIANT, an ARRAY or an OBJECT, as opposed to a host's own struct.
 pub fn holds_json(data_type: &DataType) -> bool {
     let DataType::Struct(fields) = data_type else { return false };

@@ -37,6 +37,7 @@ fn fixed_layout_timestamps_read_as_the_general_parser_reads_them() {
         let offset = rng.choice(["", "Z", "+05:30", "-0800", "+01", "-23:59", "+24:00"]).unwrap();
         let intact = format!("{date}{}{time}{fraction}{offset}", rng.choice(['T', ' ']).unwrap());
         assert_eq!(fixed.parse(intact.as_bytes()), parse_timestamp(&intact), "{intact}");
+        assert_eq!(fixed.parse(date.as_bytes()), parse_timestamp(&date), "{date}");
 
         let text = damaged(&mut rng, &intact);
         let general = parse_timestamp(&text);

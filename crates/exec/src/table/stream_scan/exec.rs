@@ -71,7 +71,10 @@ impl StreamScanExec {
         let own = width - METADATA.len();
         let read: Vec<_> =
             (0..own).filter(|index| needs_netting || self.projection.contains(index)).collect();
-        let Some(mut plan) = self.changes.both_sides(&read)? else { return Ok(stream::empty().boxed()) };
+        let shows_metadata = self.projection.iter().any(|&index| index >= own);
+        let Some(mut plan) = self.changes.both_sides(&read, needs_netting || shows_metadata)? else {
+            return Ok(stream::empty().boxed());
+        };
         if needs_netting {
             let by_id = column_at(&plan, read.len()).sort(true, true);
             plan = LogicalPlanBuilder::from(plan).sort([by_id])?.build()?;
@@ -79,8 +82,10 @@ impl StreamScanExec {
         let rows = execute_stream(self.state.create_physical_plan(&plan).await?, context)?;
         let shown = if needs_netting {
             net::netted(rows).boxed()
-        } else {
+        } else if shows_metadata {
             rows.map_ok(|rows| net::as_they_are(&rows)).boxed()
+        } else {
+            rows.map_ok(|rows| rows.into_parts().1).boxed()
         };
 
         let present: Vec<_> = read.into_iter().chain(own..width).collect();

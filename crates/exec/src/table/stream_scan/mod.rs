@@ -34,13 +34,13 @@ impl Changes {
         !self.before.is_empty() && !self.after.is_empty()
     }
 
-    /// The source's `columns`, the row id and whether the row is from after, for both sides; `None` without any.
-    fn both_sides(&self, columns: &[usize]) -> Result<Option<LogicalPlan>> {
+    /// The source's `columns`, perhaps the row id, and whether the row is from after, for both sides, if there are any.
+    fn both_sides(&self, columns: &[usize], with_id: bool) -> Result<Option<LogicalPlan>> {
         let sides =
             (self.before.iter().map(|rows| (rows, false))).chain(self.after.iter().map(|rows| (rows, true)));
         let branch = |(rows, is_after): (&LogicalPlan, bool)| {
             let values = columns.iter().map(|&index| column_at(rows, index));
-            let all = values.chain([row_id(rows), lit(is_after)]).enumerate();
+            let all = values.chain(with_id.then(|| row_id(rows))).chain([lit(is_after)]).enumerate();
             project(rows.clone(), all.map(|(index, value)| value.alias(format!("#{index}"))))
         };
         union(sides.map(branch).collect::<Result<_>>()?)

@@ -43,7 +43,10 @@ pub(crate) async fn store(
     let definition = define(context, written).await?;
     // Planned again with the base alone, where a MEMOIZABLE function finds no other table.
     let view = match views.plan(definition.clone()).await {
-        Err(_) if may_read_another_table(context, &definition.written).await? => {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound)
+                && may_read_another_table(context, &definition.written).await? =>
+        {
             return Err(Error::invalid_input(format!("materialized view {name}: {READS_A_TABLE}")));
         }
         planned => planned?,

@@ -57,13 +57,16 @@ impl Source for WatchedFolder {
 
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
+            context.outlives_undecodable = true;
             self.complete = stamps(&context.positions().await?)?;
             loop {
                 let began = Instant::now();
                 let files = self.list().await?;
                 let default_interval = DEFAULT_POLL_INTERVAL.max(began.elapsed() * SLEEP_PER_LISTING);
+                let broken = self.incomplete.len();
                 self.read_new(context, &files).await?;
-                if context.until == Until::CaughtUp {
+                // A file is known to be mended only once the workers have decoded it.
+                if context.until == Until::CaughtUp || self.incomplete.len() < broken {
                     context.flush().await?;
                 }
                 self.note_undecodable(context, &files);

@@ -33,7 +33,7 @@ const STACK_BYTES: usize = 16 << 20;
 const PROCESSES: usize = 3;
 const ACTIONS_PER_PROCESS: usize = 5;
 /// In virtual time. Whatever takes longer is stuck.
-const PATIENCE: Duration = Duration::from_hours(1);
+const TIMEOUT: Duration = Duration::from_hours(1);
 /// With the shorter one, an outage outlasts the retries of a commit.
 const REQUEST_TIMEOUTS: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(30)];
 
@@ -120,12 +120,12 @@ impl Schedule {
                 .await;
             self.network.set_fault_rate(0.0);
             sleep(LONGEST_DELAY).await;
-            match world::start(Arc::clone(&self.network.memory) as _, PATIENCE).await {
+            match world::start(Arc::clone(&self.network.memory) as _, TIMEOUT).await {
                 Ok(pipes) => self.world.conclude(&pipes, self.target).await,
                 Err(error) => vec![format!("the warehouse does not open: {error}")],
             }
         };
-        let violations = timeout(PATIENCE, all).await.unwrap_or_else(|_| vec!["it is stuck".to_owned()]);
+        let violations = timeout(TIMEOUT, all).await.unwrap_or_else(|_| vec!["it is stuck".to_owned()]);
         (!violations.is_empty()).then(|| {
             let (seed, target) = (self.seed, self.target);
             format!("SEED={seed}, {target:?}: {}\n{}", violations.join("; "), self.log.lock().join("\n"))

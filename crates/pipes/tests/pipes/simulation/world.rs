@@ -62,7 +62,7 @@ impl Target {
         );
         let memory = Arc::new(InMemory::new());
         memory.put(&"records.ndjson".into(), records(FILE).into()).await.unwrap();
-        let pipes = start(Arc::clone(&memory) as _, super::PATIENCE).await.unwrap();
+        let pipes = start(Arc::clone(&memory) as _, super::TIMEOUT).await.unwrap();
         pipes.sql(&script).await.unwrap();
         for id in self.earlier_rows() {
             pipes.sql(&insertion(id)).await.unwrap();

@@ -57,7 +57,7 @@ impl ByName {
         let (found, target) = (matcher.match_fields(schema), &matcher.target);
         let new_column = |position: usize| {
             let field = schema.field(position);
-            (position, (matcher.column_name(field.name()).into_owned(), type_of_column(field.data_type())))
+            (position, (field.name().clone(), type_of_column(field.data_type())))
         };
         let unmatched: Vec<_> =
             found.unmatched.into_iter().filter(|_| target.evolves).map(new_column).collect();
@@ -66,7 +66,7 @@ impl ByName {
         let dense = unmatched.iter().filter(|(position, _)| !is_sparse(schema.field(*position)));
         let needs = match found.ambiguity {
             Some(failure) => Err(failure),
-            None => Needs::of(target, dense.map(|(_, column)| column.clone()).collect(), omitted.clone()),
+            None => matcher.needs(dense.map(|(_, column)| column), omitted.clone()),
         };
         Self { matcher, needs, unmatched, omitted }
     }
@@ -146,6 +146,9 @@ impl ColumnScan {
         batch.find_oversized(&mut failures)?;
         batch.note_needs(&records, run, &mut failures);
 
+        if failures.is_empty() {
+            return batch_of(records, values, None);
+        }
         failures.sort_by_key(|(row, _)| *row);
         failures.dedup_by_key(|(row, _)| *row);
         let mut failures = failures.into_iter().peekable();
@@ -270,7 +273,7 @@ impl Batch<'_> {
             let needs = if needs.is_ok() && filled.iter().any(|column| column.is_valid(row)) {
                 let held =
                     unmatched.iter().filter(|(at, _)| sparse(*at).is_none_or(|column| column.is_valid(row)));
-                Needs::of(&matcher.target, held.map(|(_, column)| column.clone()).collect(), omitted.clone())
+                matcher.needs(held.map(|(_, column)| column), omitted.clone())
             } else {
                 needs.clone()
             };

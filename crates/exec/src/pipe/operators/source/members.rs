@@ -135,9 +135,8 @@ impl MemberScan {
             match self.matcher.column_of(key) {
                 Some(column) => claims.entry(column).or_default().push((row, (key, (0, member)))),
                 None if self.matcher.target.evolves => {
-                    let name = self.matcher.column_name(key).into_owned();
                     let sql_type = type_of_json(others.values.value(member));
-                    matched.new_columns.entry(row).or_default().push((name, sql_type));
+                    matched.new_columns.entry(row).or_default().push((key.to_owned(), sql_type));
                 }
                 None => {}
             }
@@ -189,7 +188,7 @@ impl MemberScan {
         }
         let is_omitted = |column: &usize| matched.columns.get(column).is_none_or(|values| !values.has(row));
         let omitted = self.relaxable.iter().copied().filter(is_omitted).collect();
-        Needs::of(&self.matcher.target, matched.new_columns.remove(&row).unwrap_or_default(), omitted)
+        self.matcher.needs(&matched.new_columns.remove(&row).unwrap_or_default(), omitted)
     }
 
     fn columns_in(&self, matched: &Matched, rows: &Range<usize>) -> Result<Vec<ArrayRef>> {

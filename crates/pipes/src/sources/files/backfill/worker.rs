@@ -148,7 +148,11 @@ impl TaskRunner {
             let end = end.take().unwrap_or_default().get(BOOKMARK).map_err(Error::stopped)?;
             pieces.push(Piece { start: std::mem::replace(&mut start, Start::Resumed), end, ending });
         }
-        Ok(Reply::Loaded(pieces, task.finish().await?))
+        let (output, undecodable) = task.finish().await?;
+        for (id, error) in undecodable {
+            (pieces[id].end, pieces[id].ending) = (None, Ending::Failed(error.into()));
+        }
+        Ok(Reply::Loaded(pieces, output))
     }
 
     fn input(&self, file: &Address) -> Result<Input> {

@@ -14,7 +14,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::ingesting::eventually;
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 /// What a mock partition keeps.
 const MOCK_RETENTION_BYTES: usize = 5 << 20;
 
@@ -69,7 +69,7 @@ impl Topic {
 
     pub(super) fn send(&mut self, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.queue(partition, key, value);
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
     /// Sends a record `{"id": n}` for each id, to the partitions in turn.
@@ -77,7 +77,7 @@ impl Topic {
         for (id, partition) in ids.into_iter().zip(partitions.iter().cycle()) {
             self.queue(*partition, None, Some(format!("{{\"id\": {id}}}").as_bytes()));
         }
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
     /// Sends ids to partition 0, and has the broker delete all that comes before `first_kept`, at offset `first_kept`.
@@ -118,7 +118,7 @@ impl Topic {
             for message in sent {
                 self.produce(message);
             }
-            return self.producer.flush(PATIENCE).unwrap();
+            return self.producer.flush(TIMEOUT).unwrap();
         }
         let more = NewPartitions::new(&self.name, partitions as usize);
         self.admin().create_partitions([&more], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
@@ -130,7 +130,7 @@ impl Topic {
         let consumer: BaseConsumer = config(&self.servers).set("group.id", group).create().unwrap();
         let mut asked = TopicPartitionList::new();
         asked.add_partition(&self.name, 0);
-        consumer.committed_offsets(asked, PATIENCE).unwrap().elements()[0].offset()
+        consumer.committed_offsets(asked, TIMEOUT).unwrap().elements()[0].offset()
     }
 
     pub(super) fn set_group_offset(&self, group: &str, offset: i64) {
@@ -144,14 +144,14 @@ impl Topic {
     pub(super) fn transact(&self, ids: impl IntoIterator<Item = u32>, commits: bool) {
         let producer: BaseProducer =
             config(&self.servers).set("transactional.id", &self.name).create().unwrap();
-        producer.init_transactions(PATIENCE).unwrap();
+        producer.init_transactions(TIMEOUT).unwrap();
         producer.begin_transaction().unwrap();
         for id in ids {
             let value = format!("{{\"id\": {id}}}");
             producer.send(BaseRecord::<(), _>::to(&self.name).partition(0).payload(&value)).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
-        if commits { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }
+        producer.flush(TIMEOUT).unwrap();
+        if commits { producer.commit_transaction(TIMEOUT) } else { producer.abort_transaction(TIMEOUT) }
             .unwrap();
     }
 
