@@ -142,8 +142,14 @@ impl PreparedCommit {
         check_nothing_is_missing(&entries, &rows, &rejected)?;
 
         loop {
-            entries
-                .retain(|entry| entry.writer.check().map_err(|error| outcome.failure = Some(error)).is_ok());
+            entries.retain(|Entry { writer, .. }| {
+                let Err(error) = writer.check() else { return true };
+                // A load reads a fenced file again, and may have finished by now, so no row of it is missing.
+                if !(writer.is_fenced() && writer.properties.is_finite) {
+                    outcome.failure = Some(error);
+                }
+                false
+            });
             let ids: HashSet<EntryId> = entries.iter().map(|entry| entry.id).collect();
             rows.retain(&ids).await?;
             rejected.retain(&ids).await?;

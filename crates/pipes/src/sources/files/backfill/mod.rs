@@ -31,6 +31,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{RunningPipe, Runtime, dimensions_of};
 use crate::sources::{Owner, RunOptions, SourceContext, SourceError};
 
+/// The name by which users turn on a line for each task and commit.
+const LOG_TARGET: &str = "datafusion_pipes::load";
+
 /// A smaller task would cost more to schedule than to run, and a larger one would hold up the commits behind it.
 const MIN_TASK_BYTES: u64 = 32 << 20;
 const MAX_TASK_BYTES: u64 = 512 << 20;

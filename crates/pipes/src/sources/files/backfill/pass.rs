@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::Backfill;
+use super::LOG_TARGET;
 use super::message::{Ending, Piece, Reply, Task, TaskPart, Unread};
 use crate::commit::{RemoteCommit, TaskOutput};
 use crate::error::{Error, Result};
@@ -208,7 +209,7 @@ impl<'a> Pass<'a> {
             let loaded = if file.is_done { size } else { end.map_or(0, |end| end.offset().min(size)) };
             self.source.note_read(id, loaded);
         }
-        tracing::debug!(pieces = count, seconds = began.elapsed().as_secs_f64(), "committed a step");
+        tracing::debug!(target: LOG_TARGET, pieces = count, seconds = began.elapsed().as_secs_f64(), "committed a step");
         (self.source.on_progress)(self.source.progress);
         Ok(())
     }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
+use super::LOG_TARGET;
 use super::message::{Ending, Failure, Piece, Reply, Setup, Task, TaskPart, Unread, decode, encode};
 use crate::context::blocking;
 use crate::context::definitions::PipeDefinition;
@@ -88,7 +89,7 @@ impl TaskRunner {
         });
         let (survey, records_before) = surveying.await?;
         let count = survey.sections.len();
-        tracing::debug!(sections = count, seconds = began.elapsed().as_secs_f64(), "surveyed a file");
+        tracing::debug!(target: LOG_TARGET, sections = count, seconds = began.elapsed().as_secs_f64(), "surveyed a file");
         let parts = survey.sections.into_iter().enumerate().map(|(at, section)| TaskPart::Section {
             file: file.clone(),
             records_before: records_before + section.records_before(),
@@ -100,7 +101,7 @@ impl TaskRunner {
 
     /// Runs the pipe on each part in turn. If an input fails, its piece says so, and what came before still counts.
     async fn load(&self, task: Vec<TaskPart>) -> Result<Reply> {
-        tracing::debug!(parts = task.len(), "loading a task");
+        tracing::debug!(target: LOG_TARGET, parts = task.len(), "loading a task");
         let (mut parts, mut inputs, mut section_ending) = (Vec::new(), Vec::new(), None);
         for (id, part) in task.into_iter().enumerate() {
             let (file, extent, records_before) = match part {
