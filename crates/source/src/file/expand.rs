@@ -118,12 +118,13 @@ fn local(path: &Path) -> Result<Vec<Input>> {
             let options = MatchOptions { require_literal_leading_dot: false, ..AS_A_SHELL };
             let dots =
                 |path: &Path| path.iter().filter(|part| part.as_encoded_bytes().starts_with(b".")).count();
+            let is_listed = path.file_name().is_some_and(|name| name.to_string_lossy().contains(WILDCARDS));
             for found in glob::glob_with(&text, options).map_err(|error| Error::read(&text, error))? {
                 let found = found.map_err(|error| Error::read(&text, error))?;
                 if dots(found.strip_prefix(".").unwrap_or(&found))
                     <= dots(path.strip_prefix(".").unwrap_or(path))
                 {
-                    search.add(&found)?;
+                    if is_listed { search.add_listed(&found) } else { search.add(&found) }?;
                 }
             }
         }
@@ -138,6 +139,8 @@ struct Search {
     inputs: Vec<Input>,
     /// Links can lead back to a folder that is already being searched.
     folders: HashSet<PathBuf>,
+    /// The folder of a glob's latest match, as written and resolved.
+    parent: Option<(PathBuf, PathBuf)>,
 }
 
 impl Search {
@@ -146,6 +149,23 @@ impl Search {
         let path = fs::canonicalize(path).map_err(failed)?;
         let found = fs::metadata(&path).map_err(failed)?;
         self.add_canonical(path, &found)
+    }
+
+    /// For a name as its folder lists it. Resolving every path of a glob would take longer than reading small files.
+    fn add_listed(&mut self, path: &Path) -> Result<()> {
+        let (Some(folder), Some(name), Ok(found)) =
+            (path.parent(), path.file_name(), fs::symlink_metadata(path))
+        else {
+            return self.add(path);
+        };
+        if self.parent.as_ref().is_none_or(|(written, _)| written != folder) {
+            let resolved = fs::canonicalize(Path::new(".").join(folder)).ok();
+            self.parent = resolved.map(|resolved| (folder.to_owned(), resolved));
+        }
+        match &self.parent {
+            Some((_, resolved)) if !found.is_symlink() => self.add_canonical(resolved.join(name), &found),
+            _ => self.add(path),
+        }
     }
 
     fn add_canonical(&mut self, path: PathBuf, found: &fs::Metadata) -> Result<()> {

@@ -60,6 +60,19 @@ fn local_files_are_found_in_order_under_one_name() {
     }
 }
 
+#[test]
+#[cfg(unix)]
+fn a_glob_names_a_file_by_where_its_links_lead() {
+    let folder = TempDir::new().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    fs::create_dir(root.join("real")).unwrap();
+    fs::write(root.join("real/a.json"), "{}").unwrap();
+    std::os::unix::fs::symlink("a.json", root.join("real/b.json")).unwrap();
+    std::os::unix::fs::symlink("real", root.join("linked")).unwrap();
+    let found = find(&root.join("linked/*.json")).unwrap();
+    assert_eq!(names(&found, &format!("{}/", root.display())), ["real/a.json"]);
+}
+
 #[tokio::test]
 async fn objects_are_found_as_files_are() {
     let store = Arc::new(InMemory::new());
