@@ -1,7 +1,7 @@
 //! Reads several files at once, with bounded memory.
 //!
 //! Files are read in *groups*, each by one task: a run of small local files, or any other file alone. A task stays at
-//! most one batch of events ahead of the consumer, and holds no thread while it waits.
+//! most two batches of events ahead of the consumer, and holds no thread while it waits.
 //!
 //! A file's first event is handed out only after every earlier file has given a chunk or ended. So a consumer that
 //! stops at a file which fails on opening, or on its first chunk, has seen nothing of any later one.
@@ -26,8 +26,8 @@ const GROUP_FILES: usize = 64;
 const GROUP_BYTES: u64 = 1 << 20;
 /// A batch of events ends once its chunks have this many bytes.
 const BATCH_BYTES: usize = 512 << 10;
-/// Text that is read further ahead has left the processor's cache by the time that a worker takes it.
-const BATCHES_AHEAD: usize = 1;
+/// With only one, workers wait for the reader when a pipe does little with each byte.
+const BATCHES_AHEAD: usize = 2;
 /// Reading a small object is mostly waiting, so at least this many are read at once.
 const SMALL_OBJECTS_AT_ONCE: usize = 16;
 
