@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion_pipes_table::{InputId, Position};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::context::now_micros;
@@ -43,19 +43,19 @@ pub(crate) struct InputState {
 ///
 /// They are stored beside the fields of [`InputState`], and must have other names.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct SourcePosition(Map<String, Value>);
+pub(crate) struct SourcePosition(BTreeMap<String, Arc<Value>>);
 
 impl SourcePosition {
     /// An optional field: the caller's own text for the position, which rejected records quote.
     pub(crate) const TOKEN: &str = "token";
 
     pub(crate) fn with(mut self, field: &str, value: Value) -> Self {
-        self.0.insert(field.to_owned(), value);
+        self.0.insert(field.to_owned(), Arc::new(value));
         self
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, field: &str) -> serde_json::Result<Option<T>> {
-        Option::deserialize(self.0.get(field).unwrap_or(&Value::Null))
+        self.0.get(field).map_or(Ok(None), |value| Option::deserialize(&**value))
     }
 
     pub(crate) fn token(&self) -> Option<&str> {
