@@ -12,11 +12,10 @@ use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 
-use crate::builtin::Typed;
-use crate::cast::unify;
+use crate::cast::{Typed, unify};
 use crate::kernel::{Batch, Conversion, Kernel, RowResult, as_call_of};
 use crate::types::{Settings, SqlType, Zoned, holds_json, ordered};
-use crate::variant::write_sort_key;
+use crate::variant;
 
 /// `left op right`, for an equality, an inequality or `IS [NOT] DISTINCT FROM`.
 pub fn compare(left: Typed, op: Operator, right: Typed, settings: &Settings) -> Result<Expr> {
@@ -100,9 +99,6 @@ fn instant_of(value: Zoned) -> RowResult<i64> {
 
 /// The BINARY by which a VARIANT, an ARRAY or an OBJECT is compared, sorted and grouped.
 fn sort_key(value: Expr) -> Expr {
-    Kernel::new("sort_key", SqlType::Binary, [value]).converts(Conversion::Other).map(|json: &str| {
-        let mut key = Vec::with_capacity(json.len() + 12);
-        write_sort_key(&mut key, json);
-        Ok(key)
-    })
+    let kernel = Kernel::new("sort_key", SqlType::Binary, [value]).converts(Conversion::Other);
+    kernel.map(|json: &str| Ok(variant::sort_key(json)))
 }

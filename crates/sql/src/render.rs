@@ -18,7 +18,7 @@ use crate::format::datetime::{Precision, write_default};
 use crate::format::numeral::write_float;
 use crate::kernel::{Input, text_array};
 use crate::time::Clock;
-use crate::types::{SqlType, Zoned, holds_json};
+use crate::types::{SqlType, Zoned, element_type, holds_json};
 use crate::variant::{json_text, write_array, write_compact, write_object};
 
 /// Each value as plain text; a VARIANT, a list or a struct as JSON. NULL stays NULL.
@@ -64,14 +64,9 @@ pub(crate) fn encode_json(array: &dyn Array, style: Style) -> Result<StringViewA
         (DataType::RunEndEncoded(_, values), ..) => encode_json(&cast(array, values.data_type())?, style),
         (DataType::Map(..), ..) => encode_map(array, style),
         (_, Some(SqlType::Object), _) => encode_struct(array, style),
-        (
-            DataType::List(field)
-            | DataType::LargeList(field)
-            | DataType::ListView(field)
-            | DataType::LargeListView(field)
-            | DataType::FixedSizeList(field, _),
-            ..,
-        ) => encode_list(&cast(array, &DataType::new_large_list(field.data_type().clone(), true))?, style),
+        (list, ..) if let Some(element) = element_type(list) => {
+            encode_list(&cast(array, &DataType::new_large_list(element.clone(), true))?, style)
+        }
         (_, Some(SqlType::Boolean | SqlType::Integer | SqlType::Number { .. }), _) => to_text(array),
         (_, Some(SqlType::Float), _) => {
             each::<&str>(&to_text(array)?, |out, text| match text.parse::<f64>() {

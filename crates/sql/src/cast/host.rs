@@ -8,11 +8,10 @@ use datafusion::arrow::datatypes::{DataType, TimestampMicrosecondType, Timestamp
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{self, Expr, lit};
 
-use super::Typed;
-use super::{Cast, Mode, failure, json, list};
+use super::{Cast, Mode, Typed, failure, json, list};
 use crate::kernel::{Batch, Conversion, Kernel, RowErrors, shortened};
 use crate::render;
-use crate::types::{Settings, SqlType};
+use crate::types::{Settings, SqlType, element_type};
 
 /// `value`, which counts as `sql_type`, in exactly the Arrow type of `sql_type`.
 pub(super) fn normalize(value: Typed, sql_type: &SqlType, settings: &Settings) -> Result<Expr> {
@@ -26,16 +25,9 @@ pub(super) fn normalize(value: Typed, sql_type: &SqlType, settings: &Settings) -
     let cast = Cast { source: sql_type, target: sql_type, mode: Mode::Explicit, settings };
     Ok(match (sql_type, &value.data_type) {
         (SqlType::Variant | SqlType::Array | SqlType::Object, _) => json::encode(cast, value.expr),
-        (
-            SqlType::List(element),
-            DataType::List(field)
-            | DataType::LargeList(field)
-            | DataType::ListView(field)
-            | DataType::LargeListView(field)
-            | DataType::FixedSizeList(field, _),
-        ) => {
-            let lists = logical_expr::cast(value.expr, DataType::new_list(field.data_type().clone(), true));
-            list::cast_elements(cast, Typed::new(lists, field.data_type().clone()), element)?
+        (SqlType::List(element), lists) if let Some(from) = element_type(lists) => {
+            let lists = logical_expr::cast(value.expr, DataType::new_list(from.clone(), true));
+            list::cast_elements(cast, Typed::new(lists, from.clone()), element)?
         }
         (SqlType::Boolean | SqlType::Integer | SqlType::Float | SqlType::Varchar(_) | SqlType::Binary, _)
         | (_, DataType::UInt64) => logical_expr::cast(value.expr, wanted),

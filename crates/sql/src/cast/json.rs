@@ -32,11 +32,11 @@ pub(super) fn to_json(cast: Cast, value: Expr) -> Option<Expr> {
             };
             Some(cast.kernel([json]).write(|out: &mut String, json: &str| {
                 match json {
-                    "null" => return Ok(None),
+                    "null" => return None,
                     array if array.starts_with('[') => out.push_str(array),
                     single => out.extend(["[", single, "]"]),
                 }
-                Ok(Some(()))
+                Some(())
             }))
         }
     }

@@ -14,8 +14,7 @@ use datafusion::logical_expr::{Expr, col};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_pipes_json::Value;
 
-use super::Typed;
-use super::{Cast, Mode};
+use super::{Cast, Typed};
 use crate::kernel::{Batch, RowErrors};
 use crate::types::SqlType;
 use crate::variant::wrap;
@@ -48,23 +47,19 @@ fn split(batch: &Batch) -> Result<ArrayRef> {
         });
     }
     let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
-    list(
-        offsets,
-        wrap(elements.finish(), &SqlType::Variant),
-        Some(lengths.iter().map(Option::is_some).collect()),
-    )
+    let nulls = lengths.iter().map(Option::is_some).collect();
+    list(offsets, wrap(elements.finish(), &SqlType::Variant), nulls)
 }
 
-fn list(offsets: OffsetBuffer<i32>, elements: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+fn list(offsets: OffsetBuffer<i32>, elements: ArrayRef, nulls: NullBuffer) -> Result<ArrayRef> {
     let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
-    Ok(Arc::new(ListArray::try_new(field, offsets, elements, nulls)?))
+    Ok(Arc::new(ListArray::try_new(field, offsets, elements, Some(nulls))?))
 }
 
 /// Casts the elements of `lists.expr`, which are of `lists.data_type`.
 pub(super) fn cast_elements(cast: Cast, lists: Typed, target: &SqlType) -> Result<Expr> {
     let schema = Arc::new(Schema::new(vec![Field::new("element", lists.data_type.clone(), true)]));
-    let element =
-        super::cast(Typed::new(col("element"), lists.data_type), target, Mode::Explicit, cast.settings)?;
+    let element = Typed::new(col("element"), lists.data_type).cast(target, cast.settings)?.expr;
     let element =
         create_physical_expr(&element, &DFSchema::try_from(Arc::clone(&schema))?, &ExecutionProps::new())?;
     Ok(cast.zoned_kernel([lists.expr]).batch(move |batch| {
@@ -77,7 +72,7 @@ pub(super) fn cast_elements(cast: Cast, lists: Typed, target: &SqlType) -> Resul
             failures.extend(first.map(|(at, message)| (row, format!("element {}: {message}", at - start))));
             lists.is_valid(row) && first.is_none()
         });
-        let values = list(lists.offsets().clone(), elements, Some(valid.collect()))?;
+        let values = list(lists.offsets().clone(), elements, valid.collect())?;
         RowErrors::check(values, failures)
     }))
 }

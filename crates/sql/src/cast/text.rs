@@ -30,14 +30,10 @@ fn print(cast: Cast, value: Expr) -> Expr {
     match cast.source {
         SqlType::Varchar(_) => value,
         SqlType::Boolean | SqlType::Integer => logical_expr::cast(value, SqlType::TEXT.arrow_type()),
-        SqlType::Number { .. } => cast.kernel([value]).write(|out: &mut String, number: Decimal| {
-            let _ = write!(out, "{number}");
-            Ok(())
-        }),
-        SqlType::Float => cast.kernel([value]).write(|out: &mut String, number: f64| {
-            write_float(out, number);
-            Ok(())
-        }),
+        SqlType::Number { .. } => {
+            cast.kernel([value]).write(|out: &mut String, number: Decimal| _ = write!(out, "{number}"))
+        }
+        SqlType::Float => cast.kernel([value]).write(write_float),
         SqlType::Binary => cast
             .kernel([value])
             .write(|out: &mut String, bytes: &[u8]| Ok(BinaryFormat::Hex.write(out, bytes)?)),
@@ -61,7 +57,7 @@ fn print_variant(batch: &Batch) -> Result<ArrayRef> {
     if prints_as_written(&json) {
         return Ok(Arc::new(unquote(&json)));
     }
-    batch.collect_text(|out, row| Ok(<&str>::get(&json, row).and_then(|json| variant::write_text(out, json))))
+    batch.collect_text(|out, row| variant::write_text(out, <&str>::get(&json, row)?))
 }
 
 /// Whether every value is a string, a word or a plain integer, so that no text needs to be copied.

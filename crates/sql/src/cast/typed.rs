@@ -52,6 +52,11 @@ impl Typed {
         Ok(Self::new(cast(self, target, Mode::Implicit, settings)?, target))
     }
 
+    /// The same value as `target`, converted as `::` does.
+    pub(crate) fn cast(self, target: &SqlType, settings: &Settings) -> Result<Self> {
+        Ok(Self::new(cast(self, target, Mode::Explicit, settings)?, target))
+    }
+
     /// The value, if it is the same for every row and can be computed now without an error.
     pub fn constant(&self) -> Option<ScalarValue> {
         if let Expr::Literal(value, _) = &self.expr {
@@ -78,8 +83,7 @@ pub(crate) fn as_json(value: Typed, what: &str, settings: &Settings) -> Result<T
     match value.sql_type() {
         _ if holds_json(&value.data_type) => Ok(value),
         None | Some(SqlType::List(_) | SqlType::Array | SqlType::Object) => {
-            let variant = cast(value, &SqlType::Variant, Mode::Explicit, settings)?;
-            Ok(Typed::new(variant, SqlType::Variant))
+            value.cast(&SqlType::Variant, settings)
         }
         Some(other) => {
             plan_err!(

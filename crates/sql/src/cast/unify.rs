@@ -4,7 +4,6 @@ use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::lit;
 
 use super::Typed;
-use super::{Mode, cast};
 use crate::format::numeral::Numeral;
 use crate::types::{Settings, SqlType, type_name};
 
@@ -17,16 +16,11 @@ pub fn unify(values: Vec<Typed>, settings: &Settings) -> Result<Vec<Typed>> {
         && matches!(first.sql_type(), None | Some(SqlType::Object))
     {
         let null = Typed::new(lit(ScalarValue::try_from(&first.data_type)?), first.data_type.clone());
-        return Ok(values
-            .into_iter()
-            .map(|value| if value.data_type.is_null() { null.clone() } else { value })
-            .collect());
+        let or_null = |value: Typed| if value.data_type.is_null() { null.clone() } else { value };
+        return Ok(values.into_iter().map(or_null).collect());
     }
     let target = common_type(&typed)?;
-    values
-        .into_iter()
-        .map(|value| Ok(Typed::new(cast(value, &target, Mode::Explicit, settings)?, &target)))
-        .collect()
+    values.into_iter().map(|value| value.cast(&target, settings)).collect()
 }
 
 fn common_type(values: &[&Typed]) -> Result<SqlType> {
@@ -77,10 +71,8 @@ fn common(left: &SqlType, right: &SqlType) -> Option<SqlType> {
 
 /// The type that `text` takes beside a number: just what it needs if it is constant, else `NUMBER(18,5)`.
 pub fn text_as_number(text: &Typed) -> SqlType {
-    let constant = text.constant();
-    let constant =
-        constant.as_ref().and_then(|constant| constant.try_as_str().flatten()).map(str::trim_ascii);
-    match constant.map(|text| (text, Numeral::parse(text))) {
+    let constant = text.constant_text();
+    match constant.as_deref().map(str::trim_ascii).map(|text| (text, Numeral::parse(text))) {
         Some((text, _)) if text.parse::<i64>().is_ok() => SqlType::Integer,
         Some((_, Some(exact))) if exact.is_exact() => {
             SqlType::number(exact.whole.len().max(1) as i32, exact.fraction.len() as i32)

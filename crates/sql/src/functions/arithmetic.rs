@@ -9,8 +9,7 @@ use datafusion::arrow::datatypes::{DataType, i256};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 
-use crate::builtin::Typed;
-use crate::cast::text_as_number;
+use crate::cast::{Typed, text_as_number};
 use crate::kernel::{Kernel, RowResult};
 use crate::time::{DAY, in_range};
 use crate::types::{Decimal, MAX_PRECISION, Settings, SqlType, ordered, type_name};
@@ -135,8 +134,9 @@ pub(super) fn on_numbers(
 ) -> Result<Expr> {
     let inexact = |operand: &Typed| matches!(operand.sql_type(), Some(SqlType::Float | SqlType::Variant));
     let has_float = inexact(&left) || inexact(&right);
+    let as_float = |value: Typed| value.coerce(&SqlType::Float, settings);
     let operand = |value: Typed| match value.sql_type() {
-        Some(SqlType::Varchar(_)) if has_float => value.coerce(&SqlType::Float, settings),
+        Some(SqlType::Varchar(_)) if has_float => as_float(value),
         _ => as_number(value, settings),
     };
     let (left, right) = (operand(left)?, operand(right)?);
@@ -146,11 +146,7 @@ pub(super) fn on_numbers(
             on_integers(left, operation, right)
         }
         (Some(a), Some(b)) => on_decimals(left, operation, right, decimal_result(a, operation, b)),
-        _ => on_floats(
-            left.coerce(&SqlType::Float, settings)?,
-            operation,
-            right.coerce(&SqlType::Float, settings)?,
-        ),
+        _ => on_floats(as_float(left)?, operation, as_float(right)?),
     })
 }
 

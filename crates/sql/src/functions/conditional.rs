@@ -50,11 +50,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
         summary: "`a` if `x` is not NULL, otherwise `b`.",
         plan: |call| {
             call.arity(3..=3)?;
-            case(
-                vec![(call.typed(0)?.expr.is_not_null(), call.typed(1)?)],
-                Some(call.typed(2)?),
-                call.settings,
-            )
+            let is_given = call.typed(0)?.expr.is_not_null();
+            case(vec![(is_given, call.typed(1)?)], Some(call.typed(2)?), call.settings)
         },
     },
     Builtin {
@@ -249,12 +246,9 @@ fn sort_keys(values: &ArrayRef) -> Result<ArrayRef> {
     if !holds_json(values.data_type()) {
         return Ok(Arc::clone(values));
     }
-    let key = |json| {
-        let mut key = Vec::new();
-        variant::write_sort_key(&mut key, json);
-        key
-    };
-    Ok(Arc::new(variant::json_text(values)?.iter().map(|json| json.map(key)).collect::<BinaryArray>()))
+    let keys: BinaryArray =
+        variant::json_text(values)?.iter().map(|json| json.map(variant::sort_key)).collect();
+    Ok(Arc::new(keys))
 }
 
 /// For each row, the value of the argument that `chosen` names.

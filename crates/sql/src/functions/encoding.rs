@@ -45,10 +45,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
         summary: "Text or a BINARY in padded Base64.",
         plan: |call| {
             call.arity(1..=1)?;
-            Ok(call.kernel(SqlType::TEXT, [bytes(&call)?]).write(|out: &mut String, bytes: &[u8]| {
-                BASE64.encode_string(bytes, out);
-                Ok(())
-            }))
+            let kernel = call.kernel(SqlType::TEXT, [bytes(&call)?]);
+            Ok(kernel.write(|out: &mut String, bytes: &[u8]| BASE64.encode_string(bytes, out)))
         },
     },
     Builtin {

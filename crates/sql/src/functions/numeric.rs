@@ -13,6 +13,7 @@ use super::datetime;
 use crate::builtin::{Builtin, Call, Typed};
 use crate::cast::unify;
 use crate::format::numeral::Numeral;
+use crate::kernel::Kernel;
 use crate::types::{Decimal, Rounding, SqlType, ordered};
 
 pub(super) const BUILTINS: &[Builtin] = &[
@@ -65,17 +66,14 @@ pub(super) const BUILTINS: &[Builtin] = &[
         names: &["power", "pow"],
         syntax: "POWER(x, y)",
         summary: "`x` to the power `y`, as a FLOAT.",
-        plan: |call| {
-            let kernel = call.kernel(SqlType::Float, call.exactly([SqlType::Float, SqlType::Float])?);
-            Ok(kernel.map(|x: f64, y: f64| Ok(ordered(x.powf(y)))))
-        },
+        plan: |call| Ok(of_floats::<2>(&call)?.map(|x: f64, y: f64| Ok(ordered(x.powf(y))))),
     },
     Builtin {
         names: &["sqrt"],
         syntax: "SQRT(x)",
         summary: "The square root. A negative `x` is an error.",
         plan: |call| {
-            Ok(call.kernel(SqlType::Float, call.exactly([SqlType::Float])?).map(|x: f64| {
+            Ok(of_floats::<1>(&call)?.map(|x: f64| {
                 if x < 0.0 {
                     Err(format!("SQRT({x:?}): the argument must not be negative"))
                 } else {
@@ -95,7 +93,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
         syntax: "LN(x)",
         summary: "The natural logarithm. `x` must be above 0.",
         plan: |call| {
-            Ok(call.kernel(SqlType::Float, call.exactly([SqlType::Float])?).map(|x: f64| {
+            Ok(of_floats::<1>(&call)?.map(|x: f64| {
                 if x <= 0.0 { Err(format!("LN({x:?}): the argument must be above 0")) } else { Ok(x.ln()) }
             }))
         },
@@ -104,9 +102,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
         names: &["log"],
         syntax: "LOG(base, x)",
         summary: "The logarithm. Both arguments must be above 0, and `base` must not be 1.",
-        plan: |call| {
-            Ok(call.kernel(SqlType::Float, call.exactly([SqlType::Float, SqlType::Float])?).map(log))
-        },
+        plan: |call| Ok(of_floats::<2>(&call)?.map(log)),
     },
     Builtin {
         names: &["random"],
@@ -131,6 +127,11 @@ fn log(base: f64, x: f64) -> Result<f64, String> {
         ));
     }
     Ok(ordered(if base == 10.0 { x.log10() } else { x.log2() / base.log2() }))
+}
+
+/// A kernel from the call's `N` arguments, as FLOATs, to a FLOAT.
+fn of_floats<const N: usize>(call: &Call) -> Result<Kernel> {
+    Ok(call.kernel(SqlType::Float, call.exactly([const { SqlType::Float }; N])?))
 }
 
 fn number(call: &Call, index: usize) -> Result<Typed> {

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Int16Array, Int64Array,
-    PrimitiveArray, StringViewArray,
+    Array, ArrayAccessor, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array,
+    Int16Array, Int32Array, Int64Array, StringViewArray,
 };
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Date32Type, Float64Type, Int32Type, Int64Type};
-use datafusion::common::cast::{as_binary_array, as_boolean_array, as_primitive_array};
-use datafusion::common::{Result, internal_err};
+use datafusion::arrow::datatypes::{DataType, Date32Type};
+use datafusion::common::cast::as_primitive_array;
+use datafusion::common::{Result, downcast_value, internal_err};
 
 use crate::time::DAY;
 use crate::types::{Decimal, MAX_PRECISION, SqlType, Zoned};
-use crate::variant::text_array;
+use crate::variant::{converted, text_array};
 
 /// A parameter of a kernel's body.
 ///
@@ -50,10 +49,6 @@ fn position(array: &impl Array, row: usize) -> Option<usize> {
 
 fn first(args: &[ArrayRef]) -> Result<&ArrayRef> {
     args.first().map_or_else(|| internal_err!("a kernel reads more arguments than it was given"), Ok)
-}
-
-fn converted(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 impl Input for &str {
@@ -106,55 +101,30 @@ impl Input for Viewed<'_> {
     }
 }
 
-impl Input for &[u8] {
-    type At<'a> = &'a [u8];
-    type Column = BinaryArray;
-
-    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
-        Ok(as_binary_array(&converted(first(args)?, &DataType::Binary)?)?.clone())
-    }
-
-    #[inline]
-    fn get(column: &Self::Column, row: usize) -> Option<&[u8]> {
-        position(column, row).map(|index| column.value(index))
-    }
-}
-
-impl Input for bool {
-    type At<'a> = bool;
-    type Column = BooleanArray;
-
-    fn column(args: &[ArrayRef]) -> Result<Self::Column> {
-        Ok(as_boolean_array(&converted(first(args)?, &DataType::Boolean)?)?.clone())
-    }
-
-    #[inline]
-    fn get(column: &Self::Column, row: usize) -> Option<bool> {
-        position(column, row).map(|index| column.value(index))
-    }
-}
-
-macro_rules! primitive_input {
-    ($native:ty, $arrow:ty, $data_type:expr) => {
-        impl Input for $native {
-            type At<'a> = $native;
-            type Column = PrimitiveArray<$arrow>;
+macro_rules! plain_input {
+    ($input:ty, $array:ident, $data_type:expr) => {
+        impl Input for $input {
+            type At<'a> = <&'a $array as ArrayAccessor>::Item;
+            type Column = $array;
 
             fn column(args: &[ArrayRef]) -> Result<Self::Column> {
-                Ok(as_primitive_array(&converted(first(args)?, &$data_type)?)?.clone())
+                let array = converted(first(args)?, &$data_type)?;
+                Ok(downcast_value!(array, $array).clone())
             }
 
             #[inline]
-            fn get(column: &Self::Column, row: usize) -> Option<$native> {
+            fn get(column: &Self::Column, row: usize) -> Option<Self::At<'_>> {
                 position(column, row).map(|index| column.value(index))
             }
         }
     };
 }
 
-primitive_input!(i32, Int32Type, DataType::Int32);
-primitive_input!(i64, Int64Type, DataType::Int64);
-primitive_input!(f64, Float64Type, DataType::Float64);
+plain_input!(&[u8], BinaryArray, DataType::Binary);
+plain_input!(bool, BooleanArray, DataType::Boolean);
+plain_input!(i32, Int32Array, DataType::Int32);
+plain_input!(i64, Int64Array, DataType::Int64);
+plain_input!(f64, Float64Array, DataType::Float64);
 
 impl Input for Decimal {
     type At<'a> = Decimal;

@@ -2,7 +2,7 @@
 //!
 //! ```ignore
 //! Kernel::new("repeat", SqlType::TEXT, [text, count])
-//!     .write(|out: &mut String, text: &str, count: i64| { .. Ok(()) })
+//!     .write(|out: &mut String, text: &str, count: i64| out.push_str(&text.repeat(count as usize)))
 //! ```
 //!
 //! The closure's parameter types say how each argument is read ([`Input`]) and its result how the column is
@@ -13,7 +13,6 @@
 //! the source and their names and result types agree. Whatever else a closure captures must therefore be
 //! declared with [`Kernel::with`].
 
-mod broadcast;
 mod cached;
 mod errors;
 mod input;

@@ -9,6 +9,7 @@ use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 
+use super::RowResult;
 use crate::time::DAY;
 use crate::types::{SqlType, Zoned};
 use crate::variant;
@@ -89,21 +90,29 @@ impl<T: Output> Output for Option<T> {
     }
 }
 
-/// What a body that writes text returns: `()`, or an `Option<()>` whose `None` is NULL.
+/// What a body that writes text returns: `()`, an `Option<()>` whose `None` is NULL, or a [`RowResult`] of either.
 pub trait Written {
-    /// Whether the row has a value.
-    fn is_value(&self) -> bool;
+    /// Whether the row has a value, is NULL or has failed.
+    fn outcome(self) -> RowResult<Option<()>>;
 }
 
 impl Written for () {
-    fn is_value(&self) -> bool {
-        true
+    #[inline]
+    fn outcome(self) -> RowResult<Option<()>> {
+        Ok(Some(()))
     }
 }
 
 impl Written for Option<()> {
-    fn is_value(&self) -> bool {
-        self.is_some()
+    #[inline]
+    fn outcome(self) -> RowResult<Option<()>> {
+        Ok(self)
+    }
+}
+
+impl<W: Written> Written for RowResult<W> {
+    fn outcome(self) -> RowResult<Option<()>> {
+        self?.outcome()
     }
 }
 

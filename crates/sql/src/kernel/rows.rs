@@ -1,9 +1,11 @@
 //! The loop over the rows of a batch, for bodies of each number of parameters.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, StringViewBuilder};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 
 use super::output::text_as;
 use super::{Input, Output, RowErrors, RowResult, Written};
@@ -23,6 +25,14 @@ impl Batch<'_> {
     /// Prepares an argument to be read with [`Input::get`].
     pub fn column<T: Input>(&self, index: usize) -> Result<T::Column> {
         T::column(self.args.get(index..).unwrap_or_default())
+    }
+
+    /// An argument with a value for every row, even if it is a constant: for code that knows no constants.
+    pub fn broadcast(&self, index: usize) -> Result<ArrayRef> {
+        match &self.args[index] {
+            column if column.len() == self.rows => Ok(Arc::clone(column)),
+            constant => ScalarValue::try_from_array(constant, 0)?.to_array_of_size(self.rows),
+        }
     }
 
     /// Builds the result from the value of each row.
@@ -48,16 +58,16 @@ impl Batch<'_> {
     /// Builds the result from the text or JSON that `body` writes for each row.
     pub fn collect_text<W: Written>(
         &self,
-        mut body: impl FnMut(&mut String, usize) -> RowResult<W>,
+        mut body: impl FnMut(&mut String, usize) -> W,
     ) -> Result<ArrayRef> {
         let mut values = StringViewBuilder::with_capacity(self.rows);
         let mut text = String::new();
         let mut failures = Vec::new();
         for row in 0..self.rows {
             text.clear();
-            match body(&mut text, row) {
-                Ok(written) if written.is_value() => values.try_append_value(&text)?,
-                Ok(_) => values.append_null(),
+            match body(&mut text, row).outcome() {
+                Ok(Some(())) => values.try_append_value(&text)?,
+                Ok(None) => values.append_null(),
                 Err(message) => {
                     failures.push((row, message));
                     values.append_null();
@@ -74,7 +84,7 @@ pub trait MapRow<Shape>: Clone + Send + Sync + 'static {
     fn run(self, batch: &Batch) -> Result<ArrayRef>;
 }
 
-/// A closure from a `&mut String` and up to seven [`Input`]s to a [`RowResult`] of a [`Written`].
+/// A closure from a `&mut String` and up to seven [`Input`]s to a [`Written`].
 pub trait WriteRow<Shape>: Clone + Send + Sync + 'static {
     /// Calls the closure for each row.
     fn run(self, batch: &Batch) -> Result<ArrayRef>;
@@ -95,7 +105,7 @@ macro_rules! row_closures {
                     body($($value),*)
                 }
                 $(let $value = batch.column::<$input>($index)?;)*
-                batch.collect(|#[allow(unused_variables)] row| {
+                batch.collect(|row| {
                     $(let Some($value) = $input::get(&$value, row) else { return Ok(None) };)*
                     call::<RowResult<O>, $($input::At<'_>),*>(&mut self, ($($value,)*)).map(Some)
                 })
@@ -105,8 +115,7 @@ macro_rules! row_closures {
         impl<Body, W: Written, $($input: Input),*> WriteRow<fn($($input),*) -> W> for Body
         where
             Body: Clone + Send + Sync + 'static,
-            Body: FnMut(&mut String, $($input),*) -> RowResult<W>
-                + for<'a> FnMut(&mut String, $($input::At<'a>),*) -> RowResult<W>,
+            Body: FnMut(&mut String, $($input),*) -> W + for<'a> FnMut(&mut String, $($input::At<'a>),*) -> W,
         {
             fn run(mut self, batch: &Batch) -> Result<ArrayRef> {
                 #[inline]
@@ -118,17 +127,15 @@ macro_rules! row_closures {
                     body(out, $($value),*)
                 }
                 $(let $value = batch.column::<$input>($index)?;)*
-                batch.collect_text(|out, #[allow(unused_variables)] row| {
+                batch.collect_text(|out, row| {
                     $(let Some($value) = $input::get(&$value, row) else { return Ok(None) };)*
-                    let written = call::<RowResult<W>, $($input::At<'_>),*>(&mut self, out, ($($value,)*))?;
-                    Ok(written.is_value().then_some(()))
+                    call::<W, $($input::At<'_>),*>(&mut self, out, ($($value,)*)).outcome()
                 })
             }
         }
     };
 }
 
-row_closures!();
 row_closures!(0 v0 A);
 row_closures!(0 v0 A, 1 v1 B);
 row_closures!(0 v0 A, 1 v1 B, 2 v2 C);

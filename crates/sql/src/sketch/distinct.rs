@@ -12,8 +12,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr};
 use twox_hash::XxHash3_64;
 
 use super::{Kind, Sketch};
-use crate::builtin::Typed;
-use crate::cast::{Mode, cast};
+use crate::cast::Typed;
 use crate::compare::key;
 use crate::kernel::{Kernel, RowResult};
 use crate::types::{Settings, SqlType};
@@ -42,8 +41,7 @@ pub(crate) fn hash(value: Typed, settings: &Settings) -> Result<Expr> {
         Some(SqlType::Integer | SqlType::Date | SqlType::TimestampNtz | SqlType::TimestampLtz) => {
             kernel(value.expr).map(move |integer: i64| of(&integer.to_le_bytes()))
         }
-        _ => kernel(cast(value, &SqlType::TEXT, Mode::Explicit, settings)?)
-            .map(move |text: &str| of(text.as_bytes())),
+        _ => kernel(value.cast(&SqlType::TEXT, settings)?.expr).map(move |text: &str| of(text.as_bytes())),
     })
 }
 

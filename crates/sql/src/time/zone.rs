@@ -3,7 +3,7 @@
 //! A wall clock in a gap takes the offset from before the change, and one in an overlap the earlier instant.
 //! The zone database ends with 2099; later years follow the rules of its last ones.
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 use foldhash::HashMap;
 
@@ -77,7 +77,7 @@ fn micros(offset: &impl Offset) -> i64 {
 
 /// `time`, or its like in a listed year whose weekdays fall on the same dates from March on.
 fn listed(time: i64) -> NaiveDateTime {
-    let fields = |time| DateTime::from_timestamp_micros(time).unwrap_or_default().naive_utc();
+    let fields = |time| Moment::naive(time).fields();
     let time = time.clamp(FIRST_DAY * DAY, END_DAY * DAY);
     let unmoved = fields(time);
     if unmoved.year() <= LAST_LISTED_YEAR {

@@ -91,12 +91,6 @@ impl Decimal {
     }
 }
 
-impl From<i64> for Decimal {
-    fn from(integer: i64) -> Self {
-        Self { unscaled: integer.into(), scale: 0 }
-    }
-}
-
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut buffer = itoa::Buffer::new();

@@ -123,12 +123,8 @@ impl SqlType {
             Arrow::Timestamp(_, Some(_)) => Self::TimestampLtz,
             Arrow::Struct(fields) => Self::of_struct(fields),
             Arrow::Map(..) => Self::Object,
-            Arrow::List(element)
-            | Arrow::LargeList(element)
-            | Arrow::ListView(element)
-            | Arrow::LargeListView(element)
-            | Arrow::FixedSizeList(element, _) => {
-                Self::of(element.data_type()).map_or(Self::Array, |element| Self::List(Box::new(element)))
+            list if let Some(element) = element_type(list) => {
+                Self::of(element).map_or(Self::Array, |element| Self::List(Box::new(element)))
             }
             Arrow::Dictionary(_, values) => return Self::of(values),
             Arrow::RunEndEncoded(_, values) => return Self::of(values.data_type()),
@@ -193,17 +189,22 @@ impl SqlType {
     }
 }
 
-/// Whether `data_type` is a decimal with more digits than a NUMBER has, or a list of such.
-pub fn exceeds_number(data_type: &DataType) -> bool {
+/// The type of the elements, if `data_type` is any of Arrow's lists.
+pub(crate) fn element_type(data_type: &DataType) -> Option<&DataType> {
     match data_type {
-        DataType::Decimal256(precision, _) => *precision > MAX_PRECISION,
         DataType::List(element)
         | DataType::LargeList(element)
         | DataType::ListView(element)
         | DataType::LargeListView(element)
-        | DataType::FixedSizeList(element, _) => exceeds_number(element.data_type()),
-        _ => false,
+        | DataType::FixedSizeList(element, _) => Some(element.data_type()),
+        _ => None,
     }
+}
+
+/// Whether `data_type` is a decimal with more digits than a NUMBER has, or a list of such.
+pub fn exceeds_number(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Decimal256(precision, _) if *precision > MAX_PRECISION)
+        || element_type(data_type).is_some_and(exceeds_number)
 }
 
 /// Whether `data_type` is the struct of a VARIANT, an ARRAY or an OBJECT, as opposed to a host's own struct.

@@ -27,6 +27,18 @@ impl SqlType {
             other => other.to_string().parse(),
         }
     }
+
+    /// The `NUMBER(precision, scale)` that a user asked for.
+    pub fn checked_number(precision: i64, scale: i64) -> Result<Self> {
+        let most = i64::from(MAX_PRECISION);
+        if !(1..=most).contains(&precision) || !(0..=precision.min(most - 1)).contains(&scale) {
+            return plan_err!(
+                "NUMBER({precision},{scale}) is not a type: the precision is from 1 to 38, and the scale from \
+                 0 to 37 and at most the precision"
+            );
+        }
+        Ok(Self::Number { precision: precision as u8, scale: scale as i8 })
+    }
 }
 
 impl FromStr for SqlType {
@@ -99,18 +111,4 @@ fn named(name: &str, sizes: &[u32]) -> Result<Option<SqlType>> {
         ("OBJECT", []) => SqlType::Object,
         _ => return Ok(None),
     }))
-}
-
-impl SqlType {
-    /// The `NUMBER(precision, scale)` that a user asked for.
-    pub fn checked_number(precision: i64, scale: i64) -> Result<Self> {
-        let most = i64::from(MAX_PRECISION);
-        if !(1..=most).contains(&precision) || !(0..=precision.min(most - 1)).contains(&scale) {
-            return plan_err!(
-                "NUMBER({precision},{scale}) is not a type: the precision is from 1 to 38, and the scale from \
-                 0 to 37 and at most the precision"
-            );
-        }
-        Ok(Self::Number { precision: precision as u8, scale: scale as i8 })
-    }
 }

@@ -18,7 +18,7 @@ use datafusion::common::cast::as_string_view_array;
 use datafusion::common::{Result, exec_err};
 
 pub use canonical::{write_canonical, write_compact, write_text};
-pub use order::write_sort_key;
+pub use order::{sort_key, write_sort_key};
 pub use path::{as_path, path};
 pub use write::write_object;
 pub(crate) use write::{write_array, write_strings};
@@ -53,11 +53,11 @@ pub fn text_array(array: &dyn Array) -> Result<StringViewArray> {
     match array.as_string_view_opt() {
         Some(views) => Ok(views.clone()),
         None if holds_json(array.data_type()) => json_text(array),
-        None => Ok(as_string_view_array(&cast_with_options(
-            array,
-            &DataType::Utf8View,
-            &CastOptions { safe: false, ..CastOptions::default() },
-        )?)?
-        .clone()),
+        None => Ok(as_string_view_array(&converted(array, &DataType::Utf8View)?)?.clone()),
     }
+}
+
+/// Arrow's cast, with an error where that would give NULL.
+pub(crate) fn converted(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }

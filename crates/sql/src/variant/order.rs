@@ -20,6 +20,13 @@ enum Tag {
     Null,
 }
 
+/// Bytes that are equal when the values are, however they were written, and ordered as they are.
+pub fn sort_key(json: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(json.len() + 12);
+    write_sort_key(&mut key, json);
+    key
+}
+
 /// Appends the sort key of one JSON text.
 pub fn write_sort_key(key: &mut Vec<u8>, json: &str) {
     walk(json, |token| match token {

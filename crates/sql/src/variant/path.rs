@@ -54,10 +54,7 @@ impl ScalarUDFImpl for GetPath {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let [value] = take_function_args(&self.name, call.args)?;
         // DataFusion turns the one row computed for a constant back into a constant.
-        let value = match value {
-            ColumnarValue::Array(array) => array,
-            ColumnarValue::Scalar(scalar) => scalar.to_array()?,
-        };
+        let value = value.into_array(1)?;
         let [found] =
             take_function_args(&self.name, extract(&json_text(&value)?, slice::from_ref(&self.path)))?;
         Ok(ColumnarValue::Array(wrap(found, &SqlType::Variant)))

@@ -33,11 +33,10 @@ pub(super) fn date(call: &Call) -> Result<Expr> {
 
 pub(super) fn time(call: &Call) -> Result<Expr> {
     call.arity(3..=4)?;
-    Ok(call.kernel(SqlType::Time, parts(call, 4)?).map(
-        |hour: i64, minute: i64, second: i64, nanosecond: i64| {
-            Ok(duration(hour, minute, second, nanosecond).rem_euclid(DAY.into()) as i64)
-        },
-    ))
+    let kernel = call.kernel(SqlType::Time, parts(call, 4)?);
+    Ok(kernel.map(|hour: i64, minute: i64, second: i64, nanosecond: i64| {
+        Ok(duration(hour, minute, second, nanosecond).rem_euclid(DAY.into()) as i64)
+    }))
 }
 
 pub(super) fn timestamp(call: &Call) -> Result<Expr> {

@@ -59,12 +59,8 @@ pub(super) fn add_months(call: &Call) -> Result<Expr> {
     let kernel = call.kernel(clock.sql_type(), [value, call.integer(1)?]).with(&clock);
     Ok(kernel.map(move |value: Zoned, months: i64| {
         let from = clock.read(value)?;
-        arrive(
-            &mut clock,
-            from,
-            Unit::Month,
-            calendar::add_months(from.wall, months.into(), LastDay::StaysLast),
-        )
+        let wall = calendar::add_months(from.wall, months.into(), LastDay::StaysLast);
+        arrive(&mut clock, from, Unit::Month, wall)
     }))
 }
 
@@ -84,11 +80,8 @@ pub(super) fn date_diff(call: &Call) -> Result<Expr> {
         let (from, to) = (clock.read(from)?, clock.read(to)?);
         let end = if unit.is_of_dates() { to.wall } else { to.instant() + from.offset.unwrap_or(0) };
         i64::try_from(unit.number(end) - unit.number(from.wall)).map_err(|_| {
-            format!(
-                "the {unit}s from {} to {} do not fit in INT; use a longer unit",
-                from.fields(),
-                to.fields()
-            )
+            let (from, to) = (from.fields(), to.fields());
+            format!("the {unit}s from {from} to {to} do not fit in INT; use a longer unit")
         })
     }))
 }
@@ -130,12 +123,8 @@ pub(super) fn time_slice(call: &Call) -> Result<Expr> {
     };
     Ok(call.kernel(clock.sql_type(), [value]).with(size).with(unit).with(edge).map(move |value: Zoned| {
         let from = clock.read(value)?;
-        arrive(
-            &mut clock,
-            from,
-            unit,
-            unit.start(unit.number(from.wall).div_euclid(size) * size + past_start),
-        )
+        let first = unit.number(from.wall).div_euclid(size) * size;
+        arrive(&mut clock, from, unit, unit.start(first + past_start))
     }))
 }
 

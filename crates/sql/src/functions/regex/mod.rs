@@ -94,9 +94,8 @@ fn substr(call: &Call) -> Result<Expr> {
     let (kernel, names_group) = extraction(call, SqlType::TEXT, 4, None)?;
     Ok(kernel.write(
         move |out: &mut String, text: &str, pattern: &str, flags: &str, from: i64, nth: i64, group: i64| {
-            let search = Search::new(text, pattern, flags, from)?;
-            let found = search.spans(search.group(names_group.then_some(group))?).nth(index(nth)?);
-            Ok(found.flatten().map(|span| out.push_str(&text[span])))
+            let found = Search::new(text, pattern, flags, from)?.nth(nth, names_group.then_some(group))?;
+            Ok(found.map(|span| out.push_str(&text[span])))
         },
     ))
 }
@@ -120,11 +119,8 @@ fn instr(call: &Call) -> Result<Expr> {
             if !matches!(after, 0 | 1) {
                 return Err(format!("argument 5 of REGEXP_INSTR must be 0 or 1, not {after}"));
             }
-            let search = Search::new(text, pattern, flags, from)?;
-            let found = search.spans(search.group(names_group.then_some(group))?).nth(index(nth)?);
-            Ok(found
-                .flatten()
-                .map_or(0, |span| 1 + length(&text[..if after == 1 { span.end } else { span.start }])))
+            let found = Search::new(text, pattern, flags, from)?.nth(nth, names_group.then_some(group))?;
+            Ok(found.map_or(0, |span| 1 + length(&text[..if after == 1 { span.end } else { span.start }])))
         },
     ))
 }
@@ -176,6 +172,11 @@ impl<'a> Search<'a> {
         let Some(named) = named else { return Ok(self.pattern.default_group()) };
         let group = usize::try_from(named).ok().filter(|&group| group < self.pattern.regex.captures_len());
         group.ok_or_else(|| format!("the regular expression has no group {named}"))
+    }
+
+    /// The span of the `nth` match, or of a group in it.
+    fn nth(&self, nth: i64, group: Option<i64>) -> RowResult<Option<Range<usize>>> {
+        Ok(self.spans(self.group(group)?).nth(index(nth)?).flatten())
     }
 
     /// For each match, the span of `group`, if the group took part in it.

@@ -12,7 +12,7 @@ use crate::builtin::{Builtin, Call};
 use crate::functions::limits::{Allowance, check_size};
 use crate::kernel::{RowResult, Texts};
 use crate::types::SqlType;
-use crate::variant::{write_array, write_sort_key, write_text};
+use crate::variant::{sort_key, write_array, write_sort_key, write_text};
 
 const NULL: &str = "null";
 
@@ -86,7 +86,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         plan: |call| {
             Ok(call.kernel(SqlType::Array, arrays(&call, 1)?).write(|out: &mut String, array: &str| {
                 let mut seen = HashSet::new();
-                write_items(out, items(array).filter(|item| seen.insert(key(item))))
+                write_items(out, items(array).filter(|item| seen.insert(sort_key(item))))
             }))
         },
     },
@@ -145,8 +145,8 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         summary: "Whether the arrays have an element in common. `null` equals `null`.",
         plan: |call| {
             Ok(call.kernel(SqlType::Boolean, arrays(&call, 2)?).map(|a: &str, b: &str| {
-                let keys: HashSet<_> = items(a).map(key).collect();
-                Ok(items(b).any(|item| keys.contains(&key(item))))
+                let keys: HashSet<_> = items(a).map(sort_key).collect();
+                Ok(items(b).any(|item| keys.contains(&sort_key(item))))
             }))
         },
     },
@@ -191,15 +191,8 @@ fn write_items<'a>(out: &mut String, items: impl Iterator<Item = &'a str>) -> Ro
     check_size(out.len())
 }
 
-/// Bytes that are equal when the values are, however they were written.
-fn key(json: &str) -> Vec<u8> {
-    let mut key = Vec::with_capacity(json.len() + 12);
-    write_sort_key(&mut key, json);
-    key
-}
-
 fn position(value: Option<&str>, array: &str) -> Option<usize> {
-    let (wanted, mut candidate) = (key(value.unwrap_or(NULL)), Vec::new());
+    let (wanted, mut candidate) = (sort_key(value.unwrap_or(NULL)), Vec::new());
     items(array).position(|item| {
         candidate.clear();
         write_sort_key(&mut candidate, item);

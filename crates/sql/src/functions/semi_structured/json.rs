@@ -36,12 +36,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         names: &["to_json"],
         syntax: "TO_JSON(v)",
         summary: "Compact JSON text, with keys sorted.",
-        plan: |call| {
-            Ok(unary(&call, SqlType::TEXT)?.write(|out: &mut String, json: &str| {
-                write_canonical(out, json);
-                Ok(())
-            }))
-        },
+        plan: |call| Ok(unary(&call, SqlType::TEXT)?.write(write_canonical)),
     },
     Builtin {
         names: &["get"],
@@ -62,7 +57,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
                     let key = key.to_lowercase();
                     members.iter().find_map(|(name, value)| (name.to_lowercase() == key).then_some(value))
                 };
-                Ok(members.get(key).or_else(similar).map(|value| out.push_str(value)))
+                members.get(key).or_else(similar).map(|value| out.push_str(value))
             }))
         },
     },
@@ -78,11 +73,9 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         summary: "`GET_PATH(PARSE_JSON(s), path)::VARCHAR`.",
         plan: |call| {
             call.arity(2..=2)?;
-            let parsed =
-                parse(Kernel::new("parse_json", SqlType::Variant, [call.text(0)?]), Duplicates::Refuse);
-            Ok(Typed::new(get_path(&call, parsed)?, SqlType::Variant)
-                .coerce(&SqlType::TEXT, call.settings)?
-                .expr)
+            let kernel = Kernel::new("parse_json", SqlType::Variant, [call.text(0)?]);
+            let found = Typed::new(get_path(&call, parse(kernel, Duplicates::Refuse))?, SqlType::Variant);
+            Ok(found.coerce(&SqlType::TEXT, call.settings)?.expr)
         },
     },
     Builtin {
@@ -115,7 +108,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         summary: "`v`, with JSON `null` turned into NULL.",
         plan: |call| {
             let kernel = unary(&call, SqlType::Variant)?;
-            Ok(kernel.write(|out: &mut String, json: &str| Ok((json != "null").then(|| out.push_str(json)))))
+            Ok(kernel.write(|out: &mut String, json: &str| (json != "null").then(|| out.push_str(json))))
         },
     },
 ];
@@ -159,16 +152,13 @@ fn get(call: &Call) -> Result<Expr> {
                 Value::String(key) => Ok(copy_member(out, json, &key)),
                 Value::Number(number) => {
                     let index = Numeral::parse(number).and_then(|number| number.unscaled(0)?.try_into().ok());
-                    copy_element(
-                        out,
-                        json,
-                        index.ok_or_else(|| format!("{} is no index", shortened(number)))?,
-                    )
+                    let index = index.ok_or_else(|| format!("{} is no index", shortened(number)))?;
+                    copy_element(out, json, index)
                 }
                 _ => Ok(None),
             })
         }
-        _ => kernel.write(|out: &mut String, json: &str, key: &str| Ok(copy_member(out, json, key))),
+        _ => kernel.write(copy_member),
     })
 }
 

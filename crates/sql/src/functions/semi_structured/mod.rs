@@ -9,12 +9,11 @@ use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 
 use crate::builtin::{Call, Typed};
-use crate::cast::{Mode, cast};
 use crate::types::SqlType;
 
 /// An argument of any type, as the VARIANT that stores it in an array or an object.
 fn element(call: &Call, index: usize) -> Result<Expr> {
-    cast(call.typed(index)?, &SqlType::Variant, Mode::Explicit, call.settings)
+    Ok(call.typed(index)?.cast(&SqlType::Variant, call.settings)?.expr)
 }
 
 fn elements(call: &Call, first: usize) -> Result<Vec<Expr>> {
@@ -44,7 +43,7 @@ fn container(call: &Call, index: usize, target: &SqlType) -> Result<Expr> {
     match call.typed(index)?.sql_type() {
         Some(found) if found == *target => Ok(call.typed(index)?.expr),
         None | Some(SqlType::Variant | SqlType::List(_)) => {
-            cast(Typed::new(element(call, index)?, SqlType::Variant), target, Mode::Explicit, call.settings)
+            Ok(Typed::new(element(call, index)?, SqlType::Variant).cast(target, call.settings)?.expr)
         }
         Some(found) => Err(call.error(format!("argument {} must be an {target}, not {found}", index + 1))),
     }

@@ -74,10 +74,8 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         summary: "A sorted ARRAY of the top-level keys.",
         plan: |call| {
             call.arity(1..=1)?;
-            Ok(call.kernel(SqlType::Array, [object(&call)?]).write(|out: &mut String, object: &str| {
-                write_strings(out, members(object).keys());
-                Ok(())
-            }))
+            let kernel = call.kernel(SqlType::Array, [object(&call)?]);
+            Ok(kernel.write(|out: &mut String, object: &str| write_strings(out, members(object).keys())))
         },
     },
 ];

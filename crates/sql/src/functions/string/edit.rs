@@ -58,7 +58,6 @@ pub(crate) const BUILTINS: &[Builtin] = &[
                 if skipped >= 0 {
                     out.push_str(split_after(split_after(text, skipped).1, count).0);
                 }
-                Ok(())
             }))
         },
     },
@@ -70,7 +69,6 @@ pub(crate) const BUILTINS: &[Builtin] = &[
             let kernel = call.kernel(TEXT, call.exactly([TEXT, SqlType::Integer])?);
             Ok(kernel.write(|out: &mut String, text: &str, count: i64| {
                 out.push_str(split_after(text, count).0);
-                Ok(())
             }))
         },
     },
@@ -82,7 +80,6 @@ pub(crate) const BUILTINS: &[Builtin] = &[
             let kernel = call.kernel(TEXT, call.exactly([TEXT, SqlType::Integer])?);
             Ok(kernel.write(|out: &mut String, text: &str, count: i64| {
                 out.push_str(split_after(text, length(text) - count.max(0)).1);
-                Ok(())
             }))
         },
     },
@@ -170,23 +167,22 @@ pub(crate) const BUILTINS: &[Builtin] = &[
                   backtick.",
         plan: |call| {
             call.arity(1..=2)?;
-            Ok(call.kernel(TEXT, [call.text(0)?, call.text_or(1, WORD_ENDS)?]).write(
-                |out: &mut String, text: &str, delimiters: &str| {
-                    let mut starts_word = true;
-                    for c in text.chars() {
-                        if starts_word {
-                            out.extend(c.to_uppercase());
-                        } else {
-                            out.extend(c.to_lowercase());
-                        }
-                        starts_word = delimiters.contains(c);
-                    }
-                    Ok(())
-                },
-            ))
+            Ok(call.kernel(TEXT, [call.text(0)?, call.text_or(1, WORD_ENDS)?]).write(capitalize))
         },
     },
 ];
+
+fn capitalize(out: &mut String, text: &str, delimiters: &str) {
+    let mut starts_word = true;
+    for c in text.chars() {
+        if starts_word {
+            out.extend(c.to_uppercase());
+        } else {
+            out.extend(c.to_lowercase());
+        }
+        starts_word = delimiters.contains(c);
+    }
+}
 
 fn is_binary(call: &Call) -> bool {
     call.args.iter().all(|arg| arg.sql_type() == Some(SqlType::Binary))
@@ -195,12 +191,9 @@ fn is_binary(call: &Call) -> bool {
 fn concat(call: &Call) -> Result<Expr> {
     call.arity(1..)?;
     if is_binary(call) {
-        return Ok(call
-            .rest(1, &SqlType::Binary)?
-            .into_iter()
-            .fold(call.arg(0, &SqlType::Binary)?, |a, b| {
-                call.kernel(SqlType::Binary, [a, b]).map(|a: &[u8], b: &[u8]| Ok([a, b].concat()))
-            }));
+        let append =
+            |a, b| call.kernel(SqlType::Binary, [a, b]).map(|a: &[u8], b: &[u8]| Ok([a, b].concat()));
+        return Ok(call.rest(1, &SqlType::Binary)?.into_iter().fold(call.arg(0, &SqlType::Binary)?, append));
     }
     Ok(call.kernel(TEXT, call.rest(0, &TEXT)?).write(|out: &mut String, parts: Texts| join(out, "", parts)))
 }

@@ -66,7 +66,6 @@ pub(crate) const BUILTINS: &[Builtin] = &[
             let kernel = call.kernel(SqlType::Array, call.exactly([TEXT; 2])?);
             Ok(kernel.write(|out: &mut String, text: &str, delimiter: &str| {
                 write_strings(out, parts(text, delimiter));
-                Ok(())
             }))
         },
     },
@@ -79,7 +78,6 @@ pub(crate) const BUILTINS: &[Builtin] = &[
             Ok(kernel.write(|out: &mut String, text: &str, delimiter: &str, n: i64| {
                 let index = if n < 0 { parts(text, delimiter).count() as i64 + n } else { n.max(1) - 1 };
                 out.extend(usize::try_from(index).ok().and_then(|index| parts(text, delimiter).nth(index)));
-                Ok(())
             }))
         },
     },
@@ -92,10 +90,8 @@ pub(crate) const BUILTINS: &[Builtin] = &[
             call.arity(1..=3)?;
             let kernel = call.kernel(TEXT, [call.text(0)?, call.text_or(1, " ")?, call.integer_or(2, 1)?]);
             Ok(kernel.write(|out: &mut String, text: &str, delimiters: &str, n: i64| {
-                let index = usize::try_from(n.saturating_sub(1)).ok();
-                Ok(index
-                    .and_then(|index| tokens(text, delimiters).nth(index))
-                    .map(|token| out.push_str(token)))
+                let index = usize::try_from(n.saturating_sub(1)).ok()?;
+                tokens(text, delimiters).nth(index).map(|token| out.push_str(token))
             }))
         },
     },
@@ -108,7 +104,6 @@ pub(crate) const BUILTINS: &[Builtin] = &[
             let kernel = call.kernel(SqlType::Array, [call.text(0)?, call.text_or(1, " ")?]);
             Ok(kernel.write(|out: &mut String, text: &str, delimiters: &str| {
                 write_strings(out, tokens(text, delimiters));
-                Ok(())
             }))
         },
     },
