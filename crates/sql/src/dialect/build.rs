@@ -2,8 +2,9 @@
 
 use datafusion::common::{Result, internal_err};
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, ObjectName, Query, SetExpr, TableFactor, Value,
+    BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, ObjectName, Query, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
+    TableWithJoins, UnaryOperator, Value,
 };
 
 pub(crate) fn null() -> Expr {
@@ -24,6 +25,22 @@ pub(crate) fn take(expr: &mut Expr) -> Expr {
 
 pub(crate) fn cast(expr: Expr, data_type: DataType) -> Expr {
     Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
+}
+
+pub(crate) fn unary(op: UnaryOperator, expr: Expr) -> Expr {
+    Expr::UnaryOp { op, expr: Box::new(expr) }
+}
+
+pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
+pub(crate) fn quoted(name: impl Into<String>) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+pub(crate) fn alias(name: &str, columns: Vec<TableAliasColumnDef>) -> TableAlias {
+    TableAlias { explicit: true, name: quoted(name), columns, at: None }
 }
 
 pub(crate) fn name(name: &str) -> ObjectName {
@@ -75,6 +92,18 @@ pub(crate) fn query(body: Box<SetExpr>) -> Result<Box<Query>> {
 /// `(query)` as a table.
 pub(crate) fn derived(subquery: Box<Query>) -> TableFactor {
     TableFactor::Derived { lateral: false, subquery, alias: None, sample: None }
+}
+
+pub(crate) fn table_function(
+    name: ObjectName,
+    args: Vec<FunctionArg>,
+    alias: Option<TableAlias>,
+) -> TableFactor {
+    TableFactor::Function { lateral: false, name, args, with_ordinality: false, alias }
+}
+
+pub(crate) fn unjoined(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: Vec::new() }
 }
 
 fn template() -> Result<Box<Query>> {

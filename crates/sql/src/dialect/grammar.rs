@@ -174,9 +174,5 @@ fn balance(first: Expr, mut rest: Vec<Expr>, op: &BinaryOperator) -> Expr {
     }
     let mut right = rest.split_off(rest.len() / 2);
     let middle = right.remove(0);
-    Expr::BinaryOp {
-        left: Box::new(balance(first, rest, op)),
-        op: op.clone(),
-        right: Box::new(balance(middle, right, op)),
-    }
+    build::binary(balance(first, rest, op), op.clone(), balance(middle, right, op))
 }

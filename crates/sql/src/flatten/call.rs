@@ -1,17 +1,18 @@
 //! Reads a call of `FLATTEN` from a `FROM` clause, and plans it.
 
+use std::sync::Arc;
+
 use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::expr_rewriter::normalize_col;
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Extension, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, TableAlias, TableFactor,
 };
 use datafusion_pipes_json::{FlattenMode, FlattenOptions, Path};
 
 use super::{COLUMNS, FlattenNode, added_columns};
-use crate::builtin::Typed;
-use crate::cast::as_json;
+use crate::cast::{Typed, as_json};
 use crate::dialect::{normalize, simple_name};
 use crate::types::Settings;
 
@@ -94,31 +95,24 @@ impl FlattenCall {
             },
         };
         let (alias, names) = self.alias.map_or(("flatten".to_owned(), Vec::new()), |alias| {
-            (
-                sql.normalize_ident(alias.name),
-                alias.columns.iter().map(|column| normalize(&column.name)).collect(),
-            )
+            let names = alias.columns.iter().map(|column| normalize(&column.name));
+            (sql.normalize_ident(alias.name), names.collect())
         });
         if names.len() > COLUMNS.len() {
             return plan_err!("FLATTEN has {} columns, and {alias} names {}", COLUMNS.len(), names.len());
         }
         let columns = added_columns(&TableReference::bare(alias), &names)?;
-        Ok(FlattenNode::try_new(
-            left,
-            as_json(input, "the INPUT of FLATTEN", settings)?.expr,
-            options,
-            columns,
-        )?
-        .into_plan())
+        let input = as_json(input, "the INPUT of FLATTEN", settings)?.expr;
+        let node = Arc::new(FlattenNode::try_new(left, input, options, columns)?);
+        Ok(LogicalPlan::Extension(Extension { node }))
     }
 }
 
 fn text(name: &str, argument: Option<Typed>) -> Result<Option<String>> {
-    let Some(argument) = argument else { return Ok(None) };
-    argument
-        .constant_text()
-        .map(Some)
-        .ok_or_else(|| plan_datafusion_err!("FLATTEN: {name} must be constant text"))
+    match argument.map(|argument| argument.constant_text()) {
+        Some(None) => plan_err!("FLATTEN: {name} must be constant text"),
+        text => Ok(text.flatten()),
+    }
 }
 
 fn flag(name: &str, argument: Option<Typed>) -> Result<bool> {

@@ -11,11 +11,11 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, JoinType, Result, UnnestOptions, exec_datafusion_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_pipes_json::{FlattenOptions, Wanted, flatten};
 
-use super::{COLUMNS, FlattenNode};
+use super::{COLUMNS, FlattenNode, describe};
 use crate::kernel::Kernel;
 use crate::types::SqlType;
 use crate::variant::{json_text, wrap};
@@ -91,8 +91,7 @@ fn lower(node: FlattenNode, used: &HashSet<String>) -> Result<LogicalPlan> {
     let wanted = Wanted { key: is_used(1), path: is_used(2), this: is_used(5) };
     let kept: Vec<_> = node.input.schema().columns().into_iter().map(Expr::Column).collect();
     let added = COLUMNS.iter().zip(node.columns.iter()).map(|((name, _), (table, field))| {
-        Expr::Column(Column::from_name(format!("{ROWS}.{name}")))
-            .alias_qualified(table.cloned(), field.name())
+        ident(format!("{ROWS}.{name}")).alias_qualified(table.cloned(), field.name())
     });
     let rows = list_rows(node.expr, node.options, wanted).alias(ROWS);
     let skip_empty = UnnestOptions::new().with_preserve_nulls(false);
@@ -110,9 +109,7 @@ fn list_rows(value: Expr, options: FlattenOptions, wanted: Wanted) -> Expr {
         COLUMNS.iter().map(|(name, sql_type)| Field::new(*name, sql_type.arrow_type(), true)).collect();
     let row = Arc::new(Field::new_list_field(DataType::Struct(fields.clone()), true));
     let next_seq = AtomicI64::new(1);
-    let FlattenOptions { path, outer, recursive, mode } = &options;
-    let kernel = Kernel::new("flatten", DataType::List(Arc::clone(&row)), [value])
-        .with(format_args!("path='{path}', outer={outer}, recursive={recursive}, mode={mode:?}"));
+    let kernel = Kernel::new("flatten", DataType::List(Arc::clone(&row)), [value]).with(describe(&options));
     // Volatile because of SEQ, which tells apart even the rows that flatten one constant.
     kernel.volatile().batch(move |batch| {
         let rows = flatten(&json_text(&batch.broadcast(0)?)?, &options, wanted);
@@ -123,12 +120,11 @@ fn list_rows(value: Expr, options: FlattenOptions, wanted: Wanted) -> Expr {
             lengths[parent as usize] += 1;
         }
         let first_seq = next_seq.fetch_add(batch.rows as i64, Ordering::Relaxed);
+        let seq = rows.parents.iter().map(|&parent| first_seq + i64::from(parent));
         let or_nulls =
             |column: Option<_>| column.unwrap_or_else(|| StringViewArray::new_null(rows.parents.len()));
         let columns: Vec<ArrayRef> = vec![
-            Arc::new(
-                rows.parents.iter().map(|&parent| first_seq + i64::from(parent)).collect::<Int64Array>(),
-            ),
+            Arc::new(seq.collect::<Int64Array>()),
             Arc::new(or_nulls(rows.key)),
             Arc::new(or_nulls(rows.path)),
             Arc::new(rows.index),

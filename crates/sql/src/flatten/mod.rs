@@ -13,7 +13,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion_pipes_json::FlattenOptions;
 
 pub(crate) use call::FlattenCall;
@@ -67,10 +67,6 @@ impl FlattenNode {
         schema.check_names()?;
         Ok(Self { input, expr, options, columns, schema: Arc::new(schema) })
     }
-
-    fn into_plan(self) -> LogicalPlan {
-        LogicalPlan::Extension(Extension { node: Arc::new(self) })
-    }
 }
 
 /// The six columns under `alias`. Those beyond `names` keep their own.
@@ -80,6 +76,10 @@ fn added_columns(alias: &TableReference, names: &[String]) -> Result<DFSchemaRef
         (Some(alias.clone()), Arc::new(Field::new(name, sql_type.arrow_type(), true)))
     });
     Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), std::collections::HashMap::new())?))
+}
+
+fn describe(FlattenOptions { path, outer, recursive, mode }: &FlattenOptions) -> String {
+    format!("path='{path}', outer={outer}, recursive={recursive}, mode={mode:?}")
 }
 
 impl PartialOrd for FlattenNode {
@@ -108,12 +108,7 @@ impl UserDefinedLogicalNodeCore for FlattenNode {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let FlattenOptions { path, outer, recursive, mode } = &self.options;
-        write!(
-            f,
-            "Flatten: {}, path='{path}', outer={outer}, recursive={recursive}, mode={mode:?}",
-            self.expr
-        )
+        write!(f, "Flatten: {}, {}", self.expr, describe(&self.options))
     }
 
     fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {

@@ -115,7 +115,11 @@ pub(super) const BUILTINS: &[Builtin] = &[
 ];
 
 /// `CASE WHEN condition THEN result ... ELSE otherwise END`, with the results cast to one type.
-pub fn case(branches: Vec<(Expr, Typed)>, otherwise: Option<Typed>, settings: &Settings) -> Result<Expr> {
+pub(crate) fn case(
+    branches: Vec<(Expr, Typed)>,
+    otherwise: Option<Typed>,
+    settings: &Settings,
+) -> Result<Expr> {
     let (conditions, results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
     let results = unify(results.into_iter().chain(otherwise).collect(), settings)?;
     // DataFusion would rewrite a searched CASE of booleans with AND and OR, which compute every branch.
@@ -126,7 +130,7 @@ pub fn case(branches: Vec<(Expr, Typed)>, otherwise: Option<Typed>, settings: &S
 }
 
 /// A result beyond the last of `whens` is the ELSE.
-fn build_case(subject: Option<Expr>, whens: Vec<Expr>, results: Vec<Typed>) -> Expr {
+pub(crate) fn build_case(subject: Option<Expr>, whens: Vec<Expr>, results: Vec<Typed>) -> Expr {
     let mut results = results.into_iter().map(|result| Box::new(result.expr));
     let branches = whens.into_iter().map(Box::new).zip(results.by_ref()).collect();
     Expr::Case(Case::new(subject.map(Box::new), branches, results.next()))

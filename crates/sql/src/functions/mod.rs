@@ -14,7 +14,7 @@ mod semi_structured;
 mod string;
 
 pub use arithmetic::{arithmetic, negate};
-pub use conditional::case;
+pub(crate) use conditional::{build_case, case};
 
 use crate::builtin::Builtin;
 

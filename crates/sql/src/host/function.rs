@@ -2,36 +2,34 @@
 //!
 //! The host's planner needs only its type. Before coercion, each call is replaced by what it plans.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{Column, DFSchema, Result, internal_err};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature,
-    TypeSignature, Volatility, lit,
+    TypeSignature, Volatility, ident, lit,
 };
 
-use crate::builtin::{Builtin, Call};
-use crate::planner::typed::typed;
+use crate::planner::nodes::schema_of;
+use crate::planner::typed::{builtin, typed};
 use crate::types::Settings;
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct HostFunction {
     name: &'static str,
-    builtin: &'static Builtin,
     signature: Signature,
 }
 
 impl HostFunction {
-    pub(super) fn new(name: &'static str, builtin: &'static Builtin) -> Self {
+    pub(super) fn new(name: &'static str) -> Self {
         let any_arguments = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
-        Self { name, builtin, signature: Signature::one_of(any_arguments, Volatility::Immutable) }
+        Self { name, signature: Signature::one_of(any_arguments, Volatility::Immutable) }
     }
 
     pub(super) fn expand(&self, args: &[Expr], schema: &DFSchema, settings: &Settings) -> Result<Expr> {
         let args = args.iter().map(|arg| typed(arg.clone(), schema)).collect::<Result<_>>()?;
-        (self.builtin.plan)(Call { name: self.name, args, settings })
+        builtin(self.name, args, settings)
     }
 }
 
@@ -49,34 +47,16 @@ impl ScalarUDFImpl for HostFunction {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let arguments = call.arg_fields.iter().zip(call.scalar_arguments).enumerate();
-        let (fields, args): (Vec<_>, Vec<_>) = arguments
-            .map(|(position, (field, constant))| {
-                let field = Field::new(position.to_string(), field.data_type().clone(), true);
-                let arg = constant.cloned().map_or(Expr::Column(Column::from_name(field.name())), lit);
-                (field, arg)
-            })
-            .unzip();
-        let schema = DFSchema::try_from(Schema::new(fields))?;
+        let names = (0..call.arg_fields.len()).map(|position| position.to_string());
+        let schema =
+            schema_of(names.clone().zip(call.arg_fields.iter().map(|field| field.data_type().clone())))?;
+        let arg = |(name, constant): (_, Option<&ScalarValue>)| constant.cloned().map_or(ident(name), lit);
+        let args: Vec<_> = names.zip(call.scalar_arguments.iter().copied()).map(arg).collect();
         let data_type = self.expand(&args, &schema, &Settings::default())?.get_type(&schema)?;
         Ok(Arc::new(Field::new(self.name, data_type, true)))
     }
 
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
         internal_err!("{} runs only in a plan that has been analyzed", self.name)
-    }
-}
-
-impl PartialEq for HostFunction {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for HostFunction {}
-
-impl Hash for HostFunction {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
     }
 }

@@ -39,11 +39,9 @@ pub fn install(context: &SessionContext) -> Result<()> {
     if state.analyzer().function_rewrites().iter().any(|rewrite| rewrite.name() == HostHooks.name()) {
         return Ok(());
     }
-    for builtin in functions::all() {
-        for name in builtin.names {
-            if is_free(name, &state) {
-                state.register_udf(Arc::new(ScalarUDF::new_from_impl(HostFunction::new(name, builtin))))?;
-            }
+    for name in functions::all().flat_map(|builtin| builtin.names) {
+        if is_free(name, &state) {
+            state.register_udf(Arc::new(ScalarUDF::new_from_impl(HostFunction::new(name))))?;
         }
     }
     state.register_expr_planner(Arc::new(HostHooks))?;

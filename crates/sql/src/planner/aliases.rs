@@ -3,15 +3,14 @@
 //! A [`mention`] of such an alias is a copy of the expression, marked. [`compute_once`] then computes it
 //! in a projection below the first step that reads it. A mark that is left in a plan returns its argument.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 
+use super::nodes::{self, columns, contains, project};
 use crate::builtin::Typed;
 use crate::kernel::{Batch, Kernel, as_call_of};
 
@@ -33,7 +32,7 @@ fn as_mention(expr: &Expr) -> Option<(&str, &Expr)> {
 }
 
 fn has_mention(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(as_mention(expr).is_some())).unwrap_or(false)
+    contains(expr, |part| as_mention(part).is_some())
 }
 
 /// Rewrites the `SELECT` whose items or groups `node` computes. Any other node is left alone.
@@ -77,7 +76,7 @@ impl Select {
             let (late, early): (Vec<_>, Vec<_>) =
                 split_conjunction_owned(filter.predicate.clone()).into_iter().partition(has_mention);
             if let (Some(late), Some(early)) = (conjunction(late), conjunction(early)) {
-                self.plan = LogicalPlan::Filter(Filter::try_new(early, Arc::new(self.plan.clone()))?);
+                self.plan = nodes::filter(Some(early), self.plan.clone())?;
                 filter.predicate = late;
             }
         }
@@ -112,9 +111,8 @@ impl Select {
     fn read(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
         let Some((name, meaning)) = as_mention(&expr) else { return Ok(Transformed::no(expr)) };
         if !self.computed.iter().any(|(other, _)| other == name) {
-            let columns = self.plan.schema().columns().into_iter().map(Expr::Column);
-            let items = columns.chain([meaning.clone().alias(column_name(name))]).collect();
-            self.plan = LogicalPlan::Projection(Projection::try_new(items, Arc::new(self.plan.clone()))?);
+            let added = meaning.clone().alias(column_name(name));
+            self.plan = project([columns(self.plan.schema()), vec![added]].concat(), self.plan.clone())?;
             self.computed.push((name.to_owned(), meaning.clone()));
         }
         Ok(Transformed::yes(column(name)))
@@ -126,5 +124,5 @@ fn column_name(alias: &str) -> String {
 }
 
 fn column(alias: &str) -> Expr {
-    Expr::Column(Column::from_name(column_name(alias)))
+    ident(column_name(alias))
 }

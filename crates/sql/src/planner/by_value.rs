@@ -8,8 +8,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{DFSchema, JoinConstraint, Result, not_impl_err, plan_err};
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
 
+use super::nodes::{columns, project};
 use super::{aliases, subqueries, volatile};
 use crate::builtin::Typed;
 use crate::compare::{comparable, is_opaque, key};
@@ -19,13 +20,11 @@ use crate::types::{Settings, type_name};
 pub(super) fn rewrite(plan: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
     check_depth(&plan, 0)?;
     let rewrite = |node| {
-        rewrite_node(subqueries::rewrite(aliases::compute_once(node)?, settings)?, settings)
-            .map(Transformed::yes)
+        let node = subqueries::rewrite(aliases::compute_once(node)?, settings)?;
+        rewrite_node(node, settings).map(Transformed::yes)
     };
-    plan.transform_up_with_subqueries(rewrite)?
-        .data
-        .transform_up_with_subqueries(volatile::anchor_condition)
-        .data()
+    let plan = plan.transform_up_with_subqueries(rewrite)?.data;
+    plan.transform_up_with_subqueries(volatile::anchor_condition).data()
 }
 
 /// Rewrites the subqueries of an expression that is part of no plan.
@@ -75,8 +74,7 @@ fn rewrite_node(mut node: LogicalPlan, settings: &Settings) -> Result<LogicalPla
             use_keys(distinct.on_expr.iter_mut().chain(sorts), distinct.input.schema())?;
         }
         LogicalPlan::Distinct(Distinct::All(input)) => {
-            let columns: Vec<_> = input.schema().columns().into_iter().map(Expr::Column).collect();
-            if let Some(grouped) = group_by_keys(input, &columns, &[], input.schema())? {
+            if let Some(grouped) = group_by_keys(input, &columns(input.schema()), &[], input.schema())? {
                 return Ok(grouped);
             }
         }
@@ -119,15 +117,9 @@ fn group_by_keys(
     let values = values.map(|group| Typed::of(group.clone().unalias(), input.schema()));
     let values = values.collect::<Result<Vec<_>>>()?;
     if matches!(groups, [Expr::GroupingSet(_)]) {
-        return match values.iter().find(|value| is_opaque(&value.data_type)) {
-            Some(value) => {
-                not_impl_err!(
-                    "ROLLUP, CUBE and GROUPING SETS cannot group a {}; cast it",
-                    type_name(&value.data_type)
-                )
-            }
-            None => Ok(None),
-        };
+        let Some(opaque) = values.iter().find(|value| is_opaque(&value.data_type)) else { return Ok(None) };
+        let name = type_name(&opaque.data_type);
+        return not_impl_err!("ROLLUP, CUBE and GROUPING SETS cannot group a {name}; cast it");
     }
     let keys: Vec<_> = values.iter().cloned().map(key).collect();
     if values.iter().zip(&keys).all(|(value, key)| value.expr == key.expr) {
@@ -151,6 +143,5 @@ fn group_by_keys(
     let restored = shown.into_iter().zip(schema.iter()).map(|(index, (table, field))| {
         Expr::Column(columns[index].clone()).alias_qualified(table.cloned(), field.name())
     });
-    let projection = Projection::try_new(restored.collect(), Arc::new(LogicalPlan::Aggregate(grouped)))?;
-    Ok(Some(LogicalPlan::Projection(projection)))
+    project(restored.collect(), LogicalPlan::Aggregate(grouped)).map(Some)
 }

@@ -5,27 +5,24 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{
-    Column, DFSchema, DataFusionError, ExprSchema, Result, ScalarValue, plan_datafusion_err, plan_err,
-};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::find_out_reference_exprs;
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, ident, lit};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr};
 use parking_lot::Mutex;
 
 use super::context::{Context, Frame, Parameter};
+use super::nodes::{as_outer, contains, has_subquery, schema_of, subquery_plan};
+use super::once;
 use super::syntax::aggregate_names;
 use super::typed::{typed, with_first_of_namesakes};
-use super::{once, subquery_plan};
 use crate::builtin::Typed;
 use crate::dialect::{self, normalize};
 use crate::functions;
 use crate::types::{SqlType, type_name};
-use crate::udf::overload::{self, Choice};
-use crate::udf::{Argument, FunctionDefinition, Language, javascript, same_family};
+use crate::udf::{Argument, FunctionDefinition, Language, javascript, overload, same_family};
 
 const MAX_CALL_DEPTH: usize = 32;
 /// Calls made by bodies can double at each level, even when their results are small.
@@ -74,7 +71,7 @@ impl CallSite<'_> {
         names: &[Option<String>],
         values: &[Typed],
     ) -> Result<Expr> {
-        let Choice { function, values } = overload::choose(overloads, names, values, &self.context.settings)?;
+        let (function, values) = overload::choose(overloads, names, values, &self.context.settings)?;
         self.check_callable(&function)?;
         let values = values.into_iter().zip(&function.arguments);
         let values =
@@ -117,7 +114,7 @@ impl CallSite<'_> {
         let arguments = function.arguments.iter().map(|Argument { name, sql_type, .. }| {
             let name =
                 if name.quote_style.is_some() { name.value.clone() } else { name.value.to_uppercase() };
-            (name, without_length(sql_type))
+            (name, sql_type.without_length())
         });
         let volatility = if function.immutable { Volatility::Immutable } else { Volatility::Volatile };
         let program = javascript::compile(
@@ -136,9 +133,13 @@ impl CallSite<'_> {
     /// The body with the arguments in place, unless that would repeat a volatile one.
     fn inline(&self, function: &Arc<FunctionDefinition>, values: Vec<Typed>) -> Result<Expr> {
         if values.iter().any(|value| value.expr.is_volatile()) {
-            let (schema, columns) =
-                as_columns(&values, |value| value.expr.is_volatile() || value.constant().is_none())?;
-            let body = self.body(function, columns, &schema)?;
+            let names = (0..values.len()).map(|position| format!("#argument{position}"));
+            let schema = schema_of(names.clone().zip(values.iter().map(|value| value.data_type.clone())))?;
+            let columns = names.zip(&values).map(|(name, value)| {
+                let is_constant = !value.expr.is_volatile() && value.constant().is_some();
+                if is_constant { value.clone() } else { Typed::new(ident(name), value.data_type.clone()) }
+            });
+            let body = self.body(function, columns.collect(), &schema)?;
             if let Some(call) =
                 once::call(&function.base_name(), body, &schema, &values, &self.context.state)?
             {
@@ -152,14 +153,12 @@ impl CallSite<'_> {
     fn memoize(&self, function: &Arc<FunctionDefinition>, values: Vec<Typed>) -> Result<Expr> {
         let constants: Option<Vec<_>> = values.iter().map(Typed::constant).collect();
         let body = typed(self.inline(function, values)?, self.schema)?;
-        let reads_tables = body.expr.exists(|expr| Ok(subquery_plan(expr).is_some()))?;
+        let reads_tables = has_subquery(&body.expr);
         let arguments = match constants {
             Some(arguments) if reads_tables => arguments,
             None if reads_tables || self.context.settings.strict => {
-                return plan_err!(
-                    "{} is MEMOIZABLE, so its arguments must be constants",
-                    function.signature()
-                );
+                let name = function.signature();
+                return plan_err!("{name} is MEMOIZABLE, so its arguments must be constants");
             }
             _ => return Ok(body.expr),
         };
@@ -180,13 +179,13 @@ impl CallSite<'_> {
         schema: &DFSchema,
     ) -> Result<Typed> {
         let parameters = function.arguments.iter().zip(values).map(|(argument, value)| {
-            let outer_value = as_outer(value.expr.clone(), schema)?;
+            let outer_value = as_outer(with_first_of_namesakes(value.expr.clone(), schema)?, schema)?;
             Ok(Parameter { name: normalize(&argument.name), value: value.expr, outer_value })
         });
         let body =
             self.plan_inside(function, parse_body(function)?, parameters.collect::<Result<_>>()?, schema)?;
         check_no_capture(function, &body.expr)?;
-        let returns = without_length(&function.returns);
+        let returns = function.returns.without_length();
         match body.sql_type() {
             Some(own) if same_family(&own, &returns) => Ok(body),
             Some(SqlType::List(_)) if returns == SqlType::Array => {
@@ -218,11 +217,8 @@ impl CallSite<'_> {
 /// Plans the defaults and the body of a function that is about to be created.
 pub(crate) fn check(context: &Arc<Context>, function: &FunctionDefinition) -> Result<()> {
     let function = Arc::new(function.clone());
-    let fields = function
-        .arguments
-        .iter()
-        .map(|argument| Field::new(format!("#{}", argument.name), argument.sql_type.arrow_type(), true));
-    let schema = DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?;
+    let column = |argument: &Argument| (format!("#{}", argument.name), argument.sql_type.arrow_type());
+    let schema = schema_of(function.arguments.iter().map(column))?;
     let site = CallSite { context, frame: &Frame::default(), schema: &schema };
     for argument in function.arguments.iter().filter(|argument| argument.default.is_some()) {
         site.default(&function, argument)?;
@@ -232,9 +228,9 @@ pub(crate) fn check(context: &Arc<Context>, function: &FunctionDefinition) -> Re
     }
     let columns = schema.columns().into_iter().map(|column| typed(Expr::Column(column), &schema));
     let body = site.body(&function, columns.collect::<Result<_>>()?, &schema)?.expr;
-    if body.exists(|expr| {
-        Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)))
-    })? {
+    let needs_select =
+        |part: &Expr| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_));
+    if contains(&body, needs_select) {
         return plan_err!(
             "function {}: an aggregate or a window function needs a SELECT ... FROM around it",
             function.signature()
@@ -271,22 +267,6 @@ fn blame(function: &FunctionDefinition, error: &DataFusionError) -> DataFusionEr
     plan_datafusion_err!("function {}: {cause}", function.signature())
 }
 
-fn without_length(sql_type: &SqlType) -> SqlType {
-    if matches!(sql_type, SqlType::Varchar(_)) { SqlType::TEXT } else { sql_type.clone() }
-}
-
-/// A schema with a column for each value, and the values with each chosen one replaced by its column.
-fn as_columns(values: &[Typed], is_chosen: impl Fn(&Typed) -> bool) -> Result<(DFSchema, Vec<Typed>)> {
-    let (fields, columns): (Vec<_>, _) = (values.iter().enumerate())
-        .map(|(position, value)| {
-            let field = Field::new(format!("#argument{position}"), value.data_type.clone(), true);
-            let column = Typed::new(Expr::Column(Column::from_name(field.name())), value.data_type.clone());
-            (field, if is_chosen(value) { column } else { value.clone() })
-        })
-        .unzip();
-    Ok((DFSchema::try_from(Schema::new(fields))?, columns))
-}
-
 /// DataFusion joins a subquery to its caller by column names, and would take an argument for a column of
 /// the body that has the same name and table.
 fn check_no_capture(function: &FunctionDefinition, body: &Expr) -> Result<()> {
@@ -310,19 +290,6 @@ fn check_no_capture(function: &FunctionDefinition, body: &Expr) -> Result<()> {
             .map_or(Ok(TreeNodeRecursion::Continue), |plan| plan.apply_with_subqueries(check_node))
     })?;
     Ok(())
-}
-
-/// `expr` as a subquery refers to it.
-fn as_outer(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    with_first_of_namesakes(expr, schema)?
-        .transform_up(|expr| match expr {
-            Expr::Column(column) => Ok(Transformed::yes(Expr::OuterReferenceColumn(
-                Arc::clone(schema.field_from_column(&column)?),
-                column,
-            ))),
-            other => Ok(Transformed::no(other)),
-        })
-        .data()
 }
 
 /// Refuses a new function that has the name of a built-in one.

@@ -13,13 +13,9 @@ impl Planner {
     pub fn conform(&self, query: LogicalPlan, schema: &Schema) -> Result<LogicalPlan> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let query = rename_columns(query, Some(&names))?;
-        let values = columns(&query).into_iter().zip(schema.fields()).map(|(value, field)| {
-            let target =
-                Target { name: field.name().clone(), data_type: field.data_type().clone(), default: None };
-            assign(value, &target, &self.settings)
-        });
-        let values = values.collect::<Result<_>>()?;
-        project(query, values, &names)
+        let values = columns(&query).into_iter().zip(schema.fields());
+        let values = values.map(|(value, field)| assign(value, &Target::new(field, None), &self.settings));
+        project(query, values.collect::<Result<_>>()?, &names)
     }
 }
 
@@ -28,12 +24,8 @@ pub fn rename_columns(query: LogicalPlan, names: Option<&[String]>) -> Result<Lo
     let own: Vec<_> = query.schema().fields().iter().map(|field| field.name().clone()).collect();
     let names = names.unwrap_or(&own);
     if names.len() != own.len() {
-        return plan_err!(
-            "{} columns are named ({}), but the query has {}",
-            names.len(),
-            names.join(", "),
-            own.len()
-        );
+        let (count, names) = (names.len(), names.join(", "));
+        return plan_err!("{count} columns are named ({names}), but the query has {}", own.len());
     }
     if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
         return plan_err!("column {name} would appear twice; give one of them another name with AS");

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{self, ObjectName, VisitMut, VisitorMut};
 use super::call::{self, Calls};
 use super::provider::Provider;
 use super::typed::Hooks;
-use super::{spellings, syntax};
+use super::{Planner, spellings, syntax};
 use crate::dialect::resolve;
 use crate::dialect::walk::{Flow, walk};
 use crate::types::Settings;
@@ -48,24 +48,21 @@ pub(crate) struct Parameter {
 }
 
 impl Context {
-    pub(super) fn new(state: Arc<SessionState>, settings: Settings, functions: Arc<UserFunctions>) -> Self {
-        Self { state, settings, functions, calls: Calls::default(), tables: HashMap::new() }
-    }
-
-    /// Fetches a table ahead of planning, which cannot wait. A name that is no table is left to planning.
-    pub(super) async fn load_table(&mut self, name: TableReference) -> Result<()> {
-        let name = resolve(name, &self.state);
-        if !self.tables.contains_key(&name)
-            && let Ok(schema) = self.state.schema_for_ref(name.clone())
-            && let Some(table) = schema.table(&name.table).await?
-        {
-            self.tables.insert(name, table);
+    /// Fetches tables ahead of planning, which cannot wait. A name that is no table is left to planning.
+    pub(super) async fn load(planner: &Planner, names: Vec<TableReference>) -> Result<Self> {
+        let Planner { state, settings, functions, own_tables } = planner.clone();
+        let mut tables: HashMap<_, _> =
+            own_tables.into_iter().map(|(name, table)| (resolve(name, &state), table)).collect();
+        for name in names {
+            let name = resolve(name, &state);
+            if !tables.contains_key(&name)
+                && let Ok(schema) = state.schema_for_ref(name.clone())
+                && let Some(table) = schema.table(&name.table).await?
+            {
+                tables.insert(name, table);
+            }
         }
-        Ok(())
-    }
-
-    pub(super) fn add_table(&mut self, name: TableReference, table: Arc<dyn TableProvider>) {
-        self.tables.insert(resolve(name, &self.state), table);
+        Ok(Self { state, settings, functions, calls: Calls::default(), tables })
     }
 
     pub(super) fn table(&self, name: TableReference) -> Option<&Arc<dyn TableProvider>> {
@@ -91,11 +88,8 @@ impl Context {
         plan: impl FnOnce(&SqlToRel<Provider>, Node) -> Result<Planned>,
     ) -> Result<Planned> {
         stacker::maybe_grow(PLANNING_STACK_BYTES, 2 * PLANNING_STACK_BYTES, || {
-            spellings::fold(
-                &mut node,
-                &self.tables.values().map(AsRef::as_ref).collect::<Vec<_>>(),
-                &self.state,
-            )?;
+            let tables: Vec<_> = self.tables.values().map(AsRef::as_ref).collect();
+            spellings::fold(&mut node, &tables, &self.state)?;
             let detours = syntax::rewrite(&mut node, self, &frame)?;
             let provider = Provider::new(self, Hooks::new(Arc::clone(self), frame, detours));
             let options = ParserOptions::new().with_parse_float_as_decimal(true);

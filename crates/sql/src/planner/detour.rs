@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::logical_expr::planner::RawBinaryExpr;
 use datafusion::logical_expr::{
@@ -114,6 +114,12 @@ pub(super) struct Target {
     pub(super) default: Option<Expr>,
 }
 
+impl Target {
+    pub(super) fn new(field: &Field, default: Option<&Expr>) -> Self {
+        Self { name: field.name().clone(), data_type: field.data_type().clone(), default: default.cloned() }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Detours {
     operations: Vec<Operation>,
@@ -135,24 +141,14 @@ impl Detours {
     ) -> ast::Expr {
         let op = BinaryOperator::Custom(self.operations.len().to_string());
         self.operations.push(operation);
-        ast::Expr::BinaryOp {
-            left: Box::new(build::call(OPERAND_LIST, operands)),
-            op,
-            right: Box::new(build::null()),
-        }
+        build::binary(build::call(OPERAND_LIST, operands), op, build::null())
     }
 
     /// The table that stands for `relation`.
     pub(super) fn table(&mut self, relation: Relation) -> TableFactor {
         let name = Ident::with_quote(RELATION_QUOTE, self.relations.len().to_string());
         self.relations.push(relation);
-        TableFactor::Function {
-            lateral: false,
-            name: ObjectName::from(vec![name]),
-            args: Vec::new(),
-            with_ordinality: false,
-            alias: None,
-        }
+        build::table_function(ObjectName::from(vec![name]), Vec::new(), None)
     }
 
     /// The operation that `op` stands for, if any.

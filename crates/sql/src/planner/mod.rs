@@ -18,6 +18,7 @@ mod change;
 mod conform;
 mod context;
 mod detour;
+pub(crate) mod nodes;
 mod once;
 mod provider;
 mod spellings;
@@ -38,8 +39,6 @@ use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use futures::future::BoxFuture;
-
-pub(crate) use subqueries::subquery_plan;
 
 pub use self::change::{Action, ChangePlan};
 pub use self::conform::rename_columns;
@@ -98,16 +97,14 @@ impl Planner {
             let (tables, _) = resolve_table_references(&statement, true)?;
             let mut statement = Root(statement);
             let context = self.context(&mut statement, tables).await?;
-            let mut plan = self
-                .with_memos(&context, || {
-                    let plan = context.translate(
-                        statement.clone(),
-                        Frame::default(),
-                        |planner, Root(statement)| planner.statement_to_plan(statement),
-                    )?;
-                    by_value::rewrite(plan, &self.settings)
-                })
-                .await?;
+            let plan = || {
+                let plan =
+                    context.translate(statement.clone(), Frame::default(), |planner, Root(statement)| {
+                        planner.statement_to_plan(statement)
+                    })?;
+                by_value::rewrite(plan, &self.settings)
+            };
+            let mut plan = self.with_memos(&context, plan).await?;
             if let (LogicalPlan::Ddl(DdlStatement::CreateView(view)), Statement::Statement(written)) =
                 (&mut plan, &statement.0)
             {
@@ -150,15 +147,8 @@ impl Planner {
     }
 
     async fn context(&self, node: &mut impl VisitMut, tables: Vec<TableReference>) -> Result<Arc<Context>> {
-        let mut context =
-            Context::new(Arc::clone(&self.state), self.settings.clone(), Arc::clone(&self.functions));
-        for (name, table) in self.own_tables.clone() {
-            context.add_table(name, table);
-        }
-        for table in [tables, Reach::of(node, &self.functions, &self.state)?.tables].concat() {
-            context.load_table(table).await?;
-        }
-        Ok(Arc::new(context))
+        let reached = Reach::of(node, &self.functions, &self.state)?.tables;
+        Context::load(self, [tables, reached].concat()).await.map(Arc::new)
     }
 
     /// Planning cannot wait for a query, so it notes the memoizable calls that read tables, and

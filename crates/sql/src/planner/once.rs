@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Volatility};
 
-use super::subquery_plan;
+use super::nodes::{schema_of, subquery_plan};
 use super::typed::typed;
 use crate::builtin::Typed;
 use crate::kernel::{Kernel, RowErrors};
@@ -38,10 +37,8 @@ pub(crate) fn share(
         values.push(typed(expr, schema)?);
         Ok(Transformed::new(Expr::Column(input(values.len() - 1)), true, TreeNodeRecursion::Jump))
     })?;
-    let fields = values.iter().enumerate();
-    let fields =
-        fields.map(|(position, value)| Field::new(input(position).name, value.data_type.clone(), true));
-    let inputs = DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?;
+    let types = values.iter().map(|value| value.data_type.clone());
+    let inputs = schema_of((0..values.len()).map(|position| input(position).name).zip(types))?;
     call(name, Typed::of(body.data, &inputs)?, &inputs, &values, state)
 }
 

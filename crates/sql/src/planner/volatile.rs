@@ -5,24 +5,25 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
+use super::nodes::map_columns;
 use crate::kernel::Kernel;
 
 /// Makes a filter read each volatile column through a volatile function. Any other node is left alone.
 pub(super) fn anchor_condition(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Filter(mut filter) = node else { return Ok(Transformed::no(node)) };
     let volatile = volatile_columns(&filter.input);
-    let anchor = |expr: Expr| {
-        if !matches!(&expr, Expr::Column(column) if volatile.contains(column)) {
-            return Ok(Transformed::no(expr));
+    filter.predicate = map_columns(std::mem::take(&mut filter.predicate), |column| {
+        let (is_volatile, column) = (volatile.contains(&column), Expr::Column(column));
+        if !is_volatile {
+            return Ok(column);
         }
-        let kernel = Kernel::new("#anchor", expr.get_type(filter.input.schema())?, [expr]);
-        Ok(Transformed::yes(kernel.volatile().batch(|batch| batch.broadcast(0))))
-    };
-    filter.predicate = std::mem::take(&mut filter.predicate).transform_up(anchor).data()?;
+        let kernel = Kernel::new("#anchor", column.get_type(filter.input.schema())?, [column]);
+        Ok(kernel.volatile().batch(|batch| batch.broadcast(0)))
+    })?;
     Ok(Transformed::yes(LogicalPlan::Filter(filter)))
 }
 

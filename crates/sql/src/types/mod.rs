@@ -179,6 +179,11 @@ impl SqlType {
         matches!(self, Self::Variant | Self::Array | Self::Object)
     }
 
+    /// The same type, without the limit of a VARCHAR.
+    pub(crate) fn without_length(&self) -> Self {
+        if matches!(self, Self::Varchar(_)) { Self::TEXT } else { self.clone() }
+    }
+
     pub(crate) fn json_fields(&self) -> Fields {
         let name = match self {
             Self::Array => ARRAY_FIELD,

@@ -9,19 +9,15 @@ use crate::builtin::Typed;
 use crate::dialect::normalize;
 use crate::types::{MAX_PRECISION, Settings, SqlType, type_name};
 
-/// The overload that a call means, and a value for each argument that it does not leave to its default.
-pub(crate) struct Choice {
-    pub(crate) function: Arc<FunctionDefinition>,
-    pub(crate) values: Vec<Option<Typed>>,
-}
-
 /// The overload whose arguments need the least conversion. Of equals, the first one created wins.
+///
+/// With it comes a value for each argument that the call does not leave to its default.
 pub(crate) fn choose(
     overloads: &[Arc<FunctionDefinition>],
     names: &[Option<String>],
     values: &[Typed],
     settings: &Settings,
-) -> Result<Choice> {
+) -> Result<(Arc<FunctionDefinition>, Vec<Option<Typed>>)> {
     if names.iter().any(Option::is_some) && !names.is_sorted_by_key(Option::is_some) {
         return plan_err!("an argument by position cannot follow one by name");
     }
@@ -42,10 +38,10 @@ pub(crate) fn choose(
         let is_given =
             |(value, argument): (&Option<_>, &Argument)| value.is_some() || argument.default.is_some();
         let is_complete = bound.iter().zip(&function.arguments).all(is_given);
-        is_complete.then(|| (cost, Choice { function: Arc::clone(function), values: bound }))
+        is_complete.then(|| (cost, Arc::clone(function), bound))
     });
-    if let Some((_, choice)) = fits.min_by_key(|(cost, _)| *cost) {
-        return Ok(choice);
+    if let Some((_, function, bound)) = fits.min_by_key(|(cost, ..)| *cost) {
+        return Ok((function, bound));
     }
     let given = names.iter().zip(values).map(|(name, value)| match name {
         Some(name) => format!("{name} => {}", type_name(&value.data_type)),
@@ -67,11 +63,10 @@ pub(crate) fn convert(
     let is_exact_number = |sql_type: &SqlType| language == Language::Sql && sql_type.digits().is_some();
     let target = match (value.sql_type(), &argument.sql_type) {
         (Some(own), declared) if is_exact_number(&own) && is_exact_number(declared) => own,
-        (_, SqlType::Varchar(_)) => SqlType::TEXT,
         (_, &SqlType::Number { scale, .. }) if language == Language::Sql => {
             SqlType::Number { precision: MAX_PRECISION, scale }
         }
-        (_, declared) => declared.clone(),
+        (_, declared) => declared.without_length(),
     };
     value.coerce(&target, settings)
 }

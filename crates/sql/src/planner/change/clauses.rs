@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{
     Column, DFSchema, Result, ScalarValue, TableReference, internal_err, plan_datafusion_err, plan_err,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::sql::sqlparser::ast;
 
 use super::{Action, Change, ChangePlan, LOCATION};
@@ -135,7 +135,7 @@ impl Change<'_> {
         let columns = rows.schema().columns().into_iter().map(Expr::Column);
         let chosen = LogicalPlanBuilder::from(rows).project(columns.chain([chosen.alias(CLAUSE)]))?;
 
-        let clause_number = Expr::Column(Column::from_name(CLAUSE));
+        let clause_number = ident(CLAUSE);
         let mut items = vec![own(LOCATION), clause_number.clone()];
         let mut updated = Vec::new();
         for (index, column) in self.columns.iter().enumerate() {
@@ -146,10 +146,8 @@ impl Change<'_> {
             let branches = clauses.iter().enumerate().filter_map(|(position, clause)| {
                 let keeps = is_updated && clause.action == Action::Update;
                 let kept = keeps.then(|| Typed::new(own(&column.name), column.data_type.clone()));
-                Some((
-                    clause_number.clone().eq(number(position).expr),
-                    clause.values[index].clone().or(kept)?,
-                ))
+                let value = clause.values[index].clone().or(kept)?;
+                Some((clause_number.clone().eq(number(position).expr), value))
             });
             let branches: Vec<_> = branches.collect();
             let value =

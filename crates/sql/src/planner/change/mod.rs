@@ -13,8 +13,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, TableReference, internal_err, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{
-    self, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableAlias, TableFactor,
-    TableWithJoins,
+    self, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, TableWithJoins,
 };
 use futures::future::BoxFuture;
 
@@ -69,12 +68,8 @@ impl Planner {
         Box::pin(async move {
             let schema = target.schema();
             let own = schema.fields().iter().take(schema.fields().len() - 1);
-            let columns = own.map(|field| Target {
-                name: field.name().clone(),
-                data_type: field.data_type().clone(),
-                default: target.get_column_default(field.name()).cloned(),
-            });
-            let columns = columns.collect();
+            let columns =
+                own.map(|field| Target::new(field, target.get_column_default(field.name()))).collect();
             let spellings = super::Spellings::of(target.as_ref(), self.state());
             let planner = self.with_table(vec![TableReference::bare(TARGET)], target);
             Change { planner, statement, columns, spellings }.plan().await
@@ -113,11 +108,11 @@ impl Change<'_> {
         let mut target =
             dialect::parser(dialect::tokenize(&format!("\"{TARGET}\""))?).parse_table_factor()?;
         if let TableFactor::Table { alias, .. } = &mut target {
-            *alias = Some(table_alias(&self.statement.alias));
+            *alias = Some(build::alias(&self.statement.alias, Vec::new()));
         }
         Ok(match &self.statement.rows {
             Rows::Where { others, condition } => {
-                let target = TableWithJoins { relation: target, joins: Vec::new() };
+                let target = build::unjoined(target);
                 ([target].into_iter().chain(others.iter().cloned()).collect(), condition.clone())
             }
             Rows::Merge { source, condition } => {
@@ -133,7 +128,7 @@ impl Change<'_> {
 
     fn source(&self) -> Option<TableWithJoins> {
         let Rows::Merge { source, .. } = &self.statement.rows else { return None };
-        Some(TableWithJoins { relation: named(source), joins: Vec::new() })
+        Some(build::unjoined(named(source)))
     }
 
     /// Plans a `SELECT`, and takes it apart into its rows and its items.
@@ -147,7 +142,8 @@ impl Change<'_> {
         let SetExpr::Select(select) = query.body.as_mut() else { return internal_err!("expected a SELECT") };
         // A `SELECT` needs an item, and a statement may have none.
         let items = items.into_iter().chain([build::null()]).enumerate();
-        let item = |(index, expr)| SelectItem::ExprWithAlias { expr, alias: quoted(&format!("#{index}")) };
+        let item =
+            |(index, expr)| SelectItem::ExprWithAlias { expr, alias: build::quoted(format!("#{index}")) };
         (select.projection, select.from, select.selection) = (items.map(item).collect(), from, condition);
         let LogicalPlan::Projection(projection) = self.planner.plan_query(*query).await? else {
             return internal_err!("expected a projection");
@@ -174,15 +170,7 @@ impl Change<'_> {
 fn named(source: &TableFactor) -> TableFactor {
     let mut source = source.clone();
     if let TableFactor::Derived { alias: alias @ None, .. } = &mut source {
-        *alias = Some(table_alias("source"));
+        *alias = Some(build::alias("source", Vec::new()));
     }
     source
-}
-
-fn table_alias(name: &str) -> TableAlias {
-    TableAlias { explicit: true, name: quoted(name), columns: Vec::new(), at: None }
-}
-
-fn quoted(name: &str) -> Ident {
-    Ident::with_quote('"', name)
 }

@@ -5,15 +5,16 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, JoinType, Result, plan_err};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Column, DFSchema, JoinType, Result, plan_err};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Distinct, Expr, FetchType, Filter, Join, Limit, LogicalPlan, Operator, Projection,
-    SkipType, SubqueryAlias, ident, lit,
+    Aggregate, BinaryExpr, Distinct, Expr, FetchType, Join, Limit, LogicalPlan, Operator, SkipType,
+    SubqueryAlias, ident, lit,
 };
 
-use super::subquery_plan;
+use super::needs_rewriting;
+use crate::planner::nodes::{columns, contains, filter, map_columns, project, subquery_plan};
 
 /// The conditions that were taken out of one subquery. They read its rows through added columns, the *links*.
 pub(super) struct Correlation {
@@ -42,13 +43,15 @@ impl Correlation {
 
     /// The `items` of `rest`, and its links.
     pub(super) fn select(&self, items: Vec<Expr>, rest: LogicalPlan) -> Result<LogicalPlan> {
-        let links =
-            rest.schema().columns().into_iter().filter(|column| column.name.starts_with(&self.prefix));
-        let links = links.map(|link| match link.relation {
+        let links = self.links_of(&rest).map(|link| match link.relation {
             Some(_) => Expr::Column(link.clone()).alias(link.name),
             None => Expr::Column(link),
         });
         project(items.into_iter().chain(links).collect(), rest)
+    }
+
+    fn links_of<'a>(&'a self, plan: &LogicalPlan) -> impl Iterator<Item = Column> + use<'a> {
+        plan.schema().columns().into_iter().filter(|column| column.name.starts_with(&self.prefix))
     }
 
     /// All of them, over the links of [`Self::select`].
@@ -99,18 +102,14 @@ impl Correlation {
         if self.inequalities == before { Ok(Arc::new(lifted)) } else { refuse_inequality() }
     }
 
-    fn aggregate(
-        &mut self,
-        Aggregate { input, group_expr, aggr_expr, .. }: &Aggregate,
-    ) -> Result<LogicalPlan> {
+    fn aggregate(&mut self, aggregate: &Aggregate) -> Result<LogicalPlan> {
+        let Aggregate { input, group_expr, aggr_expr, .. } = aggregate;
         // These have a row even where nothing matches, which no group of the links would stand for.
         if matches!(group_expr[..], [] | [Expr::GroupingSet(_)]) {
             return refuse("under ROLLUP, or under an aggregate that is joined, grouped or limited in turn");
         }
         let input = self.lift_for_grouping(input)?;
-        let links =
-            input.schema().columns().into_iter().filter(|column| column.name.starts_with(&self.prefix));
-        let groups = group_expr.iter().cloned().chain(links.map(Expr::Column)).collect();
+        let groups = group_expr.iter().cloned().chain(self.links_of(&input).map(Expr::Column)).collect();
         Aggregate::try_new(input, groups, aggr_expr.clone()).map(LogicalPlan::Aggregate)
     }
 
@@ -149,11 +148,7 @@ impl Correlation {
 
     /// `condition` over links, which it adds to `items`.
     fn link(&mut self, condition: Expr, items: &mut Vec<Expr>) -> Result<Expr> {
-        let needs_join = |expr: &Expr| match expr {
-            Expr::ScalarSubquery(query) => Ok(is_correlated(&query.subquery)),
-            other => Ok(subquery_plan(other).is_some()),
-        };
-        if condition.exists(needs_join)? {
+        if needs_rewriting(&condition) {
             return refuse("in a condition that holds another subquery");
         }
         let mut link = |value: Expr| {
@@ -172,12 +167,9 @@ impl Correlation {
                 }
             }
         }
-        let linked = condition.transform_up(|expr| match expr {
-            Expr::Column(_) => Ok(Transformed::yes(link(expr))),
-            other => Ok(Transformed::no(other)),
-        });
+        let linked = map_columns(condition, |column| Ok(link(Expr::Column(column))));
         self.inequalities += 1;
-        linked.data()
+        linked
     }
 }
 
@@ -186,7 +178,7 @@ pub(super) fn is_correlated(plan: &LogicalPlan) -> bool {
 }
 
 pub(super) fn has_correlated_subquery(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(subquery_plan(expr).is_some_and(is_correlated))).unwrap_or(false)
+    contains(expr, |part| subquery_plan(part).is_some_and(is_correlated))
 }
 
 /// Fails if `plan` refers to a query further out than the one whose rows have `schema`.
@@ -207,21 +199,6 @@ pub(super) fn check_reach(plan: &LogicalPlan, schema: &DFSchema) -> Result<()> {
 pub(super) fn keeps_first_row(limit: &Limit) -> bool {
     matches!(limit.get_skip_type(), Ok(SkipType::Literal(0)))
         && matches!(limit.get_fetch_type(), Ok(FetchType::Literal(None | Some(1..))))
-}
-
-pub(super) fn columns(schema: &DFSchema) -> Vec<Expr> {
-    schema.columns().into_iter().map(Expr::Column).collect()
-}
-
-pub(super) fn project(items: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
-    Projection::try_new(items, Arc::new(input)).map(LogicalPlan::Projection)
-}
-
-pub(super) fn filter(condition: Option<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
-    match condition {
-        Some(condition) => Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter),
-        None => Ok(input),
-    }
 }
 
 pub(super) fn refuse<T>(place: &str) -> Result<T> {

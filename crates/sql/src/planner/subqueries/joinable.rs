@@ -8,11 +8,10 @@ use datafusion::logical_expr::expr_rewriter::strip_outer_reference;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, Join, LogicalPlan, Projection, ident, lit};
 
-use super::correlation::{
-    Correlation, check_reach, columns, filter, is_correlated, keeps_first_row, project, refuse,
-};
+use super::correlation::{Correlation, check_reach, is_correlated, keeps_first_row, refuse};
 use super::one_row::OneRow;
 use super::{ANSWER, ITEM, as_answer};
+use crate::planner::nodes::{columns, filter, first_column, project};
 
 /// Reshapes the correlated subqueries of an expression over `schema`.
 pub(super) fn expression(expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -45,7 +44,7 @@ fn answer(plan: &LogicalPlan) -> Result<LogicalPlan> {
     correlation.require_equalities()?;
     let rows = filter(correlation.condition(), correlation.select(columns(input.schema()), rest)?)?;
     let row = Aggregate::try_new(Arc::new(rows), Vec::new(), aggr_expr.clone())?;
-    project(vec![columns(&row.schema).remove(0).alias(ANSWER)], LogicalPlan::Aggregate(row))
+    project(vec![first_column(&row.schema).alias(ANSWER)], LogicalPlan::Aggregate(row))
 }
 
 /// The query of an `EXISTS`.
@@ -71,7 +70,7 @@ pub(super) fn without_presentation(mut plan: &LogicalPlan) -> &LogicalPlan {
 fn values(plan: &LogicalPlan) -> Result<LogicalPlan> {
     const VALUE: &str = "#value";
     let (correlation, rest) = Correlation::take(plan)?;
-    let value = columns(plan.schema()).remove(0).alias(VALUE);
+    let value = first_column(plan.schema()).alias(VALUE);
     let rows = filter(correlation.condition(), correlation.select(vec![value], rest)?)?;
     project(vec![ident(VALUE).alias(ITEM)], rows)
 }

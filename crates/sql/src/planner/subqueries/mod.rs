@@ -12,17 +12,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, ExprSchema, JoinType, Result, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, JoinType, Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::expr_fn::{count, max};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
-    Subquery, cast, exists, lit, scalar_subquery,
+    Subquery, cast, exists, ident, lit, scalar_subquery,
 };
 
 use self::correlation::{check_reach, has_correlated_subquery, is_correlated, refuse, refuse_inequality};
+use super::nodes::{self, as_outer, contains, first_column, negated_if, subquery_plan};
 use super::syntax::ROW_VALUES;
 use crate::types::Settings;
 
@@ -83,28 +84,14 @@ fn rewrite_join(mut join: Join, settings: &Settings) -> Result<LogicalPlan> {
     };
     let (late, early): (Vec<_>, Vec<_>) = split_conjunction_owned(on).into_iter().partition(needs_rewriting);
     join.filter = conjunction(early);
-    rewrite(correlation::filter(conjunction(late), LogicalPlan::Join(join))?, settings)
-}
-
-/// The plan of `expr`, if that is a subquery or a test of one.
-pub(crate) fn subquery_plan(expr: &Expr) -> Option<&LogicalPlan> {
-    match expr {
-        Expr::ScalarSubquery(query) => Some(&query.subquery),
-        Expr::Exists(test) => Some(&test.subquery.subquery),
-        Expr::InSubquery(test) => Some(&test.subquery.subquery),
-        Expr::SetComparison(test) => Some(&test.subquery.subquery),
-        _ => None,
-    }
+    rewrite(nodes::filter(conjunction(late), LogicalPlan::Join(join))?, settings)
 }
 
 fn needs_rewriting(expr: &Expr) -> bool {
-    let found = expr.exists(|expr| {
-        Ok(match expr {
-            Expr::ScalarSubquery(query) => is_correlated(&query.subquery),
-            other => subquery_plan(other).is_some(),
-        })
-    });
-    found.unwrap_or(false)
+    contains(expr, |part| match part {
+        Expr::ScalarSubquery(query) => is_correlated(&query.subquery),
+        other => subquery_plan(other).is_some(),
+    })
 }
 
 /// Rewrites an expression that stands outside a filter.
@@ -117,7 +104,7 @@ fn value(expr: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
 fn prepare(expr: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
     let prepare = |expr: Expr| {
         subquery_plan(&expr).map(|plan| check_reach(plan, schema)).transpose()?;
-        match scalar::rewrite(expr, schema, settings)?.data {
+        match scalar::rewrite(expr, schema, settings)? {
             Expr::InSubquery(InSubquery { expr, .. }) | Expr::SetComparison(SetComparison { expr, .. })
                 if has_correlated_subquery(&expr) =>
             {
@@ -170,15 +157,11 @@ fn as_value(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(match expr {
         Expr::Exists(Exists { subquery, negated }) => {
             let any = has_rows(joinable::without_presentation(&subquery.subquery).clone().into())?;
-            if negated { !any } else { any }
+            negated_if(negated, any)
         }
         Expr::InSubquery(test) => {
-            let outer = test.expr.as_ref().clone().transform_up(|expr| {
-                let Expr::Column(column) = expr else { return Ok(Transformed::no(expr)) };
-                let field = Arc::clone(schema.field_from_column(&column)?);
-                Ok(Transformed::yes(Expr::OuterReferenceColumn(field, column)))
-            });
-            let found = has_rows(rows(&test.subquery)?.filter(item().eq(outer.data()?))?)?;
+            let outer = as_outer(test.expr.as_ref().clone(), schema)?;
+            let found = has_rows(rows(&test.subquery)?.filter(item().eq(outer))?)?;
             three_valued(found, &test, has_rows)?
         }
         Expr::SetComparison(_) => return refuse_inequality(),
@@ -198,8 +181,7 @@ fn three_valued(
     } else {
         has_unknown(value, subquery)?
     };
-    let answer = or_unknown(found, is_unknown);
-    Ok(if test.negated { !answer } else { answer })
+    Ok(negated_if(test.negated, or_unknown(found, is_unknown)))
 }
 
 /// Whether comparing `value` with some row of a subquery that is not correlated gives NULL.
@@ -220,7 +202,7 @@ fn has_rows(rows: LogicalPlanBuilder) -> Result<Expr> {
 
 fn aggregated(rows: LogicalPlanBuilder, aggregate: Expr) -> Result<Expr> {
     let plan = rows.aggregate(Vec::<Expr>::new(), [aggregate])?.build()?;
-    let result = Expr::Column(Column::from(plan.schema().qualified_field(0))).alias(ANSWER);
+    let result = first_column(plan.schema()).alias(ANSWER);
     Ok(scalar_subquery(Arc::new(LogicalPlanBuilder::from(plan).project([result])?.build()?)))
 }
 
@@ -233,12 +215,12 @@ fn as_answer(plan: &LogicalPlan) -> Option<&Aggregate> {
 }
 
 fn rows(subquery: &Subquery) -> Result<LogicalPlanBuilder> {
-    let column = Expr::Column(Column::from(subquery.subquery.schema().qualified_field(0)));
+    let column = first_column(subquery.subquery.schema());
     LogicalPlanBuilder::from(Arc::clone(&subquery.subquery)).project([column.alias(ITEM)])
 }
 
 fn item() -> Expr {
-    Expr::Column(Column::from_name(ITEM))
+    ident(ITEM)
 }
 
 fn item_is_nullable(test: &InSubquery) -> bool {

@@ -18,9 +18,10 @@ use super::{aggregated, as_answer, has_unknown, item, or_unknown, rows};
 use crate::builtin::Typed;
 use crate::compare::comparable;
 use crate::kernel::Kernel;
+use crate::planner::nodes::{contains, negated_if};
 use crate::types::Settings;
 
-pub(super) fn rewrite(expr: Expr, schema: &DFSchema, settings: &Settings) -> Result<Transformed<Expr>> {
+pub(super) fn rewrite(expr: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
     let rewritten = match &expr {
         Expr::ScalarSubquery(subquery)
             if is_correlated(&subquery.subquery) && as_answer(&subquery.subquery).is_none() =>
@@ -35,7 +36,7 @@ pub(super) fn rewrite(expr: Expr, schema: &DFSchema, settings: &Settings) -> Res
         Expr::SetComparison(test) => set_comparison(test, schema, settings)?,
         _ => None,
     };
-    Ok(rewritten.map_or(Transformed::no(expr), Transformed::yes))
+    Ok(rewritten.unwrap_or(expr))
 }
 
 /// DataFusion takes a subquery on a column that is never NULL to be never NULL itself, though it may have no row.
@@ -52,8 +53,7 @@ pub(super) fn allow_null(node: LogicalPlan) -> Result<LogicalPlan> {
         let kernel = Kernel::new("#nullable", column.data_type().clone(), [expr]);
         Ok(Transformed::yes(kernel.batch(|batch| batch.broadcast(0))))
     };
-    let has_subquery = |expr: &Expr| expr.exists(|expr| Ok(matches!(expr, Expr::ScalarSubquery(_))));
-    if !node.expressions().iter().any(|expr| has_subquery(expr).unwrap_or(false)) {
+    if !node.expressions().iter().any(|expr| contains(expr, |part| matches!(part, Expr::ScalarSubquery(_)))) {
         return Ok(node);
     }
     let widened = node.map_expressions(|expr| {
@@ -70,10 +70,6 @@ fn always_has_row(plan: &LogicalPlan) -> bool {
         LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
         _ => false,
     }
-}
-
-fn negated_if(negated: bool, test: Expr) -> Expr {
-    if negated { !test } else { test }
 }
 
 /// Whether a correlated subquery has its row, and the value in it, if it can have no more than one.
@@ -119,11 +115,8 @@ fn set_comparison(test: &SetComparison, schema: &DFSchema, settings: &Settings) 
     } else if !is_correlated(&subquery.subquery) {
         let (value, key) = comparable(value, Typed::new(item(), item_type), settings)?;
         let holds_for = |extreme: fn(Expr) -> Expr| {
-            Result::<_>::Ok(binary_expr(
-                value.clone(),
-                op,
-                aggregated(rows(subquery)?, extreme(key.clone()))?,
-            ))
+            let bound = aggregated(rows(subquery)?, extreme(key.clone()))?;
+            Result::<_>::Ok(binary_expr(value.clone(), op, bound))
         };
         let found = match op {
             Operator::Lt | Operator::LtEq => holds_for(max)?,

@@ -131,7 +131,7 @@ fn desugar(expr: Expr) -> Result<Expr> {
             | (Expr::Interval(interval), op @ BinaryOperator::Plus, moment) => {
                 literal::add_interval(moment, interval, op == BinaryOperator::Minus)?
             }
-            (left, op, right) => Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) },
+            (left, op, right) => build::binary(left, op, right),
         },
         Expr::AnyOp { ref left, compare_op: BinaryOperator::Eq, ref right, .. }
             if let Expr::Subquery(rows) = right.as_ref() =>
@@ -167,7 +167,7 @@ fn desugar(expr: Expr) -> Result<Expr> {
         }
         Expr::RLike { negated, expr, pattern, .. } => {
             let matches = build::call("regexp_like", [*expr, *pattern]);
-            if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(matches) } } else { matches }
+            if negated { build::unary(UnaryOperator::Not, matches) } else { matches }
         }
         Expr::Function(mut call) => {
             desugar_call(&mut call)?;

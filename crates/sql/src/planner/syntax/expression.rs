@@ -56,9 +56,8 @@ impl Router<'_> {
             | Expr::IsNotTrue(ref mut value)
             | Expr::IsFalse(ref mut value)
             | Expr::IsNotFalse(ref mut value) => {
-                **value = self
-                    .detours
-                    .expr(Operation::Cast(SqlType::Boolean, Mode::Implicit), [build::take(value)]);
+                let as_boolean = Operation::Cast(SqlType::Boolean, Mode::Implicit);
+                **value = self.detours.expr(as_boolean, [build::take(value)]);
                 return Ok(expr);
             }
             Expr::InSubquery { .. } => (Operation::InSubquery, vec![expr]),
@@ -74,10 +73,8 @@ impl Router<'_> {
                 let operation = Operation::Case { has_subject: operand.is_some() };
                 let branches = conditions.into_iter().flat_map(|branch| [branch.condition, branch.result]);
                 let otherwise = else_result.map_or_else(build::null, |otherwise| *otherwise);
-                (
-                    operation,
-                    operand.map(|subject| *subject).into_iter().chain(branches).chain([otherwise]).collect(),
-                )
+                let subject = operand.map(|subject| *subject);
+                (operation, subject.into_iter().chain(branches).chain([otherwise]).collect())
             }
             other => return Ok(other),
         };

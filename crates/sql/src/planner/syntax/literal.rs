@@ -38,11 +38,7 @@ fn plain_notation(written: &str) -> Option<String> {
 /// `moment ± interval`, as one `DATEADD` for each part of the interval in turn.
 pub(super) fn add_interval(moment: Expr, interval: Interval, subtract: bool) -> Result<Expr> {
     let add = |moment, (amount, unit)| {
-        let amount = if subtract {
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(amount) }
-        } else {
-            amount
-        };
+        let amount = if subtract { build::unary(UnaryOperator::Minus, amount) } else { amount };
         build::call("dateadd", [unit, amount, moment])
     };
     let written = interval.to_string();

@@ -48,10 +48,7 @@ pub(super) fn name_columns(items: &mut [SelectItem]) {
         if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item
             && (is_repeat || !label.is_column)
         {
-            *item = SelectItem::ExprWithAlias {
-                expr: build::take(expr),
-                alias: Ident::with_quote('"', &label.name),
-            };
+            *item = SelectItem::ExprWithAlias { expr: build::take(expr), alias: build::quoted(&label.name) };
         }
         taken.names.insert(label.name.clone());
         taken.columns.insert((label.table, label.name));

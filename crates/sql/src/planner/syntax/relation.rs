@@ -53,7 +53,7 @@ impl Router<'_> {
         for TableWithJoins { relation, joins } in mem::take(from) {
             match FlattenCall::of(&relation)? {
                 Some(call) => self.route_flatten(call, from),
-                None => from.push(TableWithJoins { relation, joins: Vec::new() }),
+                None => from.push(build::unjoined(relation)),
             }
             for mut join in joins {
                 if let Some(call) = FlattenCall::of(&join.relation)? {
@@ -72,8 +72,7 @@ impl Router<'_> {
 
     fn route_flatten(&mut self, call: FlattenCall, from: &mut Vec<TableWithJoins>) {
         let left = cross_join(mem::take(from));
-        let relation = self.detours.table(Relation::Flatten { left, call });
-        from.push(TableWithJoins { relation, joins: Vec::new() });
+        from.push(build::unjoined(self.detours.table(Relation::Flatten { left, call })));
     }
 
     pub(super) fn route_table(&mut self, factor: &mut TableFactor) -> Result<()> {
@@ -89,9 +88,8 @@ impl Router<'_> {
                 if let FunctionArguments::List(list) = &mut call.args
                     && simple_name(&call.name).is_some_and(|name| known.contains_key(&name))
                 {
-                    let (name, args, alias) = (call.name.clone(), mem::take(&mut list.args), alias.take());
                     *factor =
-                        TableFactor::Function { lateral: false, name, args, with_ordinality: false, alias };
+                        build::table_function(call.name.clone(), mem::take(&mut list.args), alias.take());
                 }
             }
             _ => {}
@@ -124,8 +122,7 @@ impl Router<'_> {
             names.extend(schema.fields().iter().map(|field| field.name().clone()));
         }
         let target = |name: String| {
-            let data_type = schema.field_with_name(&name).ok()?.data_type().clone();
-            Some(Target { default: table.get_column_default(&name).cloned(), data_type, name })
+            Some(Target::new(schema.field_with_name(&name).ok()?, table.get_column_default(&name)))
         };
         names.into_iter().map(target).collect()
     }

@@ -2,10 +2,10 @@
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, UnaryOperator,
+    BinaryOperator, Expr, SetExpr, TableAliasColumnDef, TableFactor, UnaryOperator,
 };
 
-use crate::dialect::build;
+use crate::dialect::build::{self, binary};
 
 /// The alias of a subquery that row values are looked up in.
 pub(in crate::planner) const ROW_VALUES: &str = "#rows";
@@ -64,7 +64,7 @@ pub(super) fn expand_subqueries(condition: &mut Expr) -> Result<()> {
 fn as_exists(test: &Expr) -> Result<Option<Expr>> {
     let Expr::InSubquery { expr, subquery, negated } = test else { return Ok(None) };
     let Some(own) = fields(expr) else { return Ok(None) };
-    let names: Vec<_> = (0..own.len()).map(|index| Ident::with_quote('"', format!("#{index}"))).collect();
+    let names: Vec<_> = (0..own.len()).map(|index| build::quoted(format!("#{index}"))).collect();
     let pairs = names.iter().zip(own).map(|(name, own)| {
         let equal = binary(Expr::Identifier(name.clone()), BinaryOperator::Eq, own.clone());
         // A row is NOT IN only if it surely differs from every one.
@@ -72,9 +72,8 @@ fn as_exists(test: &Expr) -> Result<Option<Expr>> {
     });
     let matches = connect(pairs.collect(), &BinaryOperator::And);
     let columns = names.into_iter().map(|name| TableAliasColumnDef { name, data_type: None }).collect();
-    let alias = TableAlias { explicit: true, name: Ident::with_quote('"', ROW_VALUES), columns, at: None };
-    let rows =
-        TableFactor::Derived { lateral: false, subquery: subquery.clone(), alias: Some(alias), sample: None };
+    let alias = Some(build::alias(ROW_VALUES, columns));
+    let rows = TableFactor::Derived { lateral: false, subquery: subquery.clone(), alias, sample: None };
     let mut subquery = build::select_all(rows)?;
     if let SetExpr::Select(select) = subquery.body.as_mut() {
         select.selection = Some(matches);
@@ -97,8 +96,4 @@ fn connect(mut tests: Vec<Expr>, op: &BinaryOperator) -> Expr {
     }
     let right = tests.split_off(tests.len() / 2);
     binary(connect(tests, op), op.clone(), connect(right, op))
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }

@@ -15,10 +15,10 @@ use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::{self, AggregateUDF, Expr, Operator, WindowFunctionDefinition, lit, when};
 
 use super::{binary, builtin, typed};
-use crate::builtin::Typed;
-use crate::cast::{Mode, cast, unify};
+use crate::cast::{Mode, Typed, cast, unify};
 use crate::compare::{is_opaque, key};
 use crate::kernel::Kernel;
+use crate::planner::nodes::contains;
 use crate::sketch::distinct;
 use crate::types::{MAX_PRECISION, Settings, SqlType, holds_json};
 
@@ -31,8 +31,7 @@ pub(super) fn plan(call: Expr, schema: &DFSchema, settings: &Settings) -> Result
         let mut call = Aggregate { call, schema, settings };
         let mut has_cast = false;
         for argument in call.parts().into_iter().flat_map(|parts| parts.args) {
-            if !matches!(argument, Expr::Alias(_))
-                && argument.exists(|expr| Ok(matches!(expr, Expr::Cast(_))))?
+            if !matches!(argument, Expr::Alias(_)) && contains(argument, |part| matches!(part, Expr::Cast(_)))
             {
                 *argument = argument.clone().alias(argument.to_string());
                 has_cast = true;
@@ -68,7 +67,7 @@ fn adapt(call: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
         }
         // With the scale and the rounding of `/`.
         "avg" if let Some(digits) = digits => {
-            let count = call.clone().with_function(count_udaf()).result()?;
+            let count = typed(call.clone().with_function(count_udaf()).call, schema)?;
             binary(call.exact_sum(digits)?, Operator::Divide, count, settings)
         }
         "sum" | "avg" | "median" | "var" | "var_pop" | "stddev" | "stddev_pop" | "corr" | "covar_samp"
@@ -148,15 +147,6 @@ impl Aggregate<'_> {
         Ok(self.map_arguments(|value| cast(value, target, Mode::Implicit, settings))?.call)
     }
 
-    fn result(self) -> Result<Typed> {
-        typed(self.call, self.schema)
-    }
-
-    fn result_as(self, target: &SqlType) -> Result<Expr> {
-        let settings = self.settings;
-        cast(self.result()?, target, Mode::Explicit, settings)
-    }
-
     /// DataFusion's sums wrap around, so numbers are added in a type with room to spare.
     fn exact_sum(self, (whole, scale): (i32, i32)) -> Result<Typed> {
         let (most, scale) = (MAX_PRECISION, scale as i8);
@@ -226,7 +216,7 @@ impl Aggregate<'_> {
             // DataFusion's DISTINCT would go by the text of a VARIANT.
             distinct = mem::take(parts.distinct);
         }
-        let mut array = self.result_as(&SqlType::Array)?;
+        let mut array = cast(typed(self.call, schema)?, &SqlType::Array, Mode::Explicit, settings)?;
         if distinct {
             array = builtin("array_distinct", vec![typed(array, schema)?], settings)?;
         }

@@ -7,7 +7,7 @@ mod relation;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{
     Column, DFSchema, ExprSchema, Result, ScalarValue, internal_err, plan_datafusion_err, plan_err,
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 pub(super) use self::relation::{assign, columns, project};
 use super::context::{Context, Frame};
 use super::detour::{self, Detours, Operation, Slot};
+use super::nodes::map_columns;
 use super::{LOCATION, aliases, call, once};
 use crate::builtin::{Call, Typed};
 use crate::cast::{self, as_json};
@@ -195,17 +196,15 @@ pub(crate) fn typed(expr: Expr, schema: &DFSchema) -> Result<Typed> {
 ///
 /// Whether the name is ambiguous, or merged by USING, is known only when its whole clause is planned.
 pub(crate) fn with_first_of_namesakes(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    expr.transform_up(|expr| {
-        if let Expr::Column(column) = &expr
-            && schema.field_from_column(column).is_err()
+    map_columns(expr, |column| {
+        if schema.field_from_column(&column).is_err()
             && column.relation.is_none()
             && let Some(first) = schema.columns_with_unqualified_name(&column.name).into_iter().next()
         {
-            return Ok(Transformed::yes(Expr::Column(first)));
+            return Ok(Expr::Column(first));
         }
-        Ok(Transformed::no(expr))
+        Ok(Expr::Column(column))
     })
-    .data()
 }
 
 /// The operators to which we give a meaning of our own.
@@ -241,7 +240,8 @@ pub(crate) fn binary(left: Typed, op: Operator, right: Typed, settings: &Setting
     }
 }
 
-fn builtin(name: &str, args: Vec<Typed>, settings: &Settings) -> Result<Expr> {
+/// A call of the built-in function `name`.
+pub(crate) fn builtin(name: &str, args: Vec<Typed>, settings: &Settings) -> Result<Expr> {
     let builtin = functions::find(name).ok_or_else(|| plan_datafusion_err!("there is no function {name}"))?;
     (builtin.plan)(Call { name, args, settings })
 }

@@ -5,17 +5,16 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, internal_err, plan_err};
-use datafusion::logical_expr::expr::Case;
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err, plan_err};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, binary_expr, lit};
 
 use super::{builtin, typed};
-use crate::builtin::Typed;
-use crate::cast::unify;
+use crate::cast::{Typed, unify};
 use crate::compare::{comparable, compare};
 use crate::dialect::limits::MAX_EXPANDED_DEPTH;
 use crate::functions;
 use crate::planner::detour::Like;
+use crate::planner::nodes::{first_column, negated_if};
 use crate::types::{Settings, SqlType};
 
 pub(super) fn condition(value: Typed, settings: &Settings) -> Result<Expr> {
@@ -47,8 +46,7 @@ pub(super) fn between(
     settings: &Settings,
 ) -> Result<Expr> {
     let above = compare(value.clone(), Operator::GtEq, low, settings)?;
-    let within = above.and(compare(value, Operator::LtEq, high, settings)?);
-    Ok(if negated { !within } else { within })
+    Ok(negated_if(negated, above.and(compare(value, Operator::LtEq, high, settings)?)))
 }
 
 pub(super) fn in_list(value: &Typed, list: Vec<Typed>, negated: bool, settings: &Settings) -> Result<Expr> {
@@ -67,7 +65,7 @@ pub(super) fn in_list(value: &Typed, list: Vec<Typed>, negated: bool, settings: 
 pub(super) fn in_subquery(test: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
     let Expr::InSubquery(mut test) = test else { return internal_err!("expected IN with a subquery") };
     let rows = Arc::clone(&test.subquery.subquery);
-    let column = Expr::Column(Column::from(rows.schema().qualified_field(0)));
+    let column = first_column(rows.schema());
     let (value, item) =
         comparable(typed(*test.expr, schema)?, typed(column.clone(), rows.schema())?, settings)?;
     test.expr = Box::new(value);
@@ -89,9 +87,7 @@ pub(super) fn case(mut operands: Vec<Typed>, has_subject: bool, settings: &Setti
         let (mut subjects, whens): (Vec<_>, Vec<_>) = pairs.collect::<Result<_>>()?;
         if subjects.windows(2).all(|pair| pair[0] == pair[1]) {
             let results = unify(results.into_iter().chain(otherwise).collect(), settings)?;
-            let mut results = results.into_iter().map(|result| Box::new(result.expr));
-            let branches = whens.into_iter().map(Box::new).zip(results.by_ref()).collect();
-            return Ok(Expr::Case(Case::new(subjects.pop().map(Box::new), branches, results.next())));
+            return Ok(functions::build_case(subjects.pop(), whens, results));
         }
         subjects.into_iter().zip(whens).map(|(subject, when)| subject.eq(when)).collect()
     } else {
@@ -105,8 +101,7 @@ pub(super) fn like(value: &Typed, patterns: Vec<Typed>, like: &Like, settings: &
         like.escape.clone().map(|escape| Typed::new(lit(ScalarValue::Utf8View(Some(escape))), SqlType::TEXT));
     let test = |pattern| {
         let args = [value.clone(), pattern].into_iter().chain(escape.clone()).collect();
-        let matches = builtin(like.function, args, settings)?;
-        Ok(if like.negated { !matches } else { matches })
+        Ok(negated_if(like.negated, builtin(like.function, args, settings)?))
     };
     connect(patterns.into_iter().map(test).collect::<Result<_>>()?, like.connective)
 }

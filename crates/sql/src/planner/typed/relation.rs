@@ -1,11 +1,9 @@
 //! Plans `VALUES`, set operations and the source of an `INSERT`, each with our casts, and `FLATTEN`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::utils::take_function_args;
+use datafusion::common::utils::{take_function_args, transpose};
 use datafusion::common::{Column, DFSchema, DataFusionError, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -14,11 +12,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, Val
 use datafusion::sql::sqlparser::ast::{self, SetOperator, SetQuantifier, TableFactor};
 
 use super::{Hooks, typed};
-use crate::builtin::Typed;
-use crate::cast::unify;
+use crate::cast::{Typed, unify};
 use crate::compare::is_opaque;
 use crate::planner::detour::{Relation, Target};
-use crate::planner::subquery_plan;
+use crate::planner::nodes::{has_subquery, schema_of};
 use crate::types::{Settings, SqlType, holds_json};
 
 impl RelationPlanner for Hooks {
@@ -96,16 +93,12 @@ fn constant(value: ast::Expr, sql: &mut dyn RelationPlannerContext) -> Result<Ty
 /// Rows whose columns each have one type, as a plan.
 fn values_plan(rows: Vec<Vec<Typed>>) -> Result<LogicalPlan> {
     let first = rows.first().map(Vec::as_slice).unwrap_or_default();
-    let fields = numbered(first.len()).into_iter().zip(first);
-    let fields =
-        fields.map(|(name, value)| (None, Arc::new(Field::new(name, value.data_type.clone(), true))));
-    let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), HashMap::new())?);
+    let names = numbered(first.len());
+    let schema =
+        Arc::new(schema_of(names.iter().cloned().zip(first.iter().map(|value| value.data_type.clone())))?);
     // DataFusion computes `Values` while it plans, before any subquery has run.
-    let has_subquery =
-        |value: &Typed| value.expr.exists(|expr| Ok(subquery_plan(expr).is_some())).unwrap_or(false);
     let (queried, constant): (Vec<_>, Vec<_>) =
-        rows.into_iter().partition(|row| row.iter().any(has_subquery));
-    let names = numbered(schema.fields().len());
+        rows.into_iter().partition(|row| row.iter().any(|value| has_subquery(&value.expr)));
     let queried =
         queried.into_iter().map(|row| project(LogicalPlanBuilder::empty(true).build()?, row, &names));
     let mut parts = queried.collect::<Result<Vec<_>>>()?;
@@ -195,23 +188,18 @@ fn set_operation(
 
 /// Casts each column of `rows` to one type.
 fn unify_columns(rows: Vec<Vec<Typed>>, what: &str, settings: &Settings) -> Result<Vec<Vec<Typed>>> {
-    let (height, width) = (rows.len(), rows.first().map_or(0, Vec::len));
+    let width = rows.first().map_or(0, Vec::len);
     if let Some(other) = rows.iter().find(|row| row.len() != width) {
         return plan_err!("{what} must have the same number of columns, not {width} and {}", other.len());
     }
-    let columns = transpose(rows, width).into_iter().map(|column| {
+    if width == 0 {
+        return Ok(rows);
+    }
+    let columns = transpose(rows).into_iter().map(|column| {
         let is_uniform = column.windows(2).all(|pair| pair[0].data_type == pair[1].data_type);
         if is_uniform { Ok(column) } else { unify(column, settings) }
     });
-    Ok(transpose(columns.collect::<Result<_>>()?, height))
-}
-
-fn transpose(rows: Vec<Vec<Typed>>, width: usize) -> Vec<Vec<Typed>> {
-    let mut columns = vec![Vec::new(); width];
-    for row in rows {
-        columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
-    }
-    columns
+    Ok(transpose(columns.collect::<Result<_>>()?))
 }
 
 pub(in crate::planner) fn columns(plan: &LogicalPlan) -> Vec<Typed> {

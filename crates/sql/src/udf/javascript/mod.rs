@@ -15,8 +15,7 @@ mod worker;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, ScalarUDF, Volatility};
 
-use crate::builtin::Typed;
-use crate::cast::{Mode, cast};
+use crate::cast::{Mode, Typed, cast};
 use crate::types::{Settings, SqlType};
 
 const MAX_SOURCE_BYTES: usize = 100 * 1024;
@@ -66,16 +65,10 @@ pub fn compile(
         body: body.to_owned(),
         strict_nulls,
     };
+    let declared = arguments.iter().map(|(_, sql_type)| sql_type.clone());
     Ok(Function {
-        arguments: arguments
-            .iter()
-            .map(|(_, sql_type)| sql_type.clone())
-            .zip(program.kinds.clone())
-            .collect(),
-        returns: (
-            if matches!(returns, SqlType::Varchar(_)) { SqlType::TEXT } else { returns.clone() },
-            program.returns,
-        ),
+        arguments: declared.zip(program.kinds.clone()).collect(),
+        returns: (returns.without_length(), program.returns),
         settings: settings.clone(),
         udf: load(program, volatility)?,
     })
