@@ -86,6 +86,26 @@ pub fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
     Parser::new(&DIALECT).with_recursion_limit(limits::MAX_NESTING).with_tokens_with_locations(tokens)
 }
 
+/// Whether the token that lies `ahead` tokens on is the unquoted word `expected`, in any case.
+pub(crate) fn is_word(parser: &Parser, ahead: usize, expected: &str) -> bool {
+    matches!(&parser.peek_nth_token_ref(ahead).token,
+        Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+}
+
+/// Whether the space-separated words of `phrase` come next. They need not be keywords to `sqlparser`.
+pub(crate) fn at_words(parser: &Parser, phrase: &str) -> bool {
+    phrase.split(' ').enumerate().all(|(ahead, word)| is_word(parser, ahead, word))
+}
+
+/// Consumes `phrase` if all of it comes next.
+pub(crate) fn take_words(parser: &mut Parser, phrase: &str) -> bool {
+    let found = at_words(parser, phrase);
+    if found {
+        phrase.split(' ').for_each(|_| parser.advance_token());
+    }
+    found
+}
+
 /// Parses exactly one query, or one of DataFusion's own statements.
 pub fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let builder = DFParserBuilder::new(tokens).with_dialect(&DIALECT);

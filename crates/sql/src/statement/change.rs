@@ -119,9 +119,7 @@ impl Cursor<'_> {
         if self.take("ALL BY NAME") {
             return Ok(Values::ByName);
         }
-        let columns = (*self.peek(0) == Token::LParen)
-            .then(|| self.parenthesized(|cursor| cursor.list(|cursor| cursor.target_column(alias))))
-            .transpose()?;
+        let columns = self.if_parenthesized(|cursor| cursor.list(|cursor| cursor.target_column(alias)))?;
         self.expect("VALUES")?;
         let values = self.parenthesized(|cursor| cursor.list(Cursor::value_or_default))?;
         match columns {
@@ -129,12 +127,10 @@ impl Cursor<'_> {
             Some(columns) if columns.len() == values.len() => {
                 Ok(Values::Named(columns.into_iter().zip(values).collect()))
             }
-            Some(columns) => plan_err!(
-                "INSERT needs {} values, for {}, and has {}",
-                columns.len(),
-                columns.join(", "),
-                values.len()
-            ),
+            Some(columns) => {
+                let (needed, names) = (columns.len(), columns.join(", "));
+                plan_err!("INSERT needs {needed} values, for {names}, and has {}", values.len())
+            }
         }
     }
 

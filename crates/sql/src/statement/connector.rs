@@ -88,8 +88,7 @@ impl Cursor<'_> {
     pub(super) fn create_end(&mut self, end: End, or_replace: bool) -> Result<CreateEnd> {
         let on_existing = self.on_existing(or_replace)?;
         let name = self.name()?;
-        let columns = (*self.peek(0) == Token::LParen).then(|| self.parenthesized(Cursor::column_list));
-        let columns = columns.transpose()?.unwrap_or_default();
+        let columns = self.if_parenthesized(Cursor::column_list)?.unwrap_or_default();
         if end == End::Sink && columns.columns.iter().any(|column| column.metadata.is_some()) {
             return plan_err!("only a source has METADATA columns; select the value in the pipeline");
         }

@@ -5,6 +5,7 @@
 
 use datafusion::common::{Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
@@ -49,19 +50,20 @@ impl<'a> Cursor<'a> {
 
     /// Whether the space-separated words of `phrase` come next.
     pub(super) fn at(&self, phrase: &str) -> bool {
-        phrase.split(' ').enumerate().all(|(ahead, word)| self.word(ahead).as_deref() == Some(word))
+        dialect::at_words(&self.parser, phrase)
     }
 
     pub(super) fn take(&mut self, phrase: &str) -> bool {
-        let found = self.at(phrase);
-        if found {
-            phrase.split(' ').for_each(|_| self.parser.advance_token());
-        }
-        found
+        dialect::take_words(&mut self.parser, phrase)
     }
 
     pub(super) fn take_any(&mut self, phrases: &[&str]) -> bool {
         phrases.iter().any(|phrase| self.take(phrase))
+    }
+
+    /// The value beside the first of the phrases that comes next.
+    pub(super) fn take_one<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(phrase, _)| self.take(phrase)).map(|(_, value)| *value)
     }
 
     pub(super) fn take_token(&mut self, token: &Token) -> bool {
@@ -73,8 +75,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub(super) fn expect_token(&mut self, token: &Token) -> Result<()> {
-        self.parser.expect_token(token)?;
-        Ok(())
+        Ok(self.parser.expect_token(token).map(drop)?)
     }
 
     pub(super) fn expected<T>(&self, what: &str) -> Result<T> {
@@ -183,6 +184,19 @@ impl<'a> Cursor<'a> {
         let parsed = inner(self)?;
         self.expect_token(&Token::RParen)?;
         Ok(parsed)
+    }
+
+    /// `[(inner)]`
+    pub(super) fn if_parenthesized<T>(
+        &mut self,
+        inner: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        (*self.peek(0) == Token::LParen).then(|| self.parenthesized(inner)).transpose()
+    }
+
+    /// `name, ...`, each as it was written.
+    pub(super) fn written_names(&mut self) -> Result<Vec<Ident>> {
+        self.list(|cursor| Ok(cursor.parser.parse_identifier()?))
     }
 
     /// `(name, ...)`

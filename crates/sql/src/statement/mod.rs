@@ -12,7 +12,6 @@ mod parse;
 mod partition;
 mod pipe;
 mod pipeline;
-mod plain_view;
 mod script;
 mod stream;
 mod table;

@@ -94,17 +94,13 @@ impl Cursor<'_> {
         } else if self.take("DATABASE") {
             self.create_database(or_replace).map(Statement::CreateDatabase)
         } else if self.take("SCHEMA") {
-            match self.on_existing(or_replace)? {
-                OnExisting::Replace => {
-                    not_impl_err!(
-                        "CREATE OR REPLACE SCHEMA is not supported; use DROP SCHEMA ... CASCADE first"
-                    )
-                }
-                mode => Ok(Statement::CreateSchema {
-                    name: self.schema_name()?,
-                    if_not_exists: mode == OnExisting::Keep,
-                }),
+            let mode = self.on_existing(or_replace)?;
+            if mode == OnExisting::Replace {
+                return not_impl_err!(
+                    "CREATE OR REPLACE SCHEMA is not supported; use DROP SCHEMA ... CASCADE first"
+                );
             }
+            Ok(Statement::CreateSchema { name: self.schema_name()?, if_not_exists: mode == OnExisting::Keep })
         } else if FunctionDefinition::is_next(&self.parser) {
             let (definition, text) =
                 self.with_text(|cursor| FunctionDefinition::parse(&mut cursor.parser))?;
@@ -155,11 +151,8 @@ impl Cursor<'_> {
         } else if self.take("SCHEMA") {
             let if_exists = self.take("IF EXISTS");
             let name = self.schema_name()?;
-            Ok(Statement::DropSchema {
-                name,
-                if_exists,
-                cascade: !self.take("RESTRICT") && self.take("CASCADE"),
-            })
+            let cascade = !self.take("RESTRICT") && self.take("CASCADE");
+            Ok(Statement::DropSchema { name, if_exists, cascade })
         } else {
             self.refuse("DROP", KINDS)
         }
@@ -198,8 +191,7 @@ impl Cursor<'_> {
             Token::RParen => Ok(Vec::new()),
             _ => cursor.list(Cursor::sql_type),
         };
-        let arguments = (*self.peek(0) == Token::LParen).then(|| self.parenthesized(types)).transpose()?;
-        Ok(FunctionName { name, arguments })
+        Ok(FunctionName { name, arguments: self.if_parenthesized(types)? })
     }
 
     fn show(&mut self) -> Result<Statement> {
@@ -321,10 +313,8 @@ impl Cursor<'_> {
             let last = !QUALIFIERS.contains(&word.as_str());
             kind.push(word);
             if last {
-                return not_impl_err!(
-                    "{verb} {} is not supported; {verb} works on {supported}",
-                    kind.join(" ")
-                );
+                let kind = kind.join(" ");
+                return not_impl_err!("{verb} {kind} is not supported; {verb} works on {supported}");
             }
         }
         plan_err!("{verb} needs the kind of object; it works on {supported}")

@@ -94,27 +94,16 @@ impl Cursor<'_> {
             );
         }
         self.expect("AS")?;
-        let copy = if *self.peek(0) == Token::LParen {
-            self.parenthesized(Cursor::copy_into)
-        } else {
-            self.copy_into()
-        }?;
+        let copy = self.if_parenthesized(Cursor::copy_into)?.map_or_else(|| self.copy_into(), Ok)?;
         Ok(CreatePipe { name, on_existing, comment, copy })
     }
 
     fn copy_into(&mut self) -> Result<CopyInto> {
         let (copy, text) = self.with_text(|cursor| {
             cursor.expect("COPY INTO")?;
-            let target = cursor.name()?;
-            let columns = (*cursor.peek(0) == Token::LParen)
-                .then(|| {
-                    cursor
-                        .parenthesized(|cursor| cursor.list(|cursor| Ok(cursor.parser.parse_identifier()?)))
-                })
-                .transpose()?;
             let mut copy = CopyInto {
-                target,
-                columns,
+                target: cursor.name()?,
+                columns: cursor.if_parenthesized(Cursor::written_names)?,
                 source: cursor.copy_source()?,
                 match_by_column_name: None,
                 on_error_skips: Skip::Record,
@@ -128,8 +117,8 @@ impl Cursor<'_> {
 
     fn copy_source(&mut self) -> Result<CopySource> {
         self.expect("FROM")?;
-        if *self.peek(0) == Token::LParen {
-            return Ok(CopySource::Query(self.parenthesized(|cursor| Ok(cursor.parser.parse_query()?))?));
+        if let Some(query) = self.if_parenthesized(|cursor| Ok(cursor.parser.parse_query()?))? {
+            return Ok(CopySource::Query(query));
         }
         if !self.take("TABLE") {
             return plan_err!(

@@ -155,9 +155,7 @@ impl Cursor<'_> {
     }
 
     fn take_end(&mut self, verb: &str) -> Option<End> {
-        [End::Source, End::Sink]
-            .into_iter()
-            .find(|end| self.take(&format!("{verb} {}", end.noun().to_ascii_uppercase())))
+        self.take_one(&[(&format!("{verb} SOURCE"), End::Source), (&format!("{verb} SINK"), End::Sink)])
     }
 
     fn create_pipeline(&mut self, or_replace: bool) -> Result<CreatePipeline> {
@@ -174,8 +172,7 @@ impl Cursor<'_> {
             let sink = cursor.name()?;
             let lists_columns = *cursor.peek(0) == Token::LParen
                 && !matches!(cursor.word(1).as_deref(), Some("SELECT" | "WITH"));
-            let column = |cursor: &mut Self| -> Result<Ident> { Ok(cursor.parser.parse_identifier()?) };
-            let columns = lists_columns.then(|| cursor.parenthesized(|cursor| cursor.list(column)));
+            let columns = lists_columns.then(|| cursor.parenthesized(Cursor::written_names));
             Ok((sink, columns.transpose()?, cursor.parser.parse_query()?))
         })?;
         Ok(InsertInto { sink, columns, query, text })
@@ -191,8 +188,7 @@ impl Cursor<'_> {
             Ok(PipelineStatement::SetOptions(target, names.into_iter().map(|name| (name, None)).collect()))
         } else if self.take("RESET") {
             let input = self.string().ok();
-            let edges = [("TO EARLIEST", Edge::Earliest), ("TO LATEST", Edge::Latest)];
-            let to = edges.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, edge)| edge);
+            let to = self.take_one(&[("TO EARLIEST", Edge::Earliest), ("TO LATEST", Edge::Latest)]);
             Ok(PipelineStatement::Reposition(target, Reposition::Reset { input, to }))
         } else if self.take("SKIP") {
             Ok(PipelineStatement::Reposition(target, Reposition::Skip { input: self.string().ok() }))

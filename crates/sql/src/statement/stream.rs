@@ -60,13 +60,8 @@ impl Cursor<'_> {
             );
         }
         self.take("COPY GRANTS");
-        let source_kind = if self.take("ON TABLE") {
-            SourceKind::Table
-        } else if self.take("ON VIEW") {
-            SourceKind::View
-        } else {
-            return self.expected("ON TABLE or ON VIEW");
-        };
+        let kinds = [("ON TABLE", SourceKind::Table), ("ON VIEW", SourceKind::View)];
+        let Some(source_kind) = self.take_one(&kinds) else { return self.expected("ON TABLE or ON VIEW") };
         let mut create = CreateStream {
             name,
             on_existing,

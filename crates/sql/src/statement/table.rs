@@ -125,7 +125,7 @@ impl Cursor<'_> {
         let on_existing = self.on_existing(or_replace)?;
         let name = self.name()?;
         if let Some(form @ ("LIKE" | "CLONE")) = self.word(0).as_deref() {
-            return refuse_copy(form);
+            return not_impl_err!("CREATE TABLE ... {form} is not supported; use CREATE TABLE ... AS SELECT");
         }
         self.take("COPY GRANTS");
         let mut keys = Vec::new();
@@ -140,35 +140,27 @@ impl Cursor<'_> {
                 "table {name} has several primary keys; write one composite key as PRIMARY KEY (a, b)"
             );
         }
-        let (mut storage, mut partition_by) = (Storage::Iceberg, Vec::new());
-        let options = self.options(|cursor, option| match option {
-            "COPY" => cursor.expect("GRANTS").map(|()| None),
-            "WITH" => {
-                storage = cursor.parenthesized(Cursor::storage)?;
-                Ok(None)
+        let (mut storage, mut partition_by, mut options) = (Storage::Iceberg, Vec::new(), Vec::new());
+        self.options(|cursor, option| {
+            match option {
+                "COPY" => cursor.expect("GRANTS")?,
+                "WITH" => storage = cursor.parenthesized(Cursor::storage)?,
+                "AS" => query = Some(cursor.parser.parse_query()?),
+                "PARTITION" | "PARTITIONED" if partition_by.is_empty() => {
+                    partition_by = cursor.partition_by()?;
+                }
+                "PARTITION" | "PARTITIONED" => return plan_err!("PARTITION BY is given twice"),
+                "CLUSTER" => {
+                    return not_impl_err!("CLUSTER BY is not supported; use PARTITION BY, or leave it out");
+                }
+                _ => options.push(cursor.table_option(option, true)?),
             }
-            "AS" => {
-                query = Some(cursor.parser.parse_query()?);
-                Ok(None)
-            }
-            "PARTITION" | "PARTITIONED" if partition_by.is_empty() => {
-                partition_by = cursor.partition_by()?;
-                Ok(None)
-            }
-            "PARTITION" | "PARTITIONED" => plan_err!("PARTITION BY is given twice"),
-            "CLUSTER" => not_impl_err!("CLUSTER BY is not supported; use PARTITION BY, or leave it out"),
-            _ => cursor.table_option(option, true).map(Some),
+            Ok(())
         })?;
         let items_are_missing = items.is_empty();
-        let table = CreateTable {
-            name,
-            on_existing,
-            columns: items.into_iter().flatten().collect(),
-            key: keys.pop(),
-            options: options.into_iter().flatten().collect(),
-            storage,
-            partition_by,
-        };
+        let columns = items.into_iter().flatten().collect();
+        let table =
+            CreateTable { name, on_existing, columns, key: keys.pop(), options, storage, partition_by };
         match query {
             Some(query) => Ok(Statement::CreateTableAs(CreateTableAs { table, names, query })),
             None if items_are_missing => {
@@ -329,8 +321,4 @@ impl Cursor<'_> {
 
 fn refuse_constraint<T>() -> Result<T> {
     not_impl_err!("the only table constraint supported is PRIMARY KEY")
-}
-
-fn refuse_copy<T>(form: &str) -> Result<T> {
-    not_impl_err!("CREATE TABLE ... {form} is not supported; use CREATE TABLE ... AS SELECT")
 }

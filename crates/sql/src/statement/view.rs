@@ -1,10 +1,9 @@
-//! The statements on materialized views.
+//! The statements on materialized views, and `CREATE VIEW`: a named query, which holds no rows.
 //!
 //! Only the form is checked here. Whether a query can be kept up to date is decided when it is planned.
 
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::sql::sqlparser::ast::Query;
-use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use super::{OnExisting, Statement};
@@ -55,7 +54,7 @@ impl Cursor<'_> {
         let on_existing = self.on_existing(or_replace)?;
         let name = self.name()?;
         self.take("COPY GRANTS");
-        let columns = (*self.peek(0) == Token::LParen).then(|| self.identifiers()).transpose()?;
+        let columns = self.if_parenthesized(|cursor| cursor.list(Cursor::identifier))?;
         let (mut comment, mut is_insert_only) = (None, false);
         while !self.take("AS") {
             if comment.is_none() && self.take("COMMENT") {
@@ -74,7 +73,29 @@ impl Cursor<'_> {
         Ok(CreateView { name, on_existing, columns, comment, query: self.view_query()? })
     }
 
-    pub(super) fn view_query(&mut self) -> Result<ViewQuery> {
+    /// What follows `CREATE [OR REPLACE] [SECURE] VIEW`.
+    pub(super) fn create_plain_view(&mut self, or_replace: bool) -> Result<CreateView> {
+        let on_existing = self.on_existing(or_replace)?;
+        let name = self.name()?;
+        let mut copies_grants = self.take("COPY GRANTS");
+        let columns = self.if_parenthesized(|cursor| cursor.list(Cursor::identifier))?;
+        let mut comment = None;
+        while !self.take("AS") {
+            if comment.is_none() && self.take("COMMENT") {
+                comment = Some(self.assigned_string()?);
+            } else if !copies_grants && self.take("COPY GRANTS") {
+                copies_grants = true;
+            } else if self.take("CHANGE_TRACKING") {
+                // Changes can always be tracked.
+                self.assigned("CHANGE_TRACKING", &[("TRUE", ())])?;
+            } else {
+                return self.expected("AS");
+            }
+        }
+        Ok(CreateView { name, on_existing, columns, comment, query: self.view_query()? })
+    }
+
+    fn view_query(&mut self) -> Result<ViewQuery> {
         let (tree, text) = self.with_text(|cursor| Ok(cursor.parser.parse_query()?))?;
         Ok(ViewQuery { tree, text })
     }
@@ -82,13 +103,8 @@ impl Cursor<'_> {
     /// What follows `ALTER MATERIALIZED VIEW`.
     pub(super) fn alter_view(&mut self) -> Result<Statement> {
         let target = self.target()?;
-        let change = if self.take("REFRESH") {
-            ViewChange::Refresh
-        } else if self.take("PUBLISH") {
-            ViewChange::Publish
-        } else {
-            return self.expected("REFRESH or PUBLISH");
-        };
+        let changes = [("REFRESH", ViewChange::Refresh), ("PUBLISH", ViewChange::Publish)];
+        let Some(change) = self.take_one(&changes) else { return self.expected("REFRESH or PUBLISH") };
         Ok(Statement::AlterView { target, change })
     }
 }

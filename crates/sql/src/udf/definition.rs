@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::same_family;
-use crate::dialect::{self, quote_string};
+use crate::dialect::{self, is_word, quote_string, take_words};
 use crate::types::SqlType;
 
 const MAX_ARGUMENTS: usize = 500;
@@ -123,12 +123,8 @@ impl FunctionDefinition {
 
     /// Whether the arguments have these types. Lengths, precisions and scales do not count.
     pub fn has_signature(&self, types: &[SqlType]) -> bool {
-        self.arguments.len() == types.len()
-            && self
-                .arguments
-                .iter()
-                .zip(types)
-                .all(|(argument, other)| same_family(&argument.sql_type, other))
+        let mut pairs = self.arguments.iter().zip(types);
+        self.arguments.len() == types.len() && pairs.all(|(own, other)| same_family(&own.sql_type, other))
     }
 
     /// The types of the arguments, which with the name identify the function.
@@ -267,20 +263,6 @@ fn parse_text(parser: &mut Parser) -> Result<String> {
         Token::DollarQuotedString(text) => Ok(text.value),
         _ => Ok(parser.expected("text in '...' or $$...$$", token)?),
     }
-}
-
-/// Consumes `phrase` if all of it comes next. Some of its words are no keywords to `sqlparser`.
-fn take_words(parser: &mut Parser, phrase: &str) -> bool {
-    let found = phrase.split(' ').enumerate().all(|(n, word)| is_word(parser, n, word));
-    if found {
-        phrase.split(' ').for_each(|_| parser.advance_token());
-    }
-    found
-}
-
-fn is_word(parser: &Parser, ahead: usize, expected: &str) -> bool {
-    matches!(&parser.peek_nth_token_ref(ahead).token,
-        Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
 }
 
 fn refuse<T>(kind: &str) -> Result<T> {
