@@ -120,11 +120,14 @@ impl ParquetFile {
         let mut row_group = self.writer.next_row_group()?;
         for column in self.columns.drain(..) {
             match column {
-                Column::Flat(encoder) => encoder.finish(&mut self.compressor)?.append_to(&mut row_group)?,
+                Column::Flat(encoder) => {
+                    let (bytes, close) = encoder.finish(&mut self.compressor)?;
+                    row_group.append_column(&bytes, close)?;
+                }
                 Column::Other(writers) => {
-                    writers
-                        .into_iter()
-                        .try_for_each(|writer| writer.close()?.append_to_row_group(&mut row_group))?;
+                    for writer in writers {
+                        writer.close()?.append_to_row_group(&mut row_group)?;
+                    }
                 }
             }
         }

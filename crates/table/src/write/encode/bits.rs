@@ -7,7 +7,7 @@ const GROUP: usize = 8;
 
 /// Appends the body of a dictionary-encoded page.
 pub(super) fn ids(out: &mut Vec<u8>, ids: &[Id], dictionary_len: usize) {
-    let width = bit_width(dictionary_len.saturating_sub(1) as u64).max(1) as usize;
+    let width = dictionary_len.next_power_of_two().ilog2().max(1) as usize;
     out.push(width as u8);
     let mut rest = ids;
     while !rest.is_empty() {
@@ -61,10 +61,6 @@ pub(super) fn push_prefix(out: &mut Vec<u8>, bytes: u128, length: usize) {
     let end = out.len() + length;
     out.extend_from_slice(&bytes.to_le_bytes());
     out.truncate(end);
-}
-
-fn bit_width(value: u64) -> u32 {
-    u64::BITS - value.leading_zeros()
 }
 
 fn varint(out: &mut Vec<u8>, mut value: u64) {

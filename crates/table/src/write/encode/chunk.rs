@@ -1,7 +1,6 @@
 //! The pages of one column chunk: their definition levels, their compression, and the chunk's metadata.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
 use arrow::array::NullBufferBuilder;
 use arrow::buffer::NullBuffer;
@@ -12,7 +11,7 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
-use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use zstd::zstd_safe::CParameter;
 
@@ -27,6 +26,9 @@ const ZSTD_WINDOW_LOG: u32 = 18;
 const NUMBERS_HASH_LOG: u32 = 10;
 /// Leaves the choice to zstd.
 const DEFAULT_HASH_LOG: u32 = 0;
+
+/// A column chunk as it goes into the file.
+pub(crate) type EncodedChunk = (Bytes, ColumnCloseResult);
 
 /// A zstd context and its buffers, shared by all the columns of a file.
 pub(crate) struct Compressor {
@@ -67,10 +69,10 @@ pub(super) struct Chunk {
     column: ColumnDescPtr,
     /// The dictionary comes first, once it is complete.
     pages: Vec<CompressedPage>,
-    compressed_bytes: usize,
+    pub(super) compressed_bytes: usize,
     open_page: NullBufferBuilder,
     rows: usize,
-    nulls: usize,
+    pub(super) nulls: u64,
 }
 
 impl Chunk {
@@ -91,7 +93,7 @@ impl Chunk {
             None => self.open_page.append_n_non_nulls(rows),
         }
         self.rows += rows;
-        self.nulls += nulls.map_or(0, NullBuffer::null_count);
+        self.nulls += nulls.map_or(0, NullBuffer::null_count) as u64;
     }
 
     pub(super) fn open_rows(&self) -> usize {
@@ -100,14 +102,6 @@ impl Chunk {
 
     pub(super) fn is_on_first_page(&self) -> bool {
         self.pages.is_empty()
-    }
-
-    pub(super) fn null_count(&self) -> u64 {
-        self.nulls as u64
-    }
-
-    pub(super) fn compressed_bytes(&self) -> usize {
-        self.compressed_bytes
     }
 
     pub(super) fn memory_size(&self) -> usize {
@@ -192,34 +186,19 @@ impl Chunk {
             .set_data_page_offset(data_offset)
             .set_statistics(statistics)
             .build()?;
-        Ok(EncodedChunk { bytes, metadata })
+        let close = ColumnCloseResult {
+            bytes_written: bytes.len() as u64,
+            rows_written: self.rows as u64,
+            metadata,
+            bloom_filter: None,
+            column_index: None,
+            offset_index: None,
+        };
+        Ok((bytes, close))
     }
 
     fn insert(&mut self, index: usize, page: Page, uncompressed_bytes: usize) {
         self.compressed_bytes += page.buffer().len();
         self.pages.insert(index, CompressedPage::new(page, uncompressed_bytes));
-    }
-}
-
-/// A column chunk as it goes into the file.
-pub(crate) struct EncodedChunk {
-    bytes: Bytes,
-    metadata: ColumnChunkMetaData,
-}
-
-impl EncodedChunk {
-    pub(crate) fn append_to<W: Write + Send>(
-        self,
-        row_group: &mut SerializedRowGroupWriter<'_, W>,
-    ) -> Result<()> {
-        let close = ColumnCloseResult {
-            bytes_written: self.bytes.len() as u64,
-            rows_written: self.metadata.num_values() as u64,
-            metadata: self.metadata,
-            bloom_filter: None,
-            column_index: None,
-            offset_index: None,
-        };
-        row_group.append_column(&self.bytes, close)
     }
 }

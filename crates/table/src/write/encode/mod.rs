@@ -19,7 +19,8 @@ use arrow::datatypes::DataType;
 use parquet::errors::Result;
 use parquet::schema::types::ColumnDescPtr;
 
-pub(super) use self::chunk::{Compressor, EncodedChunk, PAGE_ROWS};
+use self::chunk::EncodedChunk;
+pub(super) use self::chunk::{Compressor, PAGE_ROWS};
 pub(super) use self::dictionary::TRIAL_BYTES;
 use self::numbers::NumberEncoder;
 use self::text::TextEncoder;

@@ -113,7 +113,7 @@ impl Encoder for NumberEncoder {
     }
 
     fn compressed_bytes(&self) -> usize {
-        self.chunk.compressed_bytes()
+        self.chunk.compressed_bytes
     }
 
     fn memory_size(&self) -> usize {
@@ -126,7 +126,7 @@ impl Encoder for NumberEncoder {
     fn finish(mut self: Box<Self>, compressor: &mut Compressor) -> Result<EncodedChunk> {
         self.end_page(compressor)?;
         self.complete_dictionary(compressor)?;
-        let ((min, max), nulls) = (self.bounds.unzip(), Some(self.chunk.null_count()));
+        let ((min, max), nulls) = (self.bounds.unzip(), Some(self.chunk.nulls));
         self.chunk.finish(match self.physical {
             Type::INT32 => {
                 Statistics::int32(min.map(|min| min as i32), max.map(|max| max as i32), None, nulls, false)
@@ -134,13 +134,8 @@ impl Encoder for NumberEncoder {
             Type::DOUBLE => {
                 // Parquet wants a bound of zero to cover both zeros.
                 let bound = |bits: i64, zero: f64| if double(bits) == 0.0 { zero } else { double(bits) };
-                Statistics::double(
-                    min.map(|min| bound(min, -0.0)),
-                    max.map(|max| bound(max, 0.0)),
-                    None,
-                    nulls,
-                    false,
-                )
+                let (min, max) = (min.map(|min| bound(min, -0.0)), max.map(|max| bound(max, 0.0)));
+                Statistics::double(min, max, None, nulls, false)
             }
             _ => Statistics::int64(min, max, None, nulls, false),
         })

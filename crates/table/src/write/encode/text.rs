@@ -152,7 +152,7 @@ impl Encoder for TextEncoder {
     }
 
     fn compressed_bytes(&self) -> usize {
-        self.chunk.compressed_bytes()
+        self.chunk.compressed_bytes
     }
 
     fn memory_size(&self) -> usize {
@@ -167,7 +167,7 @@ impl Encoder for TextEncoder {
             self.end_dictionary(compressor, size)?;
         }
         self.end_plain_page(compressor)?;
-        let statistics = self.bounds.statistics(self.chunk.null_count());
+        let statistics = self.bounds.statistics(self.chunk.nulls);
         self.chunk.finish(statistics)
     }
 }
