@@ -3,12 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
-    new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use iceberg::spec::{Literal, PrimitiveLiteral, Transform};
 
 use super::StoredFile;
@@ -59,18 +56,6 @@ impl Conformer {
         Ok(Self { constants })
     }
 
-    /// `stored` and `plain` are the same columns, with and without field ids.
-    pub(super) fn batch(
-        &self,
-        read: &RecordBatch,
-        stored: &Schema,
-        plain: &SchemaRef,
-    ) -> Result<RecordBatch> {
-        let columns = self.members(&read.clone().into(), stored.fields(), plain.fields())?;
-        let options = RecordBatchOptions::new().with_row_count(Some(read.num_rows()));
-        Ok(RecordBatch::try_new_with_options(Arc::clone(plain), columns, &options)?)
-    }
-
     /// The values of one field, at any depth.
     pub(super) fn leaf(&self, read: &RecordBatch, leaf: &Leaf) -> Result<ArrayRef> {
         let wanted = leaf.innermost();
@@ -85,7 +70,13 @@ impl Conformer {
         self.column(&values, wanted.data_type(), wanted.data_type())
     }
 
-    fn members(&self, read: &StructArray, stored: &Fields, plain: &Fields) -> Result<Vec<ArrayRef>> {
+    /// `stored` and `plain` are the same fields, with and without ids.
+    pub(super) fn members(
+        &self,
+        read: &StructArray,
+        stored: &Fields,
+        plain: &Fields,
+    ) -> Result<Vec<ArrayRef>> {
         let member = |(stored, plain): (&FieldRef, &FieldRef)| match find(read.fields(), stored) {
             Some(index) => self.column(read.column(index), stored.data_type(), plain.data_type()),
             None => self.absent(stored, plain.data_type(), read.len()),
@@ -115,15 +106,9 @@ impl Conformer {
             (DataType::Map(..), DataType::Map(stored, _), DataType::Map(plain, is_sorted)) => {
                 let map = read.as_map();
                 let entries: ArrayRef = Arc::new(map.entries().clone());
-                let entries =
-                    self.column(&entries, stored.data_type(), plain.data_type())?.as_struct().clone();
-                Arc::new(MapArray::try_new(
-                    Arc::clone(plain),
-                    map.offsets().clone(),
-                    entries,
-                    nulls(),
-                    *is_sorted,
-                )?)
+                let entries = self.column(&entries, stored.data_type(), plain.data_type())?;
+                let (offsets, entries) = (map.offsets().clone(), entries.as_struct().clone());
+                Arc::new(MapArray::try_new(Arc::clone(plain), offsets, entries, nulls(), *is_sorted)?)
             }
             _ => cast_with_options(read, plain, &CastOptions { safe: false, ..CastOptions::default() })?,
         })

@@ -3,7 +3,6 @@
 //! While rows were only added, everything here costs what changed, however often the table was compacted meanwhile.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use iceberg::spec::{FormatVersion, Operation, Snapshot, SnapshotRef};
 use serde::{Deserialize, Serialize};
@@ -38,14 +37,9 @@ impl Point {
 }
 
 /// Why a table cannot tell what changed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Gap(String);
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Files whose rows make the difference between two points. A row that was only copied is on both sides.
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,6 @@
 mod condition;
 mod conform;
 pub(crate) mod deletes;
-mod extras;
 mod file;
 mod files;
 mod history;

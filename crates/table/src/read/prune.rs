@@ -12,7 +12,6 @@ use crate::metadata::metrics;
 
 /// What a scan left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Pruning {
     /// The manifests of data files.
     pub manifests: Tally,
@@ -100,12 +99,8 @@ impl<'a> Pruner<'a> {
                 Some(bound.literal().clone())
             };
             let extent = Extent::of(Some(data.record_count()), data.null_value_counts().get(&id).copied());
-            Some(
-                extent.within(
-                    bound(data.lower_bounds()).zip(bound(data.upper_bounds())),
-                    may_have_nan(data, id),
-                ),
-            )
+            let bounds = bound(data.lower_bounds()).zip(bound(data.upper_bounds()));
+            Some(extent.within(bounds, may_have_nan(data, id)))
         };
         self.projections.get(&file.spec_id).is_none_or(|projection| projection.may_hold(in_partition))
             && self.condition.may_hold(&in_file)
@@ -131,10 +126,8 @@ impl<'a> Pruner<'a> {
             let extent = Extent::of(Some(group.num_rows() as u64), metrics::null_count(chunk));
             let is_ordered = chunk.statistics().is_some_and(|statistics| !statistics.is_min_max_deprecated());
             let bounds = metrics::bounds([chunk].into_iter(), self.type_of(id)?).filter(|_| is_ordered);
-            Some(extent.within(
-                bounds.map(|(lower, upper)| (lower.into(), upper.into())),
-                may_have_nan(&file.data, id),
-            ))
+            let bounds = bounds.map(|(lower, upper)| (lower.into(), upper.into()));
+            Some(extent.within(bounds, may_have_nan(&file.data, id)))
         })
     }
 

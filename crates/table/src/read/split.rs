@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
 use super::conform::{self, Conformer};
 use super::deletes::Deletes;
-use super::extras::Extras;
 use super::file::{BATCH_ROWS, FileReader};
 use super::prune::Pruner;
 use super::{Scan, StoredFile};
@@ -82,7 +81,7 @@ impl Split {
 
     async fn open(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (columns, deletes) = (self.table.columns(), Deletes::load(&self.table, &self.file).await?);
-        let plain = Arc::new(columns.plain.project(&self.scan.columns)?);
+        let plain = columns.plain.project(&self.scan.columns)?;
         let stored = columns.stored.project(&self.scan.columns)?;
         let wanted: Vec<_> = stored.fields().iter().chain(deletes.columns()).cloned().collect();
         let footer = match &self.row_group {
@@ -90,7 +89,7 @@ impl Split {
             None if wanted.is_empty() && !self.scan.row_id => None,
             None => Some(self.reader().footer(&self.table).await?),
         };
-        let ids = match &footer {
+        let mut ids = match &footer {
             Some(footer) if self.scan.row_id => Some(self.row_ids(footer).await?),
             _ => None,
         };
@@ -103,14 +102,21 @@ impl Split {
             None => count_only(self.rows as usize),
         };
 
-        let location = self.scan.location.then_some((self.file_start + self.start) as i64);
-        let mut extras = Extras { schema: self.scan.schema(&self.table)?, ids, location };
-        let (conformer, mut position) = (Conformer::new(&self.table, &self.file)?, self.start);
+        let (schema, conformer) = (self.scan.schema(&self.table)?, Conformer::new(&self.table, &self.file)?);
+        let (file_start, mut position) = (self.scan.location.then_some(self.file_start), self.start);
         let finish = move |read: Result<RecordBatch>| {
             let read = read?;
-            let left = deletes.left_of(&read, position, &conformer)?;
-            position += read.num_rows() as u64;
-            let batch = extras.add_to(&conformer.batch(&read, &stored, &plain)?)?;
+            let (left, rows) = (deletes.left_of(&read, position, &conformer)?, read.num_rows());
+            let mut columns = conformer.members(&read.into(), stored.fields(), plain.fields())?;
+            if let Some(ids) = &mut ids {
+                columns.push(ids.take(rows)?);
+            }
+            if let Some(file_start) = file_start {
+                let first = (file_start + position) as i64;
+                columns.push(Arc::new(Int64Array::from_iter_values(first..first + rows as i64)));
+            }
+            position += rows as u64;
+            let batch = batch_of(Arc::clone(&schema), columns, rows)?;
             Ok(if let Some(left) = left { filter_record_batch(&batch, &left)? } else { batch })
         };
         Ok(batches.map(finish).boxed())
@@ -137,9 +143,12 @@ impl Split {
 }
 
 fn count_only(rows: usize) -> BoxStream<'static, Result<RecordBatch>> {
-    let batch = move |start: usize| {
-        let options = RecordBatchOptions::new().with_row_count(Some(BATCH_ROWS.min(rows - start)));
-        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)?)
-    };
+    let batch = move |start| batch_of(Arc::new(Schema::empty()), Vec::new(), BATCH_ROWS.min(rows - start));
     stream::iter((0..rows).step_by(BATCH_ROWS).map(batch)).boxed()
+}
+
+/// There may be no column to tell the number of rows by.
+fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }
