@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use iceberg::spec::{DataFile, Manifest, Operation, Snapshot, TableMetadata};
 use iceberg::table::Table as IcebergTable;
-use iceberg::transaction::{ApplyTransactionAction, Transaction};
+use iceberg::transaction::{ApplyTransactionAction, Transaction, UpdatePropertiesAction};
 use iceberg::{
     Catalog, ErrorKind, Namespace, NamespaceIdent, TableCommit, TableCreation, TableIdent, TableUpdate,
 };
@@ -168,9 +168,8 @@ impl Managed for HostsCatalog {
 
         let pinned = Pinned { catalog: self.catalog.as_ref(), table, has_sent: AtomicBool::new(false) };
         match self.send(Box::pin(transaction.commit(&pinned))).await? {
-            Sent::Landed(table) => Ok(Sent::Landed(loaded(&table))),
             Sent::Setback(Swap::Unanswered(error)) if !pinned.has_sent.load(Ordering::Acquire) => Err(error),
-            Sent::Setback(setback) => Ok(Sent::Setback(setback)),
+            sent => Ok(sent.read(|table| Ok(loaded(&table)))),
         }
     }
 
@@ -212,10 +211,7 @@ fn restate(
                 .apply(transaction)?,
             TableUpdate::RemoveProperties { removals } => removals
                 .into_iter()
-                .fold(
-                    transaction.update_table_properties(),
-                    iceberg::transaction::UpdatePropertiesAction::remove,
-                )
+                .fold(transaction.update_table_properties(), UpdatePropertiesAction::remove)
                 .apply(transaction)?,
             _ => return Err(Error::Unsupported(base.name.clone(), ONLY_APPENDS.to_owned())),
         };

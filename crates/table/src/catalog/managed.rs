@@ -38,6 +38,16 @@ pub(crate) enum Sent<T> {
 }
 
 impl<T> Sent<T> {
+    /// Reads the reply. Once a change has landed no failure may be reported, so one here leaves it unanswered.
+    pub(crate) fn read<U>(self, read: impl FnOnce(T) -> Result<U>) -> Sent<U> {
+        match self {
+            Self::Landed(reply) => {
+                read(reply).map_or_else(|error| Sent::Setback(Swap::Unanswered(error)), Sent::Landed)
+            }
+            Self::Setback(setback) => Sent::Setback(setback),
+        }
+    }
+
     pub(super) fn into_swap(self) -> Swap {
         match self {
             Self::Landed(_) => Swap::Done,

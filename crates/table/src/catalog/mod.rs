@@ -20,7 +20,7 @@ pub(crate) use self::rest::RestCatalog;
 pub use self::rest_options::{RestOptions, Reveal, SignIn};
 #[cfg(feature = "postgres")]
 pub(crate) use self::sql::Postgres;
-pub(crate) use self::sql::{SqlCatalog, Sqlite};
+pub(crate) use self::sql::Sqlite;
 use crate::{Error, Result, TableName};
 
 /// The namespace that a new catalog starts with.

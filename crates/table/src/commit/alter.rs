@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use arrow::datatypes::{Field, Schema};
 use chrono::{DateTime, Utc};
 
-use super::{Proposal, Step};
+use super::Proposal;
 use crate::metadata::{columns, ledger};
 use crate::{Error, Result, Table};
 
@@ -32,32 +32,27 @@ impl Table {
     /// Applies an alteration to the latest version of this table, and returns the result.
     pub async fn alter(&self, alteration: Alteration) -> Result<Self> {
         ledger::check_not_reserved(alteration.set_properties.keys().chain(&alteration.remove_properties))?;
-        self.amend(|base| {
+        let propose = |base: &Self| {
             let mut proposal = Proposal::on(base);
             proposal.metadata = proposal
                 .metadata
                 .add_current_schema(alteration.schema_after(base)?)?
                 .remove_properties(&alteration.remove_properties)?
                 .set_properties(alteration.set_properties.clone())?;
-            Ok(proposal)
-        })
-        .await
+            Ok(Some(proposal))
+        };
+        self.amend(propose).await?.ok_or_else(|| self.replaced())
     }
 
     /// Refuses from now on the files begun before `cutoff`, after which those not yet committed are safe to delete.
     pub async fn raise_cutoff(&self, cutoff: SystemTime) -> Result<Self> {
         let cutoff_ms = DateTime::<Utc>::from(cutoff).timestamp_millis();
-        self.amend(|base| {
+        let propose = |base: &Self| {
             let mut proposal = Proposal::on(base);
             proposal.edits.set(ledger::CUTOFF, &cutoff_ms.max(base.ledger().cutoff_ms))?;
-            Ok(proposal)
-        })
-        .await
-    }
-
-    async fn amend(&self, propose: impl Fn(&Self) -> Result<Proposal>) -> Result<Self> {
-        let outcome = self.change(|base| std::future::ready(propose(&base).map(Step::from))).await?;
-        outcome.committed().ok_or_else(|| Error::Replaced(self.name().clone()))
+            Ok(Some(proposal))
+        };
+        self.amend(propose).await?.ok_or_else(|| self.replaced())
     }
 }
 
@@ -91,10 +86,8 @@ impl Alteration {
                 )));
             }
         }
-        fields.extend(columns::number(
-            &Schema::new(self.add_columns.clone()),
-            base.metadata().last_column_id(),
-        )?);
+        let added = Schema::new(self.add_columns.clone());
+        fields.extend(columns::number(&added, base.metadata().last_column_id())?);
         Ok(columns::schema_of(fields)?.with_identifier_field_ids(schema.identifier_field_ids()).build()?)
     }
 }

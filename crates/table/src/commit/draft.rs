@@ -74,12 +74,7 @@ impl Table {
                 {
                     backoff.wait(Swap::Refused).await?;
                 }
-                Ok(Progress::Conflict) => {
-                    return Err(Error::Conflict(
-                        name.clone(),
-                        "its rows changed after they were read".to_owned(),
-                    ));
-                }
+                Ok(Progress::Conflict) => return Err(self.conflict("its rows changed after they were read")),
                 Ok(Progress::Abandoned) if is_in_doubt => {
                     let why = "another table has its name now".to_owned();
                     return Err(Error::UnknownOutcome(name.clone(), why));

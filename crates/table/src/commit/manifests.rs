@@ -3,10 +3,11 @@
 //! Encoding happens in memory, so that all the files of a commit can be written and synced side by side.
 
 use bytes::Bytes;
+use chrono::Utc;
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataContentType, FormatVersion, ManifestEntry, ManifestFile, ManifestListWriter, ManifestStatus,
-    ManifestWriterBuilder,
+    ManifestWriterBuilder, Snapshot, Summary,
 };
 use uuid::Uuid;
 
@@ -20,15 +21,6 @@ pub(super) struct SnapshotFiles<'a> {
     pub(super) sequence_number: i64,
     memory: FileIO,
     files: Vec<(String, Bytes)>,
-}
-
-/// The manifest list of a new snapshot.
-pub(super) struct EncodedList {
-    pub(super) location: String,
-    /// In format version 3, the first of Iceberg's own row ids that it gives out, and their number.
-    pub(super) row_range: Option<(u64, u64)>,
-    /// The list and the new manifests, still to be written.
-    pub(super) files: Vec<(String, Bytes)>,
 }
 
 impl<'a> SnapshotFiles<'a> {
@@ -65,10 +57,8 @@ impl<'a> SnapshotFiles<'a> {
             (FormatVersion::V3, false) => writer.build_v3_deletes(),
         };
         for entry in &entries {
-            let (file, sequence_number) = (
-                entries::promoted(&entry.data_file, spec_id, &types)?,
-                entry.sequence_number.unwrap_or_default(),
-            );
+            let file = entries::promoted(&entry.data_file, spec_id, &types)?;
+            let sequence_number = entry.sequence_number.unwrap_or_default();
             match entry.status {
                 ManifestStatus::Added => writer.add_file(file, sequence_number)?,
                 ManifestStatus::Deleted => {
@@ -91,18 +81,17 @@ impl<'a> SnapshotFiles<'a> {
         Ok(manifest)
     }
 
-    /// Encodes the list, which completes the files.
-    pub(super) async fn finish(mut self, manifests: Vec<ManifestFile>) -> Result<EncodedList> {
+    /// Encodes the list. Returns the snapshot, and its list and new manifests, which are still to be written.
+    pub(super) async fn finish(
+        mut self,
+        manifests: Vec<ManifestFile>,
+        summary: Summary,
+    ) -> Result<(Snapshot, Vec<(String, Bytes)>)> {
         let metadata = self.base.metadata();
         let mark = self.base.file_mark().unwrap_or(0);
-        let location = format!(
-            "{}/metadata/snap-{}-{mark}-{}.avro",
-            metadata.location(),
-            self.snapshot_id,
-            Uuid::now_v7()
-        );
-        let output = self.memory.new_output(&location)?.writer().await?;
         let (id, parent, first_row_id) = (self.snapshot_id, self.base.snapshot_id(), metadata.next_row_id());
+        let location = format!("{}/metadata/snap-{id}-{mark}-{}.avro", metadata.location(), Uuid::now_v7());
+        let output = self.memory.new_output(&location)?.writer().await?;
         let mut writer = match metadata.format_version() {
             FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),
             FormatVersion::V2 => ManifestListWriter::v2(output, id, parent, self.sequence_number),
@@ -111,6 +100,7 @@ impl<'a> SnapshotFiles<'a> {
             }
         };
         writer.add_manifests(manifests.iter().cloned())?;
+        // In format version 3, the first of Iceberg's own row ids that the list gives out, and their number.
         let row_range = writer.next_row_id().map(|next| (first_row_id, next - first_row_id));
         writer.close().await?;
         // Otherwise the writer has numbered the manifests' rows, in its own copy.
@@ -119,7 +109,20 @@ impl<'a> SnapshotFiles<'a> {
             self.base.manifests().lists.insert(&location, manifests, weight);
         }
         self.keep(location.clone()).await?;
-        Ok(EncodedList { location, row_range, files: self.files })
+        let snapshot = Snapshot::builder()
+            .with_snapshot_id(id)
+            .with_parent_snapshot_id(parent)
+            .with_sequence_number(self.sequence_number)
+            // Iceberg refuses a snapshot from before the last one, as a clock that was set back would give.
+            .with_timestamp_ms(Utc::now().timestamp_millis().max(metadata.last_updated_ms()))
+            .with_schema_id(self.base.schema_id())
+            .with_summary(summary)
+            .with_manifest_list(location);
+        let snapshot = match row_range {
+            Some((first, count)) => snapshot.with_row_range(first, count).build(),
+            None => snapshot.build(),
+        };
+        Ok((snapshot, self.files))
     }
 
     async fn keep(&mut self, location: String) -> Result<()> {

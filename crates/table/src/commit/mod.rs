@@ -21,7 +21,8 @@ use iceberg::spec::MAIN_BRANCH;
 pub use self::alter::Alteration;
 pub use self::create::TableSpec;
 pub use self::rejected::rejected_schema;
-pub(crate) use self::retry::{DELETE_OLD_METADATA, Proposal, Step, keeps_old_metadata};
+use self::retry::{DELETE_OLD_METADATA, Step};
+pub(crate) use self::retry::{Proposal, keeps_old_metadata};
 use crate::metadata::ledger::{self, LastMove};
 use crate::metadata::publication::Publication;
 use crate::{Advance, Error, InputId, Result, Table, WrittenFile};
@@ -142,10 +143,7 @@ impl Commit {
             return Ok(Step::Stop(Outcome::Committed(base)));
         }
         if self.read.as_ref().is_some_and(|read| read.ledger().row_changes != base.ledger().row_changes) {
-            return Err(Error::Conflict(
-                base.name().clone(),
-                "another statement changed its rows first".to_owned(),
-            ));
+            return Err(base.conflict("another statement changed its rows first"));
         }
         if self.all_files().any(|file| file.begun_ms < base.ledger().cutoff_ms) {
             return Err(Error::Expired(base.name().clone()));

@@ -3,8 +3,8 @@
 //! The commit records a numbered publication. Anyone may then carry out the pending ones, in order, and confirm
 //! them. Every step can be repeated, by several processes at once, without effect.
 
-use super::{Proposal, Step};
-use crate::{Outcome, Result, Table};
+use super::Proposal;
+use crate::{Result, Table};
 
 impl Table {
     /// Carries out whatever a crash left unpublished as of this version. Free when nothing is pending.
@@ -23,16 +23,16 @@ impl Table {
         }
         self.publish_rejected().await?;
 
-        let confirm = |base: Self| async move {
+        let confirm = |base: &Self| {
             if !pending.keys().any(|number| base.ledger().pending.contains_key(number)) {
-                return Ok(Step::Stop(Outcome::Committed(base)));
+                return Ok(None);
             }
-            let mut proposal = Proposal::on(&base);
+            let mut proposal = Proposal::on(base);
             for &number in pending.keys() {
                 proposal.edits.confirm_publication(number);
             }
-            Ok(proposal.into())
+            Ok(Some(proposal))
         };
-        Ok(self.change(confirm).await?.committed().unwrap_or_else(|| self.clone()))
+        Ok(self.amend(confirm).await?.unwrap_or_else(|| self.clone()))
     }
 }

@@ -56,7 +56,7 @@ impl Table {
         if self.latest().await?.is_none() {
             self.warehouse.drop_table(&name).await?;
         }
-        errors.ok_or_else(|| Error::Replaced(self.name().clone()))
+        errors.ok_or_else(|| self.replaced())
     }
 
     /// Empties the error table. Records that it has held never come back.

@@ -80,8 +80,18 @@ impl Table {
         }
     }
 
+    /// The same for a change that reads no file; `propose` gives `None` if there is nothing to do.
+    /// Returns the resulting version, or `None` if the table was dropped or replaced.
+    pub(crate) async fn amend(
+        &self,
+        propose: impl Fn(&Self) -> Result<Option<Proposal>>,
+    ) -> Result<Option<Self>> {
+        let step = |base| Ok(propose(&base)?.map_or(Step::Stop(Outcome::Committed(base)), Step::from));
+        Ok(self.change(|base| std::future::ready(step(base))).await?.committed())
+    }
+
     fn note_health(&self, progress: &Result<Progress>) {
-        let (failures, folder) = (self.storage().failures(), self.metadata().location());
+        let (failures, folder) = (&self.storage().failures, self.metadata().location());
         match progress {
             Ok(Progress::Ended(_)) => failures.clear(folder),
             Ok(Progress::Setback(Swap::Unanswered(error))) | Err(error @ Error::Storage(..)) => {
@@ -151,12 +161,11 @@ impl Change<'_> {
     async fn give_up(&mut self, unknown: Error, last_failure: Option<Error>) -> Result<Outcome> {
         match self.answered(self.table.latest()).await {
             Ok(Ok(Some(latest))) if self.has_landed(&latest).await? => {
-                latest.storage().failures().clear(latest.metadata().location());
+                latest.storage().failures.clear(latest.metadata().location());
                 Ok(landed(latest))
             }
             _ if self.doubt.is_some() => Err(unknown),
-            _ => Err(last_failure
-                .unwrap_or_else(|| Error::Conflict(self.table.name().clone(), CONTENDED.to_owned()))),
+            _ => Err(last_failure.unwrap_or_else(|| self.table.conflict(CONTENDED))),
         }
     }
 
@@ -266,12 +275,8 @@ async fn send_updates(
         storage: base.storage(),
         segment_folder: base.warehouse.segment_folder(base.uuid()),
     };
-    Ok(match catalog.update(&from, updates, files).await? {
-        // It has landed, so no failure may be reported from here on.
-        Sent::Landed(Loaded { location, metadata }) => Version::new(base.name().clone(), location, metadata)
-            .map_or_else(|error| Sent::Setback(Swap::Unanswered(error)), Sent::Landed),
-        Sent::Setback(setback) => Sent::Setback(setback),
-    })
+    let sent = catalog.update(&from, updates, files).await?;
+    Ok(sent.read(|Loaded { location, metadata }| Version::new(base.name().clone(), location, metadata)))
 }
 
 /// Whether metadata files stay once they leave the log. A value that is not understood keeps them.

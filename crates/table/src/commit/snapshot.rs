@@ -6,10 +6,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
-use chrono::Utc;
 use iceberg::spec::{DataFile, ManifestContentType, ManifestEntry, ManifestFile, ManifestStatus, Snapshot};
 
-use super::manifests::{EncodedList, SnapshotFiles};
+use super::manifests::SnapshotFiles;
 use crate::metadata::entries;
 use crate::metadata::manifests::{Entries, has_live_files};
 use crate::metadata::summary::Changes;
@@ -42,10 +41,7 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
             hides_rows = check_deletes(base, commit, &paths).await?;
             let manifests = producer.remove(carried, |file| paths.contains(file.file_path())).await?;
             if producer.changes.removed.len() < paths.len() {
-                return Err(Error::Conflict(
-                    base.name().clone(),
-                    "a file to remove has left it already".to_owned(),
-                ));
+                return Err(base.conflict("a file to remove has left it already"));
             }
             manifests
         }
@@ -64,26 +60,9 @@ pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
 
     let Producer { files, changes, .. } = producer;
     let parent = base.metadata().current_snapshot().map(AsRef::as_ref);
-    let snapshot = Snapshot::builder()
-        .with_snapshot_id(files.snapshot_id)
-        .with_parent_snapshot_id(base.snapshot_id())
-        .with_sequence_number(files.sequence_number)
-        // Iceberg refuses a snapshot from before the last one, as a clock that was set back would give.
-        .with_timestamp_ms(Utc::now().timestamp_millis().max(base.metadata().last_updated_ms()))
-        .with_schema_id(base.schema_id())
-        .with_summary(changes.summary(
-            parent,
-            base.data_version(),
-            files.snapshot_id,
-            &manifests,
-            &commit.summary,
-        ));
-    let EncodedList { location, row_range, files } = files.finish(manifests).await?;
-    let snapshot = snapshot.with_manifest_list(location);
-    let snapshot = match row_range {
-        Some((first, count)) => snapshot.with_row_range(first, count).build(),
-        None => snapshot.build(),
-    };
+    let summary =
+        changes.summary(parent, base.data_version(), files.snapshot_id, &manifests, &commit.summary);
+    let (snapshot, files) = files.finish(manifests, summary).await?;
     let removed = changes.removed.iter().map(|file| file.file_path().to_owned()).collect();
     Ok(Produced { snapshot, files, removed })
 }
@@ -100,10 +79,7 @@ async fn check_deletes(base: &Table, commit: &Commit, paths: &HashSet<&str>) -> 
     let deletes: Vec<_> =
         files.iter().filter(|file| paths.contains(file.path())).flat_map(|file| &file.deletes).collect();
     if deletes.iter().any(|delete| delete.entry.file_sequence_number > Some(read_at)) {
-        return Err(Error::Conflict(
-            base.name().clone(),
-            "another engine deleted some of its rows first".to_owned(),
-        ));
+        return Err(base.conflict("another engine deleted some of its rows first"));
     }
     Ok(!deletes.is_empty())
 }

@@ -33,13 +33,10 @@ impl Publication {
         match self {
             Self::Files { added, removed } => {
                 // The old files go first, so that a glob never sees a row beside its copy.
-                rename_all(
-                    storage,
-                    removed.iter().map(|file| (file.clone(), staging::retired(file))).collect(),
-                )
-                .await?;
-                rename_all(storage, added.iter().map(|file| (staging::staged(file), file.clone())).collect())
-                    .await
+                let retiring = removed.iter().map(|file| (file.clone(), staging::retired(file)));
+                rename_all(storage, retiring.collect()).await?;
+                let showing = added.iter().map(|file| (staging::staged(file), file.clone()));
+                rename_all(storage, showing.collect()).await
             }
             Self::Purge { folder, table } => purge(storage, folder, *table).await,
             Self::Rejected { .. } => Ok(()),

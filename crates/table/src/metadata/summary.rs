@@ -96,6 +96,9 @@ impl Changes {
             before(key)?.checked_sub(spent.map(DataFile::record_count).sum())
         };
         let removed_size = size(&self.removed) + size(&self.spent_deletes);
+        let total_size =
+            before(TOTAL_SIZE).and_then(|total| (total + size(&self.added)).checked_sub(removed_size));
+        let live_rows = |file: &ManifestFile| Some(file.added_rows_count? + file.existing_rows_count?);
         let changes = [
             ("added-data-files", self.added.len() as u64),
             ("added-records", rows(&self.added)),
@@ -108,16 +111,8 @@ impl Changes {
         let mut counts = changes.map(|(key, count)| (key, (count > 0).then_some(count))).to_vec();
         counts.extend([
             ("total-data-files", files(ManifestContentType::Data)),
-            (
-                TOTAL_RECORDS,
-                listing(ManifestContentType::Data)
-                    .map(|file| Some(file.added_rows_count? + file.existing_rows_count?))
-                    .sum(),
-            ),
-            (
-                TOTAL_SIZE,
-                before(TOTAL_SIZE).and_then(|total| (total + size(&self.added)).checked_sub(removed_size)),
-            ),
+            (TOTAL_RECORDS, listing(ManifestContentType::Data).map(live_rows).sum()),
+            (TOTAL_SIZE, total_size),
             (TOTAL_DELETE_FILES, files(ManifestContentType::Deletes)),
             (TOTAL_POSITIONS, left(TOTAL_POSITIONS, DataContentType::PositionDeletes)),
             (TOTAL_KEYS, left(TOTAL_KEYS, DataContentType::EqualityDeletes)),

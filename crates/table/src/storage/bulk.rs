@@ -1,5 +1,6 @@
 //! Listing and deleting many files at once.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -73,6 +74,19 @@ impl Storage {
                     .await
             }
         }
+    }
+
+    /// Removes the local folders between `root` and these deleted files, as far as they are empty.
+    pub(crate) async fn discard_empty_folders(&self, root: &str, files: BTreeSet<String>) {
+        let Some(top) = local_path(root) else { return };
+        let removing = on_disk(root, move || {
+            for file in files.iter().filter_map(|file| local_path(file)) {
+                let mut folders = file.ancestors().skip(1).take_while(|folder| *folder != top);
+                _ = folders.try_for_each(fs::remove_dir);
+            }
+            Ok(())
+        });
+        _ = removing.await;
     }
 
     async fn delete_together(&self, locations: &[String]) -> Result<()> {

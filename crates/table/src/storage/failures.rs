@@ -9,7 +9,6 @@ use crate::Error;
 
 /// An unbroken run of failed attempts.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Failure {
     /// When the first attempt failed.
     pub since: SystemTime,

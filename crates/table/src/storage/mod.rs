@@ -17,7 +17,6 @@ mod remote;
 mod sink;
 pub(crate) mod staging;
 pub(crate) mod timeout;
-mod tree;
 mod upload;
 
 use std::fmt::Debug;
@@ -58,9 +57,9 @@ pub trait Stores: Debug + Send + Sync {
 #[derive(Clone, Debug)]
 pub(crate) struct Storage {
     stores: Arc<dyn Stores>,
-    grants: Arc<Grants>,
-    timeout: Timeout,
-    failures: Arc<Failures>,
+    pub(crate) grants: Arc<Grants>,
+    pub(crate) timeout: Timeout,
+    pub(crate) failures: Arc<Failures>,
     /// Drives the uploads of writers whose thread belongs to no runtime.
     runtime: Handle,
 }
@@ -80,19 +79,6 @@ pub(crate) fn local_path(location: &str) -> Option<PathBuf> {
 impl Storage {
     pub(crate) fn new(stores: Arc<dyn Stores>, timeout: Timeout) -> Self {
         Self { stores, grants: Arc::default(), timeout, failures: Arc::default(), runtime: Handle::current() }
-    }
-
-    pub(crate) fn timeout(&self) -> Timeout {
-        self.timeout
-    }
-
-    pub(crate) fn failures(&self) -> &Failures {
-        &self.failures
-    }
-
-    #[cfg(feature = "rest")]
-    pub(crate) fn grants(&self) -> &Grants {
-        &self.grants
     }
 
     /// The one location of a folder that a user named by path or URL. A local folder is created.

@@ -53,16 +53,14 @@ impl Sink {
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut self.0 {
-            // A failed sync is reported once, so the file must not be finished after it.
-            Some(Target::Local(file, _)) => file.write(bytes).inspect_err(|_| *self = Self(None)),
-            Some(Target::Remote(upload, runtime)) => {
-                let written = wait(runtime, upload.write(bytes));
-                // An upload that has failed must not be polled again, as a buffer above would on being dropped.
-                written.inspect_err(|_| *self = Self(None))
-            }
+        let written = match &mut self.0 {
+            Some(Target::Local(file, _)) => file.write(bytes),
+            Some(Target::Remote(upload, runtime)) => wait(runtime, upload.write(bytes)),
             None => Err(closed()),
-        }
+        };
+        // A failed sync is reported once, so the file must not be finished after it. Nor may an upload that has
+        // failed be polled again, as a buffer above would on being dropped.
+        written.inspect_err(|_| *self = Self(None))
     }
 
     fn flush(&mut self) -> io::Result<()> {

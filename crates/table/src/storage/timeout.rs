@@ -39,24 +39,6 @@ impl Timeout {
     {
         retried(|| self.once(location, request())).await
     }
-
-    /// Retries until the [deadline](Self::deadline), and calls `notify` with each error.
-    pub(crate) async fn persistently<T, F>(
-        self,
-        location: &str,
-        request: impl Fn() -> F,
-        notify: impl Fn(&Error),
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let started = tokio::time::Instant::now();
-        (|| self.once(location, request()))
-            .retry(backoff().without_max_times())
-            .when(|error| error.is_retryable() && started.elapsed() < self.deadline())
-            .notify(|error, _| notify(error))
-            .await
-    }
 }
 
 /// As [`Timeout::repeated`], for a request that keeps its own time.
@@ -67,6 +49,6 @@ where
     request.retry(backoff().with_max_times(RETRIES)).when(Error::is_retryable).await
 }
 
-fn backoff() -> ExponentialBuilder {
+pub(super) fn backoff() -> ExponentialBuilder {
     ExponentialBuilder::new().with_min_delay(MIN_DELAY).with_max_delay(MAX_DELAY).with_jitter()
 }

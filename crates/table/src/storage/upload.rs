@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 
+use backon::Retryable;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart};
 
 use super::Storage;
 use super::remote::failure;
+use super::timeout::backoff;
 use crate::Result;
 
 const PART_BYTES: usize = 10 << 20;
@@ -73,12 +75,17 @@ impl Upload {
 }
 
 impl Storage {
+    /// Retries until the deadline, and keeps the latest error for status reports meanwhile.
     async fn persistently<T, F>(&self, location: &str, request: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let note = |error: &_| self.failures.note(location, error);
-        let outcome = self.timeout.persistently(location, || self.authorized(location, &request), note).await;
+        let started = tokio::time::Instant::now();
+        let outcome = (|| self.timeout.once(location, self.authorized(location, &request)))
+            .retry(backoff().without_max_times())
+            .when(|error| error.is_retryable() && started.elapsed() < self.timeout.deadline())
+            .notify(|error, _| self.failures.note(location, error))
+            .await;
         self.failures.clear(location);
         outcome
     }

@@ -11,13 +11,11 @@ use futures::future::BoxFuture;
 use iceberg::spec::{DataFileFormat, FormatVersion, ManifestContentType};
 
 use super::{UpkeepSettings, ms_ago};
-use crate::commit::{Proposal, Step};
+use crate::commit::Proposal;
 use crate::metadata::ledger::{self, Hold};
 use crate::metadata::manifests::has_live_files;
 use crate::write::blocking;
-use crate::{
-    Commit, Error, Format, Outcome, Partition, Remove, Result, Scan, StoredFile, Table, WrittenFile,
-};
+use crate::{Commit, Error, Format, Partition, Remove, Result, Scan, StoredFile, Table, WrittenFile};
 
 const MERGE_WIDTH: u64 = 16;
 /// One commit replaces about this many files at most.
@@ -36,12 +34,11 @@ pub enum Effort {
 }
 
 /// The work of one commit: groups of files, each of which becomes one file.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Compaction(Vec<Vec<StoredFile>>);
 
 /// What compaction did.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Compacted {
     /// How many files left the table.
     pub files_removed: u64,
@@ -73,13 +70,17 @@ impl Table {
                 (checked, _) => checked?,
             }
             let target = settings.target_file_size;
+            // A file is small if this many of it fit the target size.
+            let divisor = if effort == Effort::Routine { 8 } else { 2 };
             let mut groups = Vec::new();
-            for files in self.files_smaller_than(target / effort.small_divisor()).await? {
+            for files in self.files_smaller_than(target / divisor).await? {
                 let due = if effort == Effort::Routine { in_full_classes(files) } else { files };
-                groups.extend(pack(due, target).into_iter().filter(|group| group.len() > 1));
+                groups.extend(chunks(due, target, |file| (file.size(), 1)));
             }
+            groups.retain(|group| group.len() > 1);
             groups.sort_by_cached_key(|group| size(group));
-            Ok(into_commits(groups, target))
+            let commits = chunks(groups, target, |group| (size(group), group.len()));
+            Ok(commits.into_iter().map(Compaction).collect())
         })
     }
 
@@ -92,7 +93,7 @@ impl Table {
                 for group in &compaction.0 {
                     commit.rewritten.extend(self.merge_files(group).await?);
                 }
-                self.commit(&commit).await?.committed().ok_or_else(|| Error::Replaced(self.name().clone()))
+                self.commit(&commit).await?.committed().ok_or_else(|| self.replaced())
             };
             match landed.await {
                 Ok(table) => {
@@ -116,15 +117,15 @@ impl Table {
     /// compaction waits for its next run, which it could otherwise undo time and again.
     pub fn hold_compaction(&self) -> BoxFuture<'_, Result<()>> {
         let hold = Hold { row_changes: self.ledger().row_changes, since_ms: ms_ago(Duration::ZERO) };
-        let propose = move |base: Self| async move {
+        let propose = move |base: &Self| {
             if base.ledger().row_changes != hold.row_changes || base.is_held() {
-                return Ok(Step::Stop(Outcome::Committed(base)));
+                return Ok(None);
             }
-            let mut proposal = Proposal::on(&base);
+            let mut proposal = Proposal::on(base);
             proposal.edits.set(ledger::HOLD, &hold)?;
-            Ok(proposal.into())
+            Ok(Some(proposal))
         };
-        Box::pin(async move { self.change(propose).await.map(drop) })
+        Box::pin(async move { self.amend(propose).await.map(drop) })
     }
 
     fn is_held(&self) -> bool {
@@ -194,16 +195,6 @@ impl Table {
     }
 }
 
-impl Effort {
-    /// A file is small if this many of it fit the target size.
-    fn small_divisor(self) -> u64 {
-        match self {
-            Self::Routine => 8,
-            Self::Thorough => 2,
-        }
-    }
-}
-
 /// The files of each class that is full, or that the merging of the one below would fill. The largest come first.
 fn in_full_classes(files: Vec<StoredFile>) -> Vec<StoredFile> {
     let class_of = |rows: u64| rows.max(1).ilog(MERGE_WIDTH);
@@ -219,15 +210,6 @@ fn in_full_classes(files: Vec<StoredFile>) -> Vec<StoredFile> {
         }
     }
     due
-}
-
-/// Cuts files, in their order, into groups of at most `bytes`.
-fn pack(files: Vec<StoredFile>, bytes: u64) -> Vec<Vec<StoredFile>> {
-    chunks(files, bytes, |file| (file.size(), 1))
-}
-
-fn into_commits(groups: Vec<Vec<StoredFile>>, bytes: u64) -> Vec<Compaction> {
-    chunks(groups, bytes, |group| (size(group), group.len())).into_iter().map(Compaction).collect()
 }
 
 /// Runs of items that stay within `most_bytes` and [`FILES_PER_COMMIT`]. `weigh` gives an item's bytes and files.

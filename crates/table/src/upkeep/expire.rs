@@ -10,10 +10,10 @@ use serde::Deserialize;
 
 use super::settings::ICEBERG_SNAPSHOT_RETENTION;
 use super::{Effort, Pins, UpkeepSettings, ms_ago};
-use crate::commit::{Proposal, Step};
+use crate::commit::Proposal;
 use crate::metadata::ledger;
 use crate::stored::to_json;
-use crate::{Error, Outcome, Result, Table};
+use crate::{Error, Result, Table};
 
 /// Routine expiry waits until it can remove this fraction of the snapshots to keep, to be worth a commit.
 const SLACK_DIVISOR: usize = 4;
@@ -36,15 +36,12 @@ impl Table {
     ) -> BoxFuture<'a, Result<usize>> {
         Box::pin(async move {
             let count = AtomicUsize::new(0);
-            let propose = |base: Self| {
-                let proposed = base.propose_expiry(settings, pins, effort).map(|(step, expired)| {
-                    count.store(expired, Ordering::Relaxed);
-                    step
-                });
-                std::future::ready(proposed)
+            let propose = |base: &Self| {
+                let (proposal, expired) = base.propose_expiry(settings, pins, effort)?.unzip();
+                count.store(expired.unwrap_or(0), Ordering::Relaxed);
+                Ok(proposal)
             };
-            let outcome = self.change(propose).await?;
-            outcome.committed().ok_or_else(|| Error::Replaced(self.name().clone()))?;
+            self.amend(propose).await?.ok_or_else(|| self.replaced())?;
             Ok(count.into_inner())
         })
     }
@@ -54,7 +51,7 @@ impl Table {
         settings: &UpkeepSettings,
         pins: &Pins,
         effort: Effort,
-    ) -> Result<(Step, usize)> {
+    ) -> Result<Option<(Proposal, usize)>> {
         self.check_owns_its_files()?;
         if self.metadata().format_version() == FormatVersion::V1 {
             return Err(
@@ -64,7 +61,7 @@ impl Table {
         let (demands, mut expired) = (self.demands(pins, settings), self.unwanted_snapshots(settings)?);
         expired.retain(|snapshot| snapshot.sequence_number() < demands.keep_from);
         if expired.len() < self.fewest_to_expire(settings, effort) {
-            return Ok((Step::Stop(Outcome::Committed(self.clone())), 0));
+            return Ok(None);
         }
 
         let ids: Vec<_> = expired.iter().map(|snapshot| snapshot.snapshot_id()).collect();
@@ -77,7 +74,7 @@ impl Table {
         if lapses.len() + self.ledger().lapses.len() > 0 {
             proposal.edits.set(ledger::LAPSES, &lapses)?;
         }
-        Ok((proposal.into(), ids.len()))
+        Ok(Some((proposal, ids.len())))
     }
 
     /// Those that Iceberg's rules of retention let go. A tag or a branch itself never expires here.

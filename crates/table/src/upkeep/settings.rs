@@ -14,7 +14,6 @@ const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 
 /// How a table is kept.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct UpkeepSettings {
     /// Whether upkeep runs without being asked.
     pub enabled: bool,

@@ -16,7 +16,7 @@ use super::waiting::listed_on_ms;
 use super::{made_on_ms, ms_ago};
 use crate::commit::keeps_old_metadata;
 use crate::storage::{Listed, staging};
-use crate::{Error, Result, Table};
+use crate::{Result, Table};
 
 /// No cutoff stops another engine's writer, so its files get what Iceberg's own cleaners allow.
 const FOREIGN_WRITE: Duration = Duration::from_hours(3 * 24);
@@ -25,7 +25,6 @@ const UUID_LENGTH: usize = 36;
 
 /// What a sweep did.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Swept {
     /// How many files it deleted.
     pub files_deleted: u64,
@@ -156,7 +155,7 @@ impl Table {
     }
 
     async fn still_there(&self) -> Result<Self> {
-        self.latest().await?.ok_or_else(|| Error::Replaced(self.name().clone()))
+        self.latest().await?.ok_or_else(|| self.replaced())
     }
 }
 

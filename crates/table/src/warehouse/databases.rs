@@ -34,7 +34,7 @@ pub struct Database<'a> {
 impl Warehouse {
     /// Adds the application's own catalog as a database, which hides a REST catalog of that name.
     pub fn attach(&self, database: &str, catalog: Arc<dyn iceberg::Catalog>) {
-        let catalog = HostsCatalog::new(database, catalog, self.shared.storage.timeout());
+        let catalog = HostsCatalog::new(database, catalog, self.shared.storage.timeout);
         self.shared.databases.lock().hosts.insert(database.to_owned(), Arc::new(catalog));
     }
 

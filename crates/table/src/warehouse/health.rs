@@ -6,7 +6,6 @@ use crate::{Failure, Table};
 
 /// How a table's commits are going.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Health {
     /// When its latest known snapshot was made, by any writer.
     pub last_commit: Option<SystemTime>,
@@ -23,7 +22,7 @@ impl Table {
         Health {
             last_commit: made_ms
                 .and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms.try_into().ok()?))),
-            failure: folders.find_map(|folder| self.storage().failures().within(folder)),
+            failure: folders.find_map(|folder| self.storage().failures.within(folder)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{Catalog, DocumentCatalog, SqlCatalog, Sqlite};
+use crate::catalog::{Catalog, DocumentCatalog, Sqlite};
 use crate::storage::{Storage, local_path};
 use crate::{Document, Error, Result};
 
@@ -47,7 +47,7 @@ pub(super) async fn open_catalog(
             _ if is_marked => Err(Error::Invalid(format!(
                 "the warehouse {root} keeps its catalog in PostgreSQL; give that database's URL as the catalog"
             ))),
-            Some(folder) => Ok(Arc::new(SqlCatalog::new(Sqlite::open(&folder.join(EMBEDDED_FILE)).await?))),
+            Some(folder) => Ok(Arc::new(Sqlite::open(&folder.join(EMBEDDED_FILE)).await?)),
             None => Ok(Arc::new(DocumentCatalog::open(document).await?)),
         };
     };
@@ -60,12 +60,12 @@ pub(super) async fn open_catalog(
     }
     #[cfg(feature = "postgres")]
     {
-        let database = crate::catalog::Postgres::open(url, storage.timeout()).await?;
+        let database = crate::catalog::Postgres::open(url, storage.timeout).await?;
         if !is_marked {
             let content = format!(r#"{{"version": {MARKER_VERSION}, "kind": "postgresql"}}"#);
             storage.write_if_absent(&marker, content.into()).await?;
         }
-        Ok(Arc::new(SqlCatalog::new(database)))
+        Ok(Arc::new(database))
     }
     #[cfg(not(feature = "postgres"))]
     {

@@ -317,6 +317,14 @@ impl Table {
         Error::Unsupported(self.name().clone(), what.to_owned())
     }
 
+    pub(crate) fn conflict(&self, why: &str) -> Error {
+        Error::Conflict(self.name().clone(), why.to_owned())
+    }
+
+    pub(crate) fn replaced(&self) -> Error {
+        Error::Replaced(self.name().clone())
+    }
+
     pub(crate) fn next_metadata(&self) -> TableMetadataBuilder {
         self.metadata().clone().into_builder(Some(self.version.location.clone()))
     }

@@ -102,12 +102,10 @@ impl Table {
         // A file is rebuilt with its version's columns, so that must not be older than the writer's.
         let is_like_ours = (file.schema_id, file.spec_id) == (self.schema_id(), self.spec_id());
         let version = if is_like_ours { Some(self.clone()) } else { self.latest().await? };
-        let Some(version) = version.filter(|version| version.uuid() == file.table) else {
-            return Err(Error::Replaced(self.name().clone()));
-        };
+        let version =
+            version.filter(|version| version.uuid() == file.table).ok_or_else(|| self.replaced())?;
         if file.spec_id != version.spec_id() {
-            let cause = "its partitioning changed while a file was being written";
-            return Err(Error::Conflict(self.name().clone(), cause.to_owned()));
+            return Err(self.conflict("its partitioning changed while a file was being written"));
         }
         let read = |bounds: Bounds| {
             let read = |(id, (data_type, bytes)): (i32, (_, Vec<u8>))| {
@@ -140,7 +138,7 @@ impl Table {
     /// This version's columns, with the rows that the table had at `pin`. It is only for reading.
     pub fn as_of(&self, pin: &PinnedSnapshot) -> Result<Self> {
         if pin.table != self.uuid() {
-            return Err(Error::Replaced(self.name().clone()));
+            return Err(self.replaced());
         }
         let id = pin.snapshot.as_ref().map(|(id, _)| *id);
         if id == self.snapshot_id() {

@@ -37,7 +37,7 @@ impl RestCatalog {
     /// Sends nothing yet.
     pub(crate) fn new(options: RestOptions, storage: &Storage) -> Result<Arc<Self>> {
         let vends = options.vended_credentials;
-        let client = Client::new(options, storage.timeout())?;
+        let client = Client::new(options, storage.timeout)?;
         let leases = |catalog: &Weak<Self>| vends.then(|| Leases::new(Weak::clone(catalog), storage.clone()));
         Ok(Arc::new_cyclic(|catalog| Self { client, leases: leases(catalog) }))
     }
@@ -149,13 +149,10 @@ impl Managed for RestCatalog {
         let identifier = Some(identifier(base.name)?);
         let request = CommitTableRequest { identifier, requirements: unchanged(base.metadata), updates };
         match self.send(Method::POST, &table_path(base.name)?, Some(to_json(&request)?)).await {
-            Ok(Sent::Landed(reply)) => Ok(match reply.parse() {
-                Ok(CommitTableResponse { metadata_location, metadata }) => {
-                    Sent::Landed(Loaded { location: metadata_location, metadata })
-                }
-                Err(error) => Sent::Setback(Swap::Unanswered(error)),
-            }),
-            Ok(Sent::Setback(setback)) => Ok(Sent::Setback(setback)),
+            Ok(sent) => Ok(sent.read(|reply| {
+                let CommitTableResponse { metadata_location, metadata } = reply.parse()?;
+                Ok(Loaded { location: metadata_location, metadata })
+            })),
             // A commit to another branch takes our sequence number, which some catalogs call a bad request.
             Err(Error::Invalid(_))
                 if self.load(base.name).await?.is_none_or(|now| now.location != base.location) =>

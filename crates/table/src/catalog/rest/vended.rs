@@ -85,7 +85,7 @@ impl Leases {
         if let Some((lease, grant)) = all.get(folder) {
             *lease.keys.lock() = Arc::new(keys);
             lease.is_refused.store(false, Ordering::Release);
-            self.storage.grants().insert(folder, grant);
+            self.storage.grants.insert(folder, grant);
             return Ok(());
         }
         let lease = Arc::new(Lease {
@@ -95,7 +95,7 @@ impl Leases {
             renewing: tokio::sync::Mutex::default(),
         });
         let grant = Arc::new(Grant { store: lease.store()?, is_refused: Arc::clone(&lease.is_refused) });
-        self.storage.grants().insert(folder, &grant);
+        self.storage.grants.insert(folder, &grant);
         all.insert(folder.to_owned(), (lease, grant));
         Ok(())
     }

@@ -38,7 +38,7 @@ const NAMESPACES: &str = "
 const IN_NAMESPACE: &str = "catalog_name = 'lake' AND table_namespace = $1";
 const IS_TABLE: &str = "coalesce(iceberg_type, 'TABLE') = 'TABLE' AND metadata_location IS NOT NULL";
 
-/// A database that runs statements whose parameters are all text.
+/// A database that runs statements whose parameters are all text. Each is a [`Catalog`].
 #[async_trait]
 pub(crate) trait Driver: Send + Sync {
     async fn select(&self, sql: &str, parameters: &[&str]) -> Result<Vec<String>>;
@@ -49,18 +49,10 @@ pub(crate) trait Driver: Send + Sync {
     /// The statement behind [`Catalog::rename`], which takes the namespace, the entry, the name, `from` (empty for
     /// none) and `to`.
     fn renaming(&self) -> String;
-}
-
-pub(crate) struct SqlCatalog(Box<dyn Driver>);
-
-impl SqlCatalog {
-    pub(crate) fn new(driver: impl Driver + 'static) -> Self {
-        Self(Box::new(driver))
-    }
 
     /// A database that was too busy to try counts as a rival that came first.
     async fn send_swap(&self, sql: &str, parameters: &[&str]) -> Result<Swap> {
-        match self.0.change(sql, parameters).await {
+        match self.change(sql, parameters).await {
             Err(error) if error.is_retryable() => Ok(Swap::Refused),
             sent => sent,
         }
@@ -76,9 +68,9 @@ fn setup() -> String {
 }
 
 #[async_trait]
-impl Namespaces for SqlCatalog {
+impl<D: Driver> Namespaces for D {
     async fn namespaces(&self) -> Result<Vec<String>> {
-        self.0.select(NAMESPACES, &[]).await.map(sorted)
+        self.select(NAMESPACES, &[]).await.map(sorted)
     }
 
     async fn create_namespace(&self, namespace: &str) -> Result<bool> {
@@ -86,7 +78,7 @@ impl Namespaces for SqlCatalog {
             "INSERT INTO iceberg_namespace_properties SELECT 'lake', $1, 'exists', 'true' WHERE $1 NOT IN ({NAMESPACES})
              ON CONFLICT DO NOTHING"
         );
-        self.0.change(&sql, &[namespace]).await?.answer()
+        self.change(&sql, &[namespace]).await?.answer()
     }
 
     async fn drop_namespace(&self, namespace: &str) -> Result<bool> {
@@ -94,22 +86,22 @@ impl Namespaces for SqlCatalog {
             "DELETE FROM iceberg_namespace_properties WHERE catalog_name = 'lake' AND namespace = $1
              AND NOT EXISTS (SELECT 1 FROM iceberg_tables WHERE {IN_NAMESPACE})"
         );
-        self.0.change(&sql, &[namespace]).await?.answer()
+        self.change(&sql, &[namespace]).await?.answer()
     }
 
     async fn tables(&self, namespace: &str) -> Result<Vec<String>> {
         let sql = format!("SELECT table_name FROM iceberg_tables WHERE {IN_NAMESPACE} AND {IS_TABLE}");
-        self.0.select(&sql, &[namespace]).await.map(sorted)
+        self.select(&sql, &[namespace]).await.map(sorted)
     }
 }
 
 #[async_trait]
-impl Catalog for SqlCatalog {
+impl<D: Driver> Catalog for D {
     async fn locate(&self, table: &TableName) -> Result<Option<String>> {
         let sql = format!(
             "SELECT metadata_location FROM iceberg_tables WHERE {IN_NAMESPACE} AND table_name = $2 AND {IS_TABLE}"
         );
-        Ok(self.0.select(&sql, &[&table.namespace, &table.name]).await?.pop())
+        Ok(self.select(&sql, &[&table.namespace, &table.name]).await?.pop())
     }
 
     async fn swap(&self, table: &TableName, from: Option<&str>, to: Option<&str>) -> Result<Swap> {
@@ -132,6 +124,6 @@ impl Catalog for SqlCatalog {
 
     async fn rename(&self, entry: &TableName, name: &str, from: Option<&str>, to: &str) -> Result<Swap> {
         let parameters = [&entry.namespace, &entry.name, name, from.unwrap_or_default(), to];
-        self.send_swap(&self.0.renaming(), &parameters).await
+        self.send_swap(&self.renaming(), &parameters).await
     }
 }
