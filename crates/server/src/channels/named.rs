@@ -16,7 +16,7 @@ use crate::refusal::{Refusal, Result};
 #[derive(Default, Deserialize)]
 pub(crate) struct OpenOptions {
     offset_token: Option<String>,
-    pub(crate) fail_on_uncommitted_rows: Option<bool>,
+    fail_on_uncommitted_rows: Option<bool>,
 }
 
 /// How far one writer has got.
@@ -41,8 +41,9 @@ impl Chain {
         self.last_fingerprint == Some(append.fingerprint) && token == self.token_after(self.appends - 1)
     }
 
-    fn check_committed(&self, slot: &Slot, channel: &ChannelName) -> Result<()> {
-        if self.appends == 0 || !slot.writer().is_some_and(|writer| writer.has_uncommitted()) {
+    fn check_committed(&self, slot: &Slot, channel: &ChannelName, options: &OpenOptions) -> Result<()> {
+        let is_asked = options.fail_on_uncommitted_rows == Some(true);
+        if !is_asked || self.appends == 0 || !slot.writer().is_some_and(|writer| writer.has_uncommitted()) {
             return Ok(());
         }
         let message =
@@ -62,9 +63,7 @@ impl Channels {
         check_is_named(channel)?;
         let slot = self.slots.find_or_add(pipe, channel)?;
         let mut chain = slot.turn.lock().await;
-        if options.fail_on_uncommitted_rows == Some(true) {
-            chain.check_committed(&slot, channel)?;
-        }
+        chain.check_committed(&slot, channel, &options)?;
         // A lazy opening can lose to a rival, so it is never used where one is known, nor twice in a row.
         let writer = if slot.writer().is_none() && self.slots.is_opening_in_bulk() {
             self.pipes.open_channel_lazily(pipe.as_str(), channel.as_str()).await?
@@ -120,14 +119,12 @@ impl Channels {
         &self,
         pipe: &PipeName,
         channel: &ChannelName,
-        only_if_committed: bool,
+        options: &OpenOptions,
     ) -> Result<()> {
         check_is_named(channel)?;
         let slot = self.slots.find(pipe, channel).unwrap_or_default();
         let chain = slot.turn.lock().await;
-        if only_if_committed {
-            chain.check_committed(&slot, channel)?;
-        }
+        chain.check_committed(&slot, channel, options)?;
         self.pipes.drop_channel(pipe.as_str(), channel.as_str()).await?;
         *slot.writer.lock() = None;
         Ok(())

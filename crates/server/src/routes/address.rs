@@ -29,8 +29,9 @@ impl Address {
         PipeName::new(&self.database, &self.schema, pipe, &shared.database_aliases)
     }
 
-    pub(super) fn channel_name(&self) -> Result<ChannelName> {
-        self.channel.as_deref().map_or_else(|| Ok(ChannelName::elastic()), ChannelName::new)
+    pub(super) fn pipe_and_channel(&self, shared: &Shared) -> Result<(PipeName, ChannelName)> {
+        let channel = self.channel.as_deref().map_or_else(|| Ok(ChannelName::elastic()), ChannelName::new);
+        Ok((self.pipe_name(shared)?, channel?))
     }
 }
 

@@ -90,7 +90,7 @@ async fn apply(
     parameters: &Parameters,
     append: Append,
 ) -> Result<Json<Value>> {
-    let (pipe, channel) = (address.pipe_name(shared)?, address.channel_name()?);
+    let (pipe, channel) = address.pipe_and_channel(shared)?;
     if channel.is_elastic() {
         shared.channels.append_elastic(&pipe, given(&parameters.request_id), append).await?;
         // The SDK needs the token even here.
@@ -101,9 +101,8 @@ async fn apply(
             "the parameter continuationToken is missing; send the next_continuation_token of the channel's last reply",
         )
     })?;
-    Ok(Json(
-        json!({ "next_continuation_token": shared.channels.append(&pipe, &channel, token, append).await? }),
-    ))
+    let next = shared.channels.append(&pipe, &channel, token, append).await?;
+    Ok(Json(json!({ "next_continuation_token": next })))
 }
 
 impl Parameters {

@@ -20,8 +20,8 @@ pub(super) async fn open(
     body: Body,
 ) -> Result<Json<Value>> {
     let options = shared.receive_json(body).await?;
-    let (token, status) =
-        shared.channels.open(&address.pipe_name(&shared)?, &address.channel_name()?, options).await?;
+    let (pipe, channel) = address.pipe_and_channel(&shared)?;
+    let (token, status) = shared.channels.open(&pipe, &channel, options).await?;
     let status = Status { parts: vec![status], is_open: true };
     let status = describe(&address, address.channel.as_deref().unwrap_or_default(), &status);
     Ok(Json(json!({ "next_continuation_token": token, "channel_status": status })))
@@ -34,11 +34,8 @@ pub(super) async fn drop(
     body: Body,
 ) -> Result<Json<Value>> {
     let options: OpenOptions = shared.receive_json(body).await?;
-    let only_if_committed = options.fail_on_uncommitted_rows == Some(true);
-    shared
-        .channels
-        .drop_channel(&address.pipe_name(&shared)?, &address.channel_name()?, only_if_committed)
-        .await?;
+    let (pipe, channel) = address.pipe_and_channel(&shared)?;
+    shared.channels.drop_channel(&pipe, &channel, &options).await?;
     Ok(Json(json!({})))
 }
 
