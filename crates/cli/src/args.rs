@@ -83,19 +83,17 @@ pub(crate) enum ScriptSource {
 impl Args {
     /// Parses the command line. On wrong usage, it says so and ends the program.
     pub(crate) fn from_command_line() -> Self {
-        let matches = <Self as CommandFactory>::command()
-            .try_get_matches()
-            .unwrap_or_else(|error| with_tip(error).exit());
+        let matches = Self::command().try_get_matches().unwrap_or_else(|error| with_tip(error).exit());
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         args.scripts = args.scripts_in_order(&matches);
         if args.readers_of_standard_input() > 1 {
             let message = "`-` is given more than once, but standard input can be read only once";
-            <Self as CommandFactory>::command().error(ErrorKind::ArgumentConflict, message).exit();
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit();
         }
         if let Some(Command::Serve(serve)) = &args.command
             && let Some(message) = serve.exposure()
         {
-            <Self as CommandFactory>::command().error(ErrorKind::MissingRequiredArgument, message).exit();
+            Self::command().error(ErrorKind::MissingRequiredArgument, message).exit();
         }
         args
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use datafusion_pipes::{Pipes, parse_size};
-use datafusion_pipes_server::{Credentials, Error, Limits, Server, Tls};
+use datafusion_pipes_server::{Credentials, Error, Limits, Server, ServerBuilder, Tls};
 
 use crate::exit::{Exit, Result, tell};
 
@@ -76,10 +76,8 @@ pub(crate) async fn run(pipes: &Pipes, args: &ServeArgs) -> Result<Exit> {
     let mut signals = Signals::catch()?;
     let tls = args.tls()?;
     let scheme = if tls.is_some() { "https" } else { "http" };
-    let mut builder = Server::builder(pipes).credentials(args.credentials()?).limits(args.limits());
-    for alias in &args.database_aliases {
-        builder = builder.database_alias(alias);
-    }
+    let builder = Server::builder(pipes).credentials(args.credentials()?).limits(args.limits());
+    let builder = args.database_aliases.iter().fold(builder, ServerBuilder::database_alias);
     let listener = builder.build().await?.listen(args.listen, tls)?;
     pipes.run_pipelines().await?;
     tell(format_args!("Listening on {scheme}://{}", listener.address()));

@@ -32,15 +32,11 @@ pub(crate) fn list_rejected(first: &[RejectedRecord], total: u64) {
 }
 
 pub(crate) fn warn_of_unfinished(UnfinishedFile { file, line, bytes, .. }: &UnfinishedFile) {
-    if *bytes == 0 {
-        tell(format_args!(
-            "warning: {file}:{line}: the file is cut off before the `]` that closes its array"
-        ));
-    } else {
-        tell(format_args!(
-            "warning: {file}:{line}: the last record is cut off and was not loaded; load again once it is complete"
-        ));
-    }
+    let what = match bytes {
+        0 => "the file is cut off before the `]` that closes its array",
+        _ => "the last record is cut off and was not loaded; load again once it is complete",
+    };
+    tell(format_args!("warning: {file}:{line}: {what}"));
 }
 
 pub(crate) fn count(number: u64, noun: &str) -> String {

@@ -20,7 +20,6 @@ use datafusion::prelude::SessionConfig;
 use datafusion_pipes::backfill::{self, Dispatch, Spread, Worker};
 use datafusion_pipes::{Load, LoadReport};
 use datafusion_proto::protobuf::PhysicalPlanNode;
-use futures::future::BoxFuture;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -76,7 +75,9 @@ impl Cluster {
         let dispatch: Dispatch = {
             let session = Arc::clone(&session);
             Arc::new(move |task| {
-                Arc::clone(&session).run(Arc::new(PipeTaskExec::new(task.into(), Worker::default())))
+                Box::pin(
+                    Arc::clone(&session).run(Arc::new(PipeTaskExec::new(task.into(), Worker::default()))),
+                )
             })
         };
         tokio::select! {
@@ -109,25 +110,17 @@ impl Session {
         })
     }
 
-    fn run(self: Arc<Self>, plan: Arc<dyn ExecutionPlan>) -> BoxFuture<'static, Result<Vec<u8>>> {
-        Box::pin(async move {
-            let Self { scheduler, id, config, codec, has_run_a_job } = &*self;
-            let (url, options) = (format!("http://{scheduler}"), config.ballista_config());
-            let failed = |error: DataFusionError| {
-                exec_datafusion_err!("the cluster at {scheduler} could not run a task: {}", error.message())
-            };
-            let output = execute_physical_plan::<PhysicalPlanNode>(
-                url,
-                &options,
-                plan,
-                codec,
-                id.clone(),
-                config.clone(),
-            );
-            let output = output.await.map_err(failed)?;
-            has_run_a_job.store(true, Ordering::Relaxed);
-            PipeTaskExec::reply(output).await.map_err(failed)
-        })
+    async fn run(self: Arc<Self>, plan: Arc<dyn ExecutionPlan>) -> Result<Vec<u8>> {
+        let Self { scheduler, id, config, codec, has_run_a_job } = &*self;
+        let (url, options) = (format!("http://{scheduler}"), config.ballista_config());
+        let failed = |error: DataFusionError| {
+            exec_datafusion_err!("the cluster at {scheduler} could not run a task: {}", error.message())
+        };
+        let output =
+            execute_physical_plan::<PhysicalPlanNode>(url, &options, plan, codec, id.clone(), config.clone());
+        let output = output.await.map_err(failed)?;
+        has_run_a_job.store(true, Ordering::Relaxed);
+        PipeTaskExec::reply(output).await.map_err(failed)
     }
 
     /// The scheduler takes back a lost executor's tasks, but offers them to others only when something else happens.
@@ -136,7 +129,7 @@ impl Session {
         let mut has_warned = false;
         sleep(NUDGE_INTERVAL).await;
         loop {
-            let nudge = Arc::clone(self).run(Arc::new(EmptyExec::new(Arc::new(Schema::empty()))));
+            let nudge = Box::pin(Arc::clone(self).run(Arc::new(EmptyExec::new(Arc::new(Schema::empty())))));
             _ = tokio::join!(timeout(NUDGE_INTERVAL, nudge), sleep(NUDGE_INTERVAL));
             if !has_warned && !self.has_run_a_job.load(Ordering::Relaxed) {
                 tracing::warn!(

@@ -89,15 +89,8 @@ fn show_progress(progress: LoadProgress) {
 }
 
 fn summarize(report: &LoadReport, elapsed: Duration) {
-    let LoadReport {
-        files_loaded,
-        files_skipped,
-        records,
-        rows_inserted,
-        records_filtered,
-        records_rejected,
-        ..
-    } = report;
+    let LoadReport { records, rows_inserted, records_filtered, records_rejected, .. } = report;
+    let LoadReport { files_loaded, files_skipped, .. } = report;
     tell(format_args!(
         "Loaded in {:.2} s. Rows: {rows_inserted}. Records: {records}, of which {records_filtered} gave no row and \
          {records_rejected} were rejected. Files: {files_loaded}, and {files_skipped} with nothing new.",
