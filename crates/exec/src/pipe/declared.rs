@@ -2,11 +2,9 @@
 //!
 //! It may have any shape whose plan treats each record by itself, so unlike a pipe it is checked once it is planned.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{JoinType, Result, TableReference, internal_err, plan_datafusion_err, plan_err};
+use datafusion::common::{JoinType, Result, TableReference, internal_err, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Join, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr};
@@ -15,11 +13,11 @@ use datafusion_pipes_sql::dialect::walk::{Tree, for_each_expr};
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::{CopyInto, CopySource, SourceColumn as DeclaredColumn};
 use datafusion_pipes_sql::types::SqlType;
+use itertools::Itertools;
 
 use super::operators::SourceColumn;
-use super::streaming_source::{self, StreamingSource};
-use super::{Target, rules};
-use crate::table::Column;
+use super::{Target, rules, streaming_source};
+use crate::table::{Column, StandIn};
 
 const IN_A_VIEW: &str = "land the rows, and aggregate them in a materialized view over the sink's table";
 const WHEN_READING: &str = "apply it when you query the sink's table";
@@ -74,8 +72,7 @@ impl PipelineQuery {
             Offered::Declared(column) => Field::new(&column.name, column.sql_type.arrow_type(), true),
             Offered::Standard(name, column) => Field::new(*name, column.data_type(), true),
         });
-        let table = Arc::new(StreamingSource(Arc::new(Schema::new(fields.collect::<Vec<_>>()))));
-        let planner = planner.with_table(source.references.clone(), table);
+        let planner = planner.with_table(source.references.clone(), streaming_source::table(fields));
         let plan = planner.plan_query(query.as_ref().clone()).await?;
         check_stateless(&plan)?;
         let names = output_names(copy, query, &plan)?;
@@ -84,29 +81,24 @@ impl PipelineQuery {
 
     /// The columns of a table that is made for the query's rows.
     pub fn columns(&self) -> Result<Vec<Column>> {
-        let column = |(name, data_type)| {
-            let untyped = || {
-                plan_datafusion_err!("{name} has no type that a table can hold; cast it, as in NULL::STRING")
+        let column = |(name, field): (&String, &FieldRef)| {
+            let Some(sql_type) = SqlType::of(field.data_type()) else {
+                return plan_err!("{name} has no type that a table can hold; cast it, as in NULL::STRING");
             };
-            Ok(Column::new(String::clone(name), SqlType::of(data_type).ok_or_else(untyped)?))
+            Ok(Column::new(name, sql_type))
         };
-        self.names
-            .iter()
-            .zip(self.plan.schema().fields().iter().map(|field| field.data_type()))
-            .map(column)
-            .collect()
+        self.names.iter().zip(self.plan.schema().fields()).map(column).collect()
     }
 
     /// Refuses a column that the target lacks, or has with another kind of value.
     pub fn check_fits(&self, target: &Target) -> Result<()> {
         for (name, field) in self.names.iter().zip(self.plan.schema().fields()) {
-            let Some(column) = target.columns.iter().find(|column| column.name == *name) else {
-                let known: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
+            let Some(column) = target.column(name) else {
                 return plan_err!(
                     "the query gives a column {name}, which {} does not have; columns are matched by name, \
                      and its columns are {}",
                     target.name,
-                    known.join(", ")
+                    target.column_names()
                 );
             };
             if let Some(given) = SqlType::of(field.data_type()).filter(|given| !fits(given, &column.sql_type))
@@ -177,8 +169,8 @@ fn output_names(copy: &CopyInto, query: &Query, plan: &LogicalPlan) -> Result<Ve
             selected.len()
         );
     }
-    match names.iter().enumerate().find(|(position, name)| names[..*position].contains(name)) {
-        Some((_, name)) => plan_err!("the query gives two columns called {name}; rename one with AS"),
+    match names.iter().duplicates().next() {
+        Some(name) => plan_err!("the query gives two columns called {name}; rename one with AS"),
         None => Ok(names),
     }
 }
@@ -240,6 +232,6 @@ fn check_join(join: &Join) -> Result<()> {
 fn reads_source(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|node| {
         let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
-        Ok(source_as_provider(&scan.source)?.downcast_ref::<StreamingSource>().is_some())
+        Ok(source_as_provider(&scan.source)?.is::<StandIn>())
     })
 }

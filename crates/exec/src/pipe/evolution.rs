@@ -139,45 +139,37 @@ fn check_keys(target: &Target, unmatched: &[NewColumn]) -> Result<(), String> {
         ));
     }
     for (name, _) in unmatched {
-        let shown = || name.chars().take(40).collect::<String>();
-        if name.trim().is_empty()
-            || name.chars().count() > MAX_NAME_CHARS
-            || name.chars().any(char::is_control)
-        {
-            return Err(format!(
-                "the key {:?} cannot name a column; use 1 to {MAX_NAME_CHARS} printable characters",
-                shown()
-            ));
-        }
-        // Streams and row changes put columns of their own beside the table's. The hidden ones all begin with `#`.
-        if name.starts_with('#') || METADATA.iter().any(|(added, _)| added == name) {
-            return Err(format!(
-                "the key {:?} cannot name a column, as a stream's METADATA$ names and those that begin with # \
-                 are reserved; rename it",
-                shown()
-            ));
-        }
-        // Another engine's column goes by its name in lower case, but only while it has no namesake in any case.
-        let mut spellings = target.columns.iter().filter_map(|column| column.spelling.as_deref());
-        if let Some(spelling) = spellings.find(|spelling| spelling.eq_ignore_ascii_case(name)) {
-            return Err(format!(
-                "the key {:?} cannot name a column, as it differs only in case from the column {spelling:?}; \
-                 spell it so, or use MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE",
-                shown()
-            ));
-        }
-        let mut nested = target.columns.iter().zip(&target.stored).filter(|(_, stored)| stored.is_nested());
-        if let Some((parent, _)) =
-            nested.find(|(column, _)| is_under(name, &column.name) || is_under(name, column.stored_name()))
-        {
-            return Err(format!(
-                "the key {:?} cannot name a column, as it reads as a part of the column {}; rename it",
-                shown(),
-                parent.name
-            ));
+        if let Some(objection) = objection_to(name, target) {
+            let shown: String = name.chars().take(40).collect();
+            return Err(format!("the key {shown:?} cannot name a column{objection}"));
         }
     }
     Ok(())
+}
+
+/// The end of the sentence that says why `name` cannot name a column of `target`.
+fn objection_to(name: &str, target: &Target) -> Option<String> {
+    if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS || name.chars().any(char::is_control) {
+        return Some(format!("; use 1 to {MAX_NAME_CHARS} printable characters"));
+    }
+    // Streams and row changes put columns of their own beside the table's. The hidden ones all begin with `#`.
+    if name.starts_with('#') || METADATA.iter().any(|(added, _)| *added == name) {
+        return Some(
+            ", as a stream's METADATA$ names and those that begin with # are reserved; rename it".into(),
+        );
+    }
+    // Another engine's column goes by its name in lower case, but only while it has no namesake in any case.
+    let mut spellings = target.columns.iter().filter_map(|column| column.spelling.as_deref());
+    if let Some(spelling) = spellings.find(|spelling| spelling.eq_ignore_ascii_case(name)) {
+        return Some(format!(
+            ", as it differs only in case from the column {spelling:?}; \
+             spell it so, or use MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE"
+        ));
+    }
+    let mut nested = target.columns.iter().zip(&target.stored).filter(|(_, stored)| stored.is_nested());
+    let (parent, _) =
+        nested.find(|(column, _)| is_under(name, &column.name) || is_under(name, column.stored_name()))?;
+    Some(format!(", as it reads as a part of the column {}; rename it", parent.name))
 }
 
 /// The type of a new column for values of a typed format.

@@ -40,14 +40,11 @@ pub(super) fn check<'a>(spec: &'a PipeSpec, planner: &Planner) -> Result<Mapping
             Ok(Mapping::Query { query, columns: columns.iter().map(normalize).map(known).collect() })
         }
         (CopySource::Stream, Some(case), None) => Ok(Mapping::ByName(*case)),
-        (CopySource::Query(_), None, None) => {
-            let columns: Vec<&str> = spec.target.columns.iter().map(|column| column.name.as_str()).collect();
-            plan_err!(
-                "COPY INTO {target} needs a column list, so that changing the table cannot shift values into other \
-                 columns; write COPY INTO {target} ({})",
-                columns.join(", ")
-            )
-        }
+        (CopySource::Query(_), None, None) => plan_err!(
+            "COPY INTO {target} needs a column list, so that changing the table cannot shift values into other \
+             columns; write COPY INTO {target} ({})",
+            spec.target.column_names()
+        ),
         (CopySource::Query(_), Some(_), _) => plan_err!(
             "MATCH_BY_COLUMN_NAME cannot be combined with a SELECT or its joins; \
              remove it and list the columns of {target}, or copy FROM {SYNTAX} directly"
@@ -93,10 +90,7 @@ fn check_query(query: &Query, limits: &PipeLimits, planner: &Planner) -> Result<
         _ => from.check_source()?,
     }
     check_joins(from.joins, limits, planner)?;
-    match &select.selection {
-        Some(predicate) => check_predicate(predicate, planner),
-        None => Ok(()),
-    }
+    select.selection.iter().try_for_each(|predicate| check_predicate(predicate, planner))
 }
 
 /// The SELECT of a query that treats each record by itself.

@@ -58,7 +58,8 @@ impl Matcher {
     /// Which of a record's `claims` fills `column`.
     pub(super) fn choose<'a, T>(&self, column: usize, claims: &'a [(&str, T)]) -> Result<&'a T, Failure> {
         let column = &self.target.columns[column];
-        choose(column.stored_name(), claims).map_err(|reason| ambiguity(&column.name, reason))
+        let ambiguity = |reason| Failure::of_column(Cause::Malformed, &column.name, reason);
+        choose(column.stored_name(), claims).map_err(ambiguity)
     }
 
     /// What a record needs of the target, given its keys that have no column and the columns that it has `omitted`.
@@ -74,7 +75,8 @@ impl Matcher {
             rivals.push((key.as_str(), sql_type));
         }
         let columns = names.into_iter().map(|name| {
-            let sql_type = *choose(&name, &claims[&name]).map_err(|reason| ambiguity(&name, reason))?;
+            let ambiguity = |reason| Failure::of_column(Cause::Malformed, &name, reason);
+            let sql_type = *choose(&name, &claims[&name]).map_err(ambiguity)?;
             Ok((name.into_owned(), sql_type.clone()))
         });
         Needs::of(&self.target, columns.collect::<Result<_, _>>()?, omitted)
@@ -110,8 +112,4 @@ fn choose<'a, T>(name: &str, claims: &'a [(&str, T)]) -> Result<&'a T, String> {
              remove one, or select it in a pipe"
         )),
     }
-}
-
-fn ambiguity(column: &str, reason: String) -> Failure {
-    Failure { cause: Cause::Malformed, place: Some(column.into()), reason }
 }

@@ -25,17 +25,17 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::physical_plan::displayable;
 use datafusion_pipes_source::Data;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::CopyInto;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 pub use self::declared::{DeclaredSource, PipelineQuery};
 pub use self::evolution::SchemaChange;
 pub use self::index::{Dimension, IndexError, LookupIndex};
-use self::operators::StreamingSourceExec;
-use self::plan::Query;
+use self::plan::{Operators, Query};
 pub use self::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
 pub use self::run::ChunkInput;
 use self::run::ChunkRun;
@@ -70,6 +70,15 @@ impl Target {
             key: table.primary_key().map(|key| key.columns.clone()).unwrap_or_default(),
             evolves: table.schema_evolution(),
         }
+    }
+
+    fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// As a message lists them.
+    fn column_names(&self) -> String {
+        self.columns.iter().map(|column| &column.name).join(", ")
     }
 }
 
@@ -114,36 +123,33 @@ pub struct PipeSpec {
 #[derive(Debug)]
 pub struct PipePlan {
     query: Query,
-    for_json: Arc<dyn ExecutionPlan>,
+    for_json: Operators,
     /// The latest comes last.
-    for_schemas: Mutex<Vec<(SchemaRef, Arc<dyn ExecutionPlan>)>>,
-    dimensions: Vec<Dimension>,
-    flattens: bool,
+    for_schemas: Mutex<Vec<(SchemaRef, Arc<Operators>)>>,
 }
 
 impl PipePlan {
     /// Plans `spec`, or says which rule it breaks. The planner's state has a [`StreamingSourcePlanner`].
     pub async fn new(spec: &PipeSpec, planner: &Planner) -> Result<Self> {
         let query = Query::plan(spec, planner).await?;
-        let plan::Operators { root, dimensions, flattens } = query.operators(None)?;
-        if dimensions.len() > spec.limits.max_dimensions {
+        let for_json = query.operators(None)?;
+        let (count, most) = (for_json.dimensions.len(), spec.limits.max_dimensions);
+        if count > most {
             return plan_err!(
-                "it looks up {} tables, and may look up {}; merge two, or raise pipes.max_dimensions",
-                dimensions.len(),
-                spec.limits.max_dimensions
+                "it looks up {count} tables, and may look up {most}; merge two, or raise pipes.max_dimensions"
             );
         }
-        Ok(Self { query, for_json: root, for_schemas: Mutex::default(), dimensions, flattens })
+        Ok(Self { query, for_json, for_schemas: Mutex::default() })
     }
 
     /// The tables that it looks up. [`ChunkInput::indexes`] has one index for each.
     pub fn dimensions(&self) -> &[Dimension] {
-        &self.dimensions
+        &self.for_json.dimensions
     }
 
     /// Whether it has a FLATTEN.
     pub fn flattens(&self) -> bool {
-        self.flattens
+        self.for_json.flattens
     }
 
     /// The session that it was planned in.
@@ -153,7 +159,7 @@ impl PipePlan {
 
     /// Its operators for JSON, one a line, from the last to the source.
     pub fn explain(&self) -> String {
-        displayable(self.for_json.as_ref()).indent(false).to_string()
+        displayable(self.for_json.root.as_ref()).indent(false).to_string()
     }
 
     /// Runs the plan on the calling thread, and hands `land` each batch of the target's columns.
@@ -165,8 +171,8 @@ impl PipePlan {
         mut land: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<ChunkReport> {
         let root = match &input.data {
-            Data::Json(_) => Arc::clone(&self.for_json),
-            Data::Typed(rows) => self.operators_for(rows.schema())?,
+            Data::Json(_) => Arc::clone(&self.for_json.root),
+            Data::Typed(rows) => Arc::clone(&self.operators_for(rows.schema())?.root),
         };
         let run = Arc::new(ChunkRun::new(input));
         let context = TaskContext::new(
@@ -213,22 +219,25 @@ impl PipePlan {
 
     /// The ascending positions of the columns that it decodes of typed rows.
     pub fn columns_read(&self, schema: &SchemaRef) -> Result<Vec<usize>> {
-        let root = self.operators_for(schema)?;
-        let operators = std::iter::successors(Some(&root), |operator| operator.children().pop());
-        let source = operators.last().and_then(|leaf| leaf.downcast_ref::<StreamingSourceExec>());
-        Ok(source.map(StreamingSourceExec::columns_read).unwrap_or_default())
+        Ok(self.operators_for(schema)?.columns_read.clone())
     }
 
-    fn operators_for(&self, schema: &SchemaRef) -> Result<Arc<dyn ExecutionPlan>> {
+    /// Planning is done without the lock, which every typed chunk takes. Of two plans for one schema, the first stays.
+    fn operators_for(&self, schema: &SchemaRef) -> Result<Arc<Operators>> {
+        let find = |known: &[(SchemaRef, Arc<Operators>)]| {
+            known.iter().rfind(|(known, _)| known.fields() == schema.fields()).map(|(_, it)| Arc::clone(it))
+        };
+        if let Some(operators) = find(&self.for_schemas.lock()) {
+            return Ok(operators);
+        }
+        let planned = Arc::new(self.query.operators(Some(schema))?);
         let mut known = self.for_schemas.lock();
-        if let Some((_, root)) = known.iter().rev().find(|(known, _)| known.fields() == schema.fields()) {
-            return Ok(Arc::clone(root));
-        }
-        let root = self.query.operators(Some(schema))?.root;
-        if known.len() == KEPT_SCHEMAS {
-            known.remove(0);
-        }
-        known.push((Arc::clone(schema), Arc::clone(&root)));
-        Ok(root)
+        Ok(find(&known).unwrap_or_else(|| {
+            if known.len() == KEPT_SCHEMAS {
+                known.remove(0);
+            }
+            known.push((Arc::clone(schema), Arc::clone(&planned)));
+            planned
+        }))
     }
 }

@@ -30,13 +30,6 @@ pub struct Rejection {
     pub failed_rows: Vec<FailedRow>,
 }
 
-impl Rejection {
-    /// Whether none of the record's rows landed.
-    pub(super) fn is_whole(&self) -> bool {
-        self.failed_rows.is_empty()
-    }
-}
-
 /// One flattened row that was left out.
 #[derive(Debug, Clone)]
 pub struct FailedRow {
@@ -61,6 +54,11 @@ impl Failure {
     /// A problem with the record as a whole.
     pub fn of_record(cause: Cause, reason: impl Into<String>) -> Self {
         Self { cause, place: None, reason: reason.into() }
+    }
+
+    /// A problem with the value of one column.
+    pub(super) fn of_column(cause: Cause, column: &str, reason: String) -> Self {
+        Self { cause, place: Some(column.into()), reason }
     }
 }
 

@@ -253,12 +253,7 @@ impl UserDefinedLogicalNodeCore for LookupJoinNode {
         let Ok([input]) = <[LogicalPlan; 1]>::try_from(inputs) else {
             return internal_err!("a lookup join takes one input");
         };
-        let keys = self
-            .keys
-            .iter()
-            .zip(exprs)
-            .map(|(key, streamed)| LookupKey { streamed, ..key.clone() })
-            .collect();
-        Ok(Self { input, keys, ..self.clone() })
+        let keys = self.keys.iter().zip(exprs).map(|(key, streamed)| LookupKey { streamed, ..key.clone() });
+        Ok(Self { input, keys: keys.collect(), ..self.clone() })
     }
 }

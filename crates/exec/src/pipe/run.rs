@@ -190,7 +190,7 @@ impl Ledger {
     }
 
     pub(super) fn is_wholly_rejected(&self, record: u32) -> bool {
-        self.rejections.get(&record).is_some_and(Rejection::is_whole)
+        self.rejections.get(&record).is_some_and(|rejection| rejection.failed_rows.is_empty())
     }
 
     fn fault(&self, origin: Origin) -> Option<&Fault> {

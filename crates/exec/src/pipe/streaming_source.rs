@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::arrow::datatypes::{Field, Fields, Schema};
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, TableFactor};
 use datafusion_pipes_json::Path;
 
 use super::operators::SourceColumn;
+use crate::table::StandIn;
 
 pub(super) const SYNTAX: &str = "TABLE(DATA_SOURCE(TYPE => 'STREAMING'))";
 
@@ -59,8 +57,7 @@ impl RelationPlanner for StreamingSourcePlanner {
             return plan_err!("{call} is not a source that a pipe can read; write {SYNTAX}");
         }
         let fields = columns().map(|(name, column)| Field::new(name, column.data_type(), true));
-        let source = StreamingSource(Arc::new(Schema::new(fields.to_vec())));
-        let scan = LogicalPlanBuilder::scan("data_source", provider_as_source(Arc::new(source)), None)?;
+        let scan = LogicalPlanBuilder::scan("data_source", provider_as_source(table(fields)), None)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(scan.build()?, alias.clone()))))
     }
 }
@@ -74,26 +71,7 @@ fn is_streaming(arguments: &FunctionArguments) -> bool {
 }
 
 /// Stands for the stream in a logical plan. A pipe replaces its scan with one that knows the paths to read.
-#[derive(Debug)]
-pub(super) struct StreamingSource(pub(super) SchemaRef);
-
-#[async_trait]
-impl TableProvider for StreamingSource {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.0)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        _state: &dyn Session,
-        _projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
-        _limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        plan_err!("{SYNTAX} has rows only inside CREATE PIPE; query the pipe's target table instead")
-    }
+pub(super) fn table(fields: impl IntoIterator<Item = Field>) -> Arc<StandIn> {
+    let refusal = format!("{SYNTAX} has rows only inside CREATE PIPE; query the pipe's target table instead");
+    Arc::new(StandIn { schema: Arc::new(Schema::new(Fields::from_iter(fields))), refusal })
 }

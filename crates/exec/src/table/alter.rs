@@ -4,7 +4,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion_pipes_sql::statement::{Column, TableKey, TableOption};
 use datafusion_pipes_table::Alteration;
 
-use super::declaration::{self, check_distinct};
+use super::declaration::{self, Property, check_distinct};
 use super::{SqlTable, encoding, external};
 
 impl SqlTable {
@@ -47,11 +47,8 @@ impl SqlTable {
 
     /// Drops `NOT NULL` from columns.
     pub async fn make_nullable(&self, names: &[String]) -> Result<Self> {
-        self.alter(
-            Alteration { make_nullable: self.stored_names(names), ..Alteration::default() },
-            Vec::new(),
-        )
-        .await
+        let make_nullable = self.stored_names(names);
+        self.alter(Alteration { make_nullable, ..Alteration::default() }, Vec::new()).await
     }
 
     /// Declares the primary key. One that Iceberg's identifier fields gave the table gives way to it.
@@ -59,11 +56,8 @@ impl SqlTable {
         if self.primary_key().is_some() && declaration::declares_key(&self.table) {
             return plan_err!("table {} has a primary key already", self.name());
         }
-        self.alter(
-            Alteration::default(),
-            declaration::key_properties(key, self.columns(), self.name())?.into(),
-        )
-        .await
+        let properties = declaration::key_properties(key, self.columns(), self.name())?;
+        self.alter(Alteration::default(), properties.into()).await
     }
 
     /// Sets and unsets options. Turning `ERROR_LOGGING` off discards the rejected records.
@@ -72,20 +66,15 @@ impl SqlTable {
         if self.error_logging() == Some(false) {
             self.table.clear_errors().await.map_err(external)?;
         }
-        let altered = self
-            .alter(Alteration::default(), options.iter().map(declaration::option_property).collect())
-            .await?;
+        let properties = options.iter().map(declaration::option_property).collect();
+        let altered = self.alter(Alteration::default(), properties).await?;
         if altered.error_logging() == Some(false) {
             altered.table.clear_errors().await.map_err(external)?;
         }
         Ok(altered)
     }
 
-    async fn alter(
-        &self,
-        mut alteration: Alteration,
-        properties: Vec<declaration::Property>,
-    ) -> Result<Self> {
+    async fn alter(&self, mut alteration: Alteration, properties: Vec<Property>) -> Result<Self> {
         for (key, value) in properties.into_iter().chain([declaration::version_property()]) {
             match value {
                 Some(value) => alteration.set_properties.extend([(key, value)]),

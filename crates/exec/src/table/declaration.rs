@@ -4,15 +4,15 @@
 //! keyed by column name and only refine it: a declared type, and its default, count only while the type
 //! fits the stored one.
 
-use std::collections::HashSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{Constraint, Constraints, Result, plan_datafusion_err, plan_err};
-use datafusion_pipes_sql::statement::{Column, CreateTable, Storage, TableKey, TableOption};
+use datafusion_pipes_sql::statement::{Column, CreateTable, Storage, TableKey, TableOption, UpkeepOption};
 use datafusion_pipes_sql::types::SqlType;
-use datafusion_pipes_table::{Format, Table, TableSpec};
+use datafusion_pipes_table::{Format, Table, TableSpec, UpkeepSettings};
+use itertools::Itertools;
 
 use super::{encoding, partitioning};
 
@@ -175,9 +175,8 @@ pub(super) fn key_properties(
 }
 
 pub(crate) fn check_distinct<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<()> {
-    let mut seen = HashSet::new();
-    match columns.into_iter().find(|column| !seen.insert(&column.name)) {
-        Some(column) => plan_err!("column {} would appear twice", column.name),
+    match columns.into_iter().map(|column| &column.name).duplicates().next() {
+        Some(name) => plan_err!("column {name} would appear twice"),
         None => Ok(()),
     }
 }
@@ -200,8 +199,21 @@ pub(super) fn option_property(option: &TableOption) -> Property {
         TableOption::ErrorLogging(on) => (ERROR_LOGGING.into(), on.map(|on| on.to_string())),
         TableOption::SchemaEvolution(on) => (SCHEMA_EVOLUTION.into(), on.map(|on| on.to_string())),
         TableOption::Comment(text) => (COMMENT.into(), text.clone()),
-        TableOption::Upkeep(option) => super::upkeep::property(*option),
+        TableOption::Upkeep(option) => upkeep_property(*option),
         // There is nothing to turn on.
         TableOption::ChangeTracking => version_property(),
     }
+}
+
+fn upkeep_property(option: UpkeepOption) -> Property {
+    let (key, number) = match option {
+        UpkeepOption::Enabled(on) => return (UpkeepSettings::ENABLED.into(), on.map(|on| on.to_string())),
+        UpkeepOption::MinSnapshots(count) => (UpkeepSettings::MIN_SNAPSHOTS, count),
+        UpkeepOption::SnapshotRetention(time) => (UpkeepSettings::SNAPSHOT_RETENTION, time),
+        UpkeepOption::FileRetention(time) => (UpkeepSettings::FILE_RETENTION, time),
+        UpkeepOption::MaxFollowerLag(time) => (UpkeepSettings::MAX_FOLLOWER_LAG, time),
+        UpkeepOption::MaxFollowerSnapshots(count) => (UpkeepSettings::MAX_FOLLOWER_SNAPSHOTS, count),
+        UpkeepOption::TargetFileSize(bytes) => (UpkeepSettings::TARGET_FILE_SIZE, bytes),
+    };
+    (key.into(), number.map(|number| number.to_string()))
 }

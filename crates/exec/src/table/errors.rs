@@ -23,20 +23,13 @@ use datafusion_pipes_table::{TableName, Warehouse, rejected_schema};
 use super::declaration::Declaration;
 use super::{CATALOG, Column, DEFAULT_SCHEMA, SqlTable, encoding, external};
 
-/// Plans `ERROR_TABLE(t)` in a `FROM` clause.
+/// Plans `ERROR_TABLE(t)` in a `FROM` clause, for the tables of a warehouse.
 #[derive(Debug)]
-pub struct ErrorTablePlanner {
-    warehouse: Warehouse,
-}
+pub struct ErrorTablePlanner(pub Warehouse);
 
 impl ErrorTablePlanner {
     /// The name that it answers to.
     pub const NAME: &str = "error_table";
-
-    /// A planner for the tables of `warehouse`.
-    pub fn new(warehouse: Warehouse) -> Self {
-        Self { warehouse }
-    }
 }
 
 impl RelationPlanner for ErrorTablePlanner {
@@ -50,8 +43,8 @@ impl RelationPlanner for ErrorTablePlanner {
                 if name.to_string().eq_ignore_ascii_case(Self::NAME) =>
             {
                 let provider = ErrorTable {
-                    warehouse: self.warehouse.clone(),
-                    of: table_argument(&args.args, context, &self.warehouse)?,
+                    warehouse: self.0.clone(),
+                    of: table_argument(&args.args, context, &self.0)?,
                     declaration: Arc::new(declaration()),
                 };
                 let plan =

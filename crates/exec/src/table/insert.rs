@@ -48,13 +48,8 @@ impl SqlTable {
 
     /// What the table's writer takes for one array for each column, if their values fit.
     pub(super) fn checked(&self, arrays: &[ArrayRef]) -> Result<RecordBatch> {
-        self.to_storage(
-            arrays
-                .iter()
-                .zip(self.columns())
-                .map(|(array, column)| fitted(array, column))
-                .collect::<Result<_>>()?,
-        )
+        let fitted = arrays.iter().zip(self.columns()).map(|(array, column)| fitted(array, column));
+        self.to_storage(fitted.collect::<Result<_>>()?)
     }
 
     /// The same for the column at `index` alone.
@@ -65,22 +60,14 @@ impl SqlTable {
 
 fn fitted(array: &ArrayRef, column: &Column) -> Result<ArrayRef> {
     let array = encoding::convert(Arc::clone(array), &column.sql_type.arrow_type())?;
-    check_length(&array, column)?;
-    Ok(array)
-}
-
-fn check_length(array: &ArrayRef, column: &Column) -> Result<()> {
-    let SqlType::Varchar(Some(limit)) = column.sql_type else { return Ok(()) };
-    match array.as_string_view().iter().flatten().map(|text| text.chars().count()).max() {
-        Some(length) if length > limit as usize => {
-            exec_err!(
-                "a text of {length} characters is too long for column {}, a {}",
-                column.name,
-                column.sql_type
-            )
-        }
-        _ => Ok(()),
+    if let SqlType::Varchar(Some(limit)) = column.sql_type
+        && let Some(length) = array.as_string_view().iter().flatten().map(|text| text.chars().count()).max()
+        && length > limit as usize
+    {
+        let Column { name, sql_type, .. } = column;
+        return exec_err!("a text of {length} characters is too long for column {name}, a {sql_type}");
     }
+    Ok(array)
 }
 
 impl DisplayAs for InsertSink {

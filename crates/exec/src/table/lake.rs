@@ -16,9 +16,7 @@ use datafusion_pipes_sql::types::Settings;
 use datafusion_pipes_table::{PinnedSnapshot, Table, TableName, Warehouse};
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use super::lookup::{Found, Relations};
-use super::provider::Reader;
-use super::views::{ViewCatalog, is_view};
+use super::lookup::{Found, Relations, is_view};
 use super::{SqlTable, external, namesake};
 
 /// The name of the warehouse's database.
@@ -39,7 +37,6 @@ pub struct Lake {
     database: Option<String>,
     names: Arc<RwLock<BTreeMap<String, Vec<String>>>>,
     changes: Arc<AtomicU64>,
-    views: Arc<dyn ViewCatalog>,
     relations: Arc<dyn Relations>,
     /// The tables that are read as they once were.
     pins: Arc<Vec<PinnedSnapshot>>,
@@ -48,24 +45,21 @@ pub struct Lake {
     /// The views whose queries are being planned, outermost first.
     within: Vec<TableName>,
     pub(super) settings: Settings,
-    pub(super) reader: Reader,
 }
 
 impl Lake {
     /// The catalog for the host's own SQL.
-    pub fn new(warehouse: Warehouse, views: Arc<dyn ViewCatalog>, relations: Arc<dyn Relations>) -> Self {
+    pub fn new(warehouse: Warehouse, relations: Arc<dyn Relations>) -> Self {
         Self {
             warehouse,
             database: None,
             names: Arc::default(),
             changes: Arc::default(),
-            views,
             relations,
             pins: Arc::default(),
             found: None,
             within: Vec::new(),
             settings: Settings::default(),
-            reader: Reader::Host,
         }
     }
 
@@ -79,7 +73,6 @@ impl Lake {
         // A default that strict mode would refuse must not make its table unreadable.
         Self {
             settings: Settings { strict: false, ..*settings },
-            reader: Reader::Statement,
             found: Some(Arc::default()),
             ..self.clone()
         }
@@ -114,12 +107,12 @@ impl Lake {
 
     /// Whether it serves the host's own SQL, which may keep a provider for good.
     pub fn is_hosts(&self) -> bool {
-        self.reader == Reader::Host
+        self.found.is_none()
     }
 
     async fn look_up(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
         match self.warehouse.load_table(name).await.map_err(external)? {
-            Some(table) if is_view(&table) => Arc::clone(&self.views).provider(name).await,
+            Some(table) if is_view(&table) => self.relations.materialized_view(name).await,
             Some(table) => self.provider(table).await.map(Some),
             None if self.within.contains(name) => {
                 plan_err!("it would read itself, through view {}", name.name)

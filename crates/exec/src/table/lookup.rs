@@ -1,4 +1,7 @@
 //! How the catalog finds what is not a stored table, and keeps a name's meaning steady within a statement.
+//!
+//! A materialized view's name is that of a marked table, which holds its results as last published. SQL never reads
+//! that table.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -7,15 +10,26 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
-use datafusion_pipes_table::TableName;
+use datafusion_pipes_table::{Table, TableName};
 use parking_lot::Mutex;
 
 use super::Lake;
 
-/// The views and other relations of a warehouse that no stored table stands for.
+/// The property that marks a table as the published results of a view.
+pub const VIEW_MARK: &str = "pipes.view";
+
+/// Whether `table` holds the published results of a view.
+pub fn is_view(table: &Table) -> bool {
+    table.properties().contains_key(VIEW_MARK)
+}
+
+/// What a warehouse has besides stored tables.
 #[async_trait]
 pub trait Relations: Debug + Send + Sync {
-    /// The one called `name`. It looks up the tables that it reads in `lake`.
+    /// The materialized view called `name`, whose scans give its current results.
+    async fn materialized_view(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>>;
+
+    /// The plain view or the stream called `name`. It looks up the tables that it reads in `lake`.
     async fn provider(&self, lake: &Lake, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>>;
 }
 

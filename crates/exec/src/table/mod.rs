@@ -13,15 +13,14 @@ mod filters;
 mod foreign;
 mod insert;
 mod lake;
-mod lookup;
+pub(crate) mod lookup;
 mod names;
 mod partitioning;
 mod provider;
 mod row_writer;
 mod scan;
+mod stand_in;
 pub(crate) mod stream_scan;
-mod upkeep;
-pub(crate) mod views;
 
 use std::sync::Arc;
 
@@ -42,6 +41,7 @@ pub use self::lake::{CATALOG, DEFAULT_SCHEMA, Lake, RESERVED_PREFIX};
 pub use self::lookup::Relations;
 pub use self::names::{SPELLINGS, namesake};
 use self::provider::Binding;
+pub use self::stand_in::StandIn;
 
 /// One version of a table, seen through SQL types.
 #[derive(Debug, Clone)]

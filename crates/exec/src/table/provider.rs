@@ -23,18 +23,9 @@ use super::{Lake, SqlTable, external, plan_default};
 #[derive(Debug, Default)]
 pub(super) struct Binding {
     defaults: HashMap<String, Expr>,
-    reader: Reader,
-}
-
-/// Who a provider is for.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
-    /// One of our statements, which reads the version that was looked up.
-    #[default]
-    Statement,
-    /// The host, which may keep the provider for good, in a view or a `DataFrame`. Each scan reads the newest
-    /// version.
-    Host,
+    /// The host may keep a provider for good, in a view or a `DataFrame`, so each of its scans reads the newest
+    /// version. One of our statements reads the version that was looked up.
+    is_hosts: bool,
 }
 
 impl SqlTable {
@@ -45,7 +36,7 @@ impl SqlTable {
                 plan_default(column, &lake.settings).await?.map(|default| (column.name.clone(), default)),
             );
         }
-        Ok(Self { binding: Arc::new(Binding { defaults, reader: lake.reader }), ..self })
+        Ok(Self { binding: Arc::new(Binding { defaults, is_hosts: lake.is_hosts() }), ..self })
     }
 
     /// Reads `splits`, which hold the columns at `projection` and perhaps ids and locations, under the names of `schema`.
@@ -99,8 +90,7 @@ impl TableProvider for SqlTable {
     /// so that they can find the duplicates that a pipe complains about. Nor is anyone told of identifier fields, for
     /// which nobody wrote `RELY`.
     fn constraints(&self) -> Option<&Constraints> {
-        (self.binding.reader == Reader::Host && declares_key(&self.table))
-            .then_some(self.declared_constraints())
+        (self.binding.is_hosts && declares_key(&self.table)).then_some(self.declared_constraints())
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
@@ -119,16 +109,14 @@ impl TableProvider for SqlTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns().len()).collect());
-        let (version, projection) = match self.binding.reader {
-            Reader::Statement => (self.clone(), projection),
-            Reader::Host => self.latest(&projection).await?,
-        };
+        let (version, projection) =
+            if self.binding.is_hosts { self.latest(&projection).await? } else { (self.clone(), projection) };
         let scan = Scan { condition: version.condition(filters), ..Scan::of(&projection) };
         let (splits, pruning) = version.table.select(&scan).await.map_err(external)?;
         let schema = Arc::new(version.schema().project(&projection)?);
-        Ok(Arc::new(
-            TableScanExec::new(&version, &projection, splits, schema, state.config()).with_pruning(pruning),
-        ))
+        let mut exec = TableScanExec::new(&version, &projection, splits, schema, state.config());
+        exec.pruning = pruning;
+        Ok(Arc::new(exec))
     }
 
     async fn insert_into(

@@ -23,6 +23,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion_pipes_sql::types::SqlType;
 use datafusion_pipes_table::{Pruning, Split, Tally};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::{SqlTable, encoding, external};
 
@@ -31,7 +32,8 @@ pub(super) struct TableScanExec {
     table: String,
     types: Arc<[SqlType]>,
     partitions: Vec<Vec<Split>>,
-    pruning: Pruning,
+    /// What was left out of it, for `EXPLAIN`.
+    pub(super) pruning: Pruning,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -61,11 +63,6 @@ impl TableScanExec {
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
         }
-    }
-
-    /// The same scan, which shows in `EXPLAIN` what was left out of it.
-    pub(super) fn with_pruning(self, pruning: Pruning) -> Self {
-        Self { pruning, ..self }
     }
 }
 
@@ -105,8 +102,8 @@ impl DisplayAs for TableScanExec {
             return write!(f, "table={}", self.table);
         }
         let schema = self.schema();
-        let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(f, "TableScanExec: table={}, projection=[{}]", self.table, columns.join(", "))?;
+        let columns = schema.fields().iter().map(|field| field.name()).join(", ");
+        write!(f, "TableScanExec: table={}, projection=[{columns}]", self.table)?;
         let Pruning { manifests, files, row_groups, .. } = self.pruning;
         for (parts, Tally { pruned, kept }) in
             [("manifests", manifests), ("files", files), ("row_groups", row_groups)]

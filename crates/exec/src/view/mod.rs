@@ -20,7 +20,7 @@ use datafusion_pipes_sql::types::Settings;
 use self::layout::{Layout, conform, storable_type};
 pub use self::shape::base_of;
 use crate::table::Column;
-pub use crate::table::views::{VIEW_MARK, ViewCatalog, is_view};
+pub use crate::table::lookup::{VIEW_MARK, is_view};
 
 /// A query, ready to be kept up to date.
 #[derive(Debug)]

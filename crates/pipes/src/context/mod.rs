@@ -16,7 +16,7 @@ mod stores;
 mod tasks;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::execution::SessionState;
@@ -36,7 +36,7 @@ pub(crate) use self::options::{BadData, Options, Tuning};
 pub(crate) use self::session::{Limits, PARAMETERS, Session};
 pub(crate) use self::stores::HostStores;
 pub(crate) use self::tasks::{Backoff, blocking, now_micros};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 pub(crate) struct Context {
     pub(crate) warehouse: Warehouse,
@@ -201,12 +201,6 @@ impl Context {
     pub(crate) fn state_in(&self, schema: &str, settings: &Settings) -> SessionState {
         private_state(self.host.state(), self.lake.for_statement(settings), schema)
     }
-}
-
-/// A copy of the host's state, for code that the host's session owns and that may therefore hold it only weakly.
-pub(crate) fn host_state(host: &Weak<RwLock<SessionState>>) -> Result<SessionState> {
-    let state = host.upgrade().map(|host| host.read().clone());
-    state.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))
 }
 
 /// Turns a copy of the host's state into one that finds tables in `lake`, with `schema` current.

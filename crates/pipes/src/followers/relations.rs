@@ -1,54 +1,39 @@
-//! Finds the plain views and the streams that a query names.
+//! Finds the views and the streams that a query names.
 
-use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::ViewTable;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
-use datafusion::prelude::SessionContext;
 use datafusion_pipes_exec::table::{Lake, Relations};
-use datafusion_pipes_table::{TableName, Warehouse};
-use parking_lot::RwLock;
+use datafusion_pipes_table::TableName;
 
 use super::streams::StreamTable;
-use crate::context::definitions::DefinitionStore;
+use super::views::Views;
+use crate::context::ObjectName;
 use crate::context::relations::plan_view;
-use crate::context::{ObjectName, host_state};
 
 /// The host's session owns this through its catalog.
-pub(crate) struct DefinedRelations {
-    definitions: DefinitionStore,
-    host: Weak<RwLock<SessionState>>,
-}
-
-impl DefinedRelations {
-    pub(crate) fn new(warehouse: &Warehouse, host: &SessionContext) -> Self {
-        Self { definitions: DefinitionStore::new(warehouse), host: host.state_weak_ref() }
-    }
-}
+#[derive(Debug)]
+pub(crate) struct DefinedRelations(pub(crate) Arc<Views>);
 
 #[async_trait]
 impl Relations for DefinedRelations {
+    async fn materialized_view(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+        Ok(self.0.provider(&name.into()).await?)
+    }
+
     async fn provider(&self, lake: &Lake, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
-        let (definitions, name) = (self.definitions.read().await?, ObjectName::from(name));
+        let (definitions, name) = (self.0.definitions.read().await?, ObjectName::from(name));
         if let Some(view) = definitions.plain_views.get(&name) {
-            let plan = plan_view(host_state(&self.host)?, lake, &definitions, &view.written).await?;
+            let plan = plan_view(self.0.host_state()?, lake, &definitions, &view.written).await?;
             return Ok(Some(Arc::new(ViewTable::new(plan, Some(view.written.query.text.clone())))));
         }
         if let Some(stream) = definitions.streams.get(&name) {
-            let table =
-                Box::pin(StreamTable::open(host_state(&self.host)?, lake, &definitions, stream)).await?;
+            let table = Box::pin(StreamTable::open(self.0.host_state()?, lake, &definitions, stream)).await?;
             return Ok(Some(Arc::new(table)));
         }
         Ok(None)
-    }
-}
-
-impl fmt::Debug for DefinedRelations {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefinedRelations").finish_non_exhaustive()
     }
 }

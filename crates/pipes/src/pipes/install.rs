@@ -23,9 +23,8 @@ pub(super) async fn install(host: &SessionContext, options: &PipesBuilder) -> Re
         warehouse.attach(name, Arc::clone(catalog));
     }
     let views = Arc::new(Views::new(&warehouse, host, *commit_interval));
-    let relations = Arc::new(DefinedRelations::new(&warehouse, host));
     let context = Context {
-        lake: Lake::new(warehouse.clone(), Arc::clone(&views) as _, relations),
+        lake: Lake::new(warehouse.clone(), Arc::new(DefinedRelations(Arc::clone(&views)))),
         definition_store: DefinitionStore::new(&warehouse),
         warehouse,
         given_databases: databases.keys().cloned().collect(),
@@ -41,7 +40,7 @@ pub(super) async fn install(host: &SessionContext, options: &PipesBuilder) -> Re
     datafusion_pipes_sql::install(host)?;
     host.register_catalog(CATALOG, Arc::new(context.lake.clone()));
     if host.table_function(ErrorTablePlanner::NAME).is_err() {
-        host.register_relation_planner(Arc::new(ErrorTablePlanner::new(context.warehouse.clone())))?;
+        host.register_relation_planner(Arc::new(ErrorTablePlanner(context.warehouse.clone())))?;
     }
     context.find_databases().await;
     Ok((context, views))

@@ -83,7 +83,7 @@ pub(super) async fn show(context: &Context, views: &Views, scope: &Scope) -> Res
     let mut rows = Vec::new();
     for view in definitions.views.values() {
         if schemas.contains(&view.name().parent()) {
-            rows.push((view, views.status(view.clone()).await));
+            rows.push((view, views.is_published(view.clone()).await));
         }
     }
     Listing::of(&rows)
@@ -92,9 +92,9 @@ pub(super) async fn show(context: &Context, views: &Views, scope: &Scope) -> Res
         .text("source_schema_name", |(view, _)| &view.base.name.schema)
         .text("source_table_name", |(view, _)| &view.base.name.name)
         .instant("refreshed_on", |(view, _)| view.built_on)
-        .flag("invalid", |(_, status)| status.problem.is_some())
-        .optional_text("invalid_reason", |(_, status)| status.problem.as_ref())
-        .flag("published", |(_, status)| status.is_published)
+        .flag("invalid", |(_, published)| published.is_err())
+        .optional_text("invalid_reason", |(_, published)| published.as_ref().err().map(Error::to_string))
+        .flag("published", |(_, published)| matches!(published, Ok(true)))
         .optional_text("comment", |(view, _)| view.written.comment.as_ref())
         .text("definition", |(view, _)| &view.written.query.text)
         .finish()

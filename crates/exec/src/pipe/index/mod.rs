@@ -67,7 +67,7 @@ impl<E: Into<DataFusionError>> From<E> for IndexError {
 /// A dimension's rows, ready to be probed.
 pub struct LookupIndex {
     keys: Keys,
-    columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
     rows: usize,
     _memory: MemoryReservation,
 }
@@ -87,9 +87,7 @@ impl LookupIndex {
         let (key_columns, columns) = table.columns().split_at(key_names.len());
         let keys = match Keys::build(key_columns)? {
             Ok(keys) => keys,
-            Err(row) => {
-                return Err(IndexError::DuplicateKey(describe_duplicate(dimension, key_columns, row)?));
-            }
+            Err(row) => return Err(duplicate(dimension, key_columns, row)?),
         };
         let columns = columns.iter().map(Column::new).collect::<Result<Vec<_>>>()?;
         memory.try_resize(
@@ -101,10 +99,6 @@ impl LookupIndex {
     /// How many rows the dimension had.
     pub fn rows(&self) -> usize {
         self.rows
-    }
-
-    pub(super) fn columns(&self) -> &[Column] {
-        &self.columns
     }
 
     /// The dimension's row for each key, or NULL.
@@ -146,14 +140,14 @@ async fn read(
     Ok(concat_batches(&stream.schema(), &batches)?)
 }
 
-fn describe_duplicate(dimension: &Dimension, keys: &[ArrayRef], row: usize) -> Result<String> {
+fn duplicate(dimension: &Dimension, keys: &[ArrayRef], row: usize) -> Result<IndexError> {
     let mut parts = Vec::new();
     for (name, key) in dimension.key_names.iter().zip(keys) {
         parts.push(format!("{name} = {}", render::to_json(&key.slice(row, 1))?.value(0)));
     }
-    Ok(format!(
+    Ok(IndexError::DuplicateKey(format!(
         "the dimension {} has more than one row with {}; a primary key must be unique, so remove the duplicates",
         dimension.name,
         parts.join(" and ")
-    ))
+    )))
 }

@@ -1,6 +1,5 @@
 //! Adds computed columns. A row in which one fails gets NULL there, and a fault.
 
-use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
@@ -8,15 +7,13 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use foldhash::HashMap;
 
-use super::{Operator, columns_at, listed};
+use super::Operator;
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::run::{ChunkRun, SlotId};
 
 #[derive(Debug)]
 pub(in crate::pipe) struct Compute {
     pub computations: Vec<Computation>,
-    /// The input columns that are passed on, the origins first.
-    pub kept: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -26,7 +23,6 @@ pub(in crate::pipe) struct Computation {
     pub data_type: DataType,
     /// The column or clause to name when it fails.
     pub place: Arc<str>,
-    pub description: String,
 }
 
 impl Operator for Compute {
@@ -34,8 +30,12 @@ impl Operator for Compute {
         "ComputeExec"
     }
 
-    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
-        let mut columns = columns_at(batch, &self.kept);
+    fn apply(
+        &self,
+        batch: &RecordBatch,
+        mut columns: Vec<ArrayRef>,
+        run: &ChunkRun,
+    ) -> Result<Vec<ArrayRef>> {
         // The columns that no record fills share one array of each type, so they cost nothing by the row.
         let mut nulls: HashMap<&DataType, ArrayRef> = HashMap::default();
         for Computation { expr, slot, data_type, place, .. } in &self.computations {
@@ -50,11 +50,5 @@ impl Operator for Compute {
             columns.push(computed.values);
         }
         Ok(columns)
-    }
-}
-
-impl Display for Compute {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(&listed(self.computations.iter().map(|computation| &computation.description)))
     }
 }

@@ -4,14 +4,13 @@
 //! value that failed, the row stays with its fault: another conjunct may still drop it, and
 //! otherwise its record is rejected instead of vanishing.
 
-use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch};
 use datafusion::arrow::compute::{FilterBuilder, prep_null_mask_filter};
 use datafusion::common::Result;
 
-use super::{Operator, columns_at};
+use super::Operator;
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::run::{ChunkRun, SlotSet, origins};
 
@@ -20,9 +19,6 @@ pub(in crate::pipe) struct Filter {
     pub predicate: RowExpr,
     /// The computed values that the predicate depends on.
     pub reads: SlotSet,
-    /// The input columns that are passed on, the origins first.
-    pub kept: Vec<usize>,
-    pub description: String,
 }
 
 impl Operator for Filter {
@@ -30,13 +26,17 @@ impl Operator for Filter {
         "WhereExec"
     }
 
-    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
+    fn apply(
+        &self,
+        batch: &RecordBatch,
+        mut columns: Vec<ArrayRef>,
+        run: &ChunkRun,
+    ) -> Result<Vec<ArrayRef>> {
         let predicate = self.predicate.evaluate(batch)?;
         let mut keep = predicate.truths();
         if keep.null_count() > 0 {
             keep = prep_null_mask_filter(&keep);
         }
-        let mut columns = columns_at(batch, &self.kept);
 
         let mut ledger = run.ledger();
         let mut undecided: Vec<usize> = predicate.failures.iter().map(|(row, _)| *row).collect();
@@ -70,10 +70,4 @@ pub(super) fn keep_rows(columns: &[ArrayRef], keep: &BooleanArray) -> Result<Vec
         })
     };
     columns.iter().map(kept).collect()
-}
-
-impl Display for Filter {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(&self.description)
-    }
 }

@@ -1,6 +1,5 @@
 //! Turns each row into one row for every element of an array or member of an object.
 
-use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -49,9 +48,6 @@ pub(in crate::pipe) struct Flatten {
     /// Whether a record may have several input rows.
     pub is_chained: bool,
     pub limits: PipeLimits,
-    /// The input columns that are passed on, the origins first.
-    pub kept: Vec<usize>,
-    pub description: String,
 }
 
 /// The rows that a batch expands to.
@@ -91,7 +87,7 @@ impl Operator for Flatten {
         Ok(pieces)
     }
 
-    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
+    fn apply(&self, batch: &RecordBatch, kept: Vec<ArrayRef>, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
         let input = variant::json_text(batch.column(self.input))?;
         let holds_object = || input.iter().flatten().any(|json| json.starts_with('{'));
         let expansion = match self.split {
@@ -106,7 +102,7 @@ impl Operator for Flatten {
             text.clone().unwrap_or_else(|| StringViewArray::new_null(parents.len()))
         };
         let mut columns: Vec<_> =
-            self.kept.iter().map(|&kept| repeat(batch.column(kept), &parents)).collect::<Result<_>>()?;
+            kept.iter().map(|column| repeat(column, &parents)).collect::<Result<_>>()?;
         let mut values = values.into_iter();
         for column in &self.columns {
             columns.push(match column {
@@ -261,10 +257,4 @@ fn rows_by_record<'a>(
 /// Counts one more for each row, which OUTER may turn into a row even when it is NULL.
 fn json_bytes(input: &StringViewArray, rows: Range<usize>) -> usize {
     input.views()[rows].iter().map(|&view| view as u32 as usize + 1).sum()
-}
-
-impl Display for Flatten {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(&self.description)
-    }
 }

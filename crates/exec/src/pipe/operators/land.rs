@@ -1,16 +1,13 @@
 //! The last operator: rejects the records of rows that are still faulty, and puts the rest in the target's shape.
 
-use std::fmt::{self, Display, Formatter};
-use std::sync::Arc;
-
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 use datafusion_pipes_json::{Path, Step};
 
+use super::Operator;
 use super::filter::keep_rows;
-use super::{Operator, columns_at, listed};
 use crate::pipe::Target;
 use crate::pipe::report::{Cause, FailedRow, Failure};
 use crate::pipe::row_expr::unpack;
@@ -19,8 +16,6 @@ use crate::pipe::run::{ChunkRun, Ledger, Origin, origins};
 #[derive(Debug)]
 pub(in crate::pipe) struct Land {
     pub target: Target,
-    /// The input column for each of the target's.
-    pub sources: Vec<usize>,
     /// When a failing row is rejected alone, what identifies it: one entry for each FLATTEN. Otherwise empty.
     pub elements: Vec<ElementColumns>,
 }
@@ -37,8 +32,7 @@ impl Operator for Land {
         "LandExec"
     }
 
-    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
-        let columns = columns_at(batch, &self.sources);
+    fn apply(&self, batch: &RecordBatch, columns: Vec<ArrayRef>, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
         let missing = self.missing_values(&columns);
         let mut ledger = run.ledger();
         if ledger.is_faultless()
@@ -98,11 +92,7 @@ impl Land {
             .filter_map(|(position, (column, values))| {
                 let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0)?;
                 let reason = format!("the value is NULL or missing, but {} is NOT NULL", column.name);
-                Some((
-                    position,
-                    nulls,
-                    Failure { cause: Cause::NullValue, place: Some(Arc::from(&*column.name)), reason },
-                ))
+                Some((position, nulls, Failure::of_column(Cause::NullValue, &column.name, reason)))
             })
             .collect()
     }
@@ -132,15 +122,4 @@ impl Land {
 fn count_runs(origins: &[Origin]) -> u64 {
     let changes = origins.iter().zip(origins.iter().skip(1)).map(|(origin, next)| u32::from(origin != next));
     u64::from(!origins.is_empty()) + u64::from(changes.sum::<u32>())
-}
-
-impl Display for Land {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let unit = if self.elements.is_empty() { "record" } else { "row" };
-        write!(
-            f,
-            "columns=[{}], rejects={unit}",
-            listed(self.target.columns.iter().map(|column| &column.name))
-        )
-    }
 }

@@ -5,13 +5,11 @@
 //! `HashJoinExec` ties its hash table to one execution. A pipe runs for weeks, so the index lives
 //! outside the plan and arrives with the chunk, which therefore sees one snapshot of the dimension.
 
-use std::fmt::{self, Display, Formatter};
-
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::common::Result;
 
+use super::Operator;
 use super::flatten::repeat;
-use super::{Operator, columns_at};
 use crate::pipe::row_expr::unpack;
 use crate::pipe::run::ChunkRun;
 
@@ -20,9 +18,6 @@ pub(in crate::pipe) struct LookupJoin {
     /// Which of the chunk's indexes to probe.
     pub dimension: usize,
     pub keys: Vec<usize>,
-    /// The input columns that are passed on, the origins first.
-    pub kept: Vec<usize>,
-    pub description: String,
 }
 
 impl Operator for LookupJoin {
@@ -30,7 +25,12 @@ impl Operator for LookupJoin {
         "LookupJoinExec"
     }
 
-    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>> {
+    fn apply(
+        &self,
+        batch: &RecordBatch,
+        mut columns: Vec<ArrayRef>,
+        run: &ChunkRun,
+    ) -> Result<Vec<ArrayRef>> {
         let index = &run.input.indexes[self.dimension];
         let keys = self.keys.iter().map(|&key| unpack(batch.column(key))).collect::<Result<Vec<_>>>()?;
         let matches = index.probe(&keys)?;
@@ -39,16 +39,9 @@ impl Operator for LookupJoin {
         counts.misses += matches.null_count() as u64;
         counts.hits += (matches.len() - matches.null_count()) as u64;
 
-        let mut columns = columns_at(batch, &self.kept);
-        for column in index.columns() {
+        for column in &index.columns {
             columns.push(repeat(&column.values, &column.places(&matches))?);
         }
         Ok(columns)
-    }
-}
-
-impl Display for LookupJoin {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str(&self.description)
     }
 }

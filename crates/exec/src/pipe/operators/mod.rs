@@ -10,7 +10,7 @@ mod land;
 mod lookup;
 mod source;
 
-use std::fmt::{self, Debug, Display, Formatter};
+use std::fmt::{self, Debug, Formatter};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
@@ -33,7 +33,7 @@ pub(super) use self::source::{Reads, RequiredKey, SourceColumn, StreamingSourceE
 use super::run::ChunkRun;
 
 /// The row logic of an operator with one input.
-pub(super) trait Operator: Debug + Display + Send + Sync {
+pub(super) trait Operator: Debug + Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Cuts a batch into the pieces that `apply` gets, one at a time.
@@ -41,14 +41,18 @@ pub(super) trait Operator: Debug + Display + Send + Sync {
         Ok(vec![batch])
     }
 
-    /// The columns of the output, for a batch that has rows.
-    fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<Vec<ArrayRef>>;
+    /// The columns of the output, for a batch that has rows. `kept` are those of its columns that are passed on.
+    fn apply(&self, batch: &RecordBatch, kept: Vec<ArrayRef>, run: &ChunkRun) -> Result<Vec<ArrayRef>>;
 }
 
 /// Makes an [`Operator`] a node of a DataFusion plan.
 #[derive(Debug, Clone)]
 pub(super) struct OperatorExec {
     operator: Arc<dyn Operator>,
+    /// What follows its name in EXPLAIN.
+    description: Arc<str>,
+    /// The input columns that are passed on: the origins first or, in the last operator, the target's.
+    kept: Arc<[usize]>,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -57,15 +61,22 @@ pub(super) struct OperatorExec {
 }
 
 impl OperatorExec {
-    pub(super) fn new(operator: Arc<dyn Operator>, input: Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Self {
+    pub(super) fn new(
+        operator: Arc<dyn Operator>,
+        description: Arc<str>,
+        kept: Arc<[usize]>,
+        input: Arc<dyn ExecutionPlan>,
+        schema: SchemaRef,
+    ) -> Self {
         let metrics = ExecutionPlanMetricsSet::new();
         let baseline = Arc::new(BaselineMetrics::new(&metrics, 0));
-        Self { operator, input, properties: chunk_properties(schema), metrics, baseline }
+        Self { operator, description, kept, input, properties: chunk_properties(schema), metrics, baseline }
     }
 
     fn apply(&self, batch: &RecordBatch, run: &ChunkRun) -> Result<RecordBatch> {
         let _timer = self.baseline.elapsed_compute().timer();
-        let output = RecordBatch::try_new(self.schema(), self.operator.apply(batch, run)?)?;
+        let kept = self.kept.iter().map(|&position| Arc::clone(batch.column(position))).collect();
+        let output = RecordBatch::try_new(self.schema(), self.operator.apply(batch, kept, run)?)?;
         self.baseline.record_output(output.num_rows());
         Ok(output)
     }
@@ -73,7 +84,7 @@ impl OperatorExec {
 
 impl DisplayAs for OperatorExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.operator.name(), self.operator)
+        write!(f, "{}: {}", self.operator.name(), self.description)
     }
 }
 
@@ -95,7 +106,7 @@ impl ExecutionPlan for OperatorExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = children.as_slice() else { return internal_err!("{} takes one input", self.name()) };
-        Ok(Arc::new(Self::new(Arc::clone(&self.operator), Arc::clone(input), self.schema())))
+        Ok(Arc::new(Self { input: Arc::clone(input), ..Self::clone(&self) }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -126,12 +137,4 @@ fn chunk_properties(schema: SchemaRef) -> Arc<PlanProperties> {
         EmissionType::Incremental,
         Boundedness::Bounded,
     ))
-}
-
-fn columns_at(batch: &RecordBatch, positions: &[usize]) -> Vec<ArrayRef> {
-    positions.iter().map(|&position| Arc::clone(batch.column(position))).collect()
-}
-
-fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -57,8 +57,11 @@ enum Body {
 }
 
 /// What runs a pipe on one form of input.
+#[derive(Debug)]
 pub(super) struct Operators {
     pub(super) root: Arc<dyn ExecutionPlan>,
+    /// The ascending positions of the columns that it decodes of typed input.
+    pub(super) columns_read: Vec<usize>,
     /// The same for every form.
     pub(super) dimensions: Vec<Dimension>,
     pub(super) flattens: bool,
@@ -97,10 +100,7 @@ impl Query {
             }
         };
         outline.check_storable(&self.spec.target);
-        let flattens = outline.flattens();
-        let schedule = Schedule::of(outline, &self.spec)?;
-        let (root, dimensions) = physical::build(&schedule, reads, &self.spec, self.planner.state())?;
-        Ok(Operators { root, dimensions, flattens })
+        physical::build(self, &Schedule::of(outline, &self.spec)?, reads)
     }
 }
 

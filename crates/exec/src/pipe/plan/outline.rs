@@ -66,17 +66,16 @@ impl Outline {
             *output = storable(std::mem::take(output), column, stored);
         }
     }
-
-    pub(super) fn flattens(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Flatten { .. }))
-    }
 }
 
 pub(super) fn check_column_list(columns: &[String], selected: usize, target: &Target) -> Result<()> {
     for (position, name) in columns.iter().enumerate() {
-        if !target.columns.iter().any(|column| column.name == *name) {
-            let known: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
-            return plan_err!("{} has no column {name}; its columns are {}", target.name, known.join(", "));
+        if target.column(name).is_none() {
+            return plan_err!(
+                "{} has no column {name}; its columns are {}",
+                target.name,
+                target.column_names()
+            );
         }
         if columns[..position].contains(name) {
             return plan_err!(

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::source_as_provider;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_json::{FlattenMode, FlattenOptions};
+use itertools::Itertools;
 
 use super::schedule::{Computed, Schedule, Stage};
 use super::slots::{Level, ORIGINS, Producer, Slot};
+use super::{Operators, Query};
+use crate::pipe::Dimension;
 use crate::pipe::operators::{
     Computation, Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, Operator,
     OperatorExec, Reads, SourceColumn, StreamingSourceExec,
@@ -19,16 +20,11 @@ use crate::pipe::operators::{
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::rules::LookupJoinNode;
 use crate::pipe::run::{SlotId, SlotSet};
-use crate::pipe::{Dimension, PipeSpec};
+use crate::table::Column;
 
-pub(super) fn build(
-    schedule: &Schedule,
-    reads: Reads,
-    spec: &PipeSpec,
-    state: &SessionState,
-) -> Result<(Arc<dyn ExecutionPlan>, Vec<Dimension>)> {
+pub(super) fn build(query: &Query, schedule: &Schedule, reads: Reads) -> Result<Operators> {
     let (read_from_source, stages) = live_slots(schedule);
-    let mut builder = Builder::at_source(schedule, reads, spec, state, &read_from_source, &stages);
+    let mut builder = Builder::at_source(query, schedule, reads, &read_from_source, &stages);
     for (stage, live) in &stages {
         builder.push(stage, live)?;
     }
@@ -50,7 +46,7 @@ fn live_slots(schedule: &Schedule) -> (SlotSet, Vec<(&Stage, SlotSet)>) {
                 }
                 live.extend(needed.iter().flat_map(|it| schedule.slots.read_by(&it.expr)));
             }
-            Stage::Filter { predicate } => live.extend(schedule.slots.read_by(predicate)),
+            Stage::Filter(predicate) => live.extend(schedule.slots.read_by(predicate)),
             Stage::Flatten { level, input, .. } => {
                 live.retain(|&slot| schedule.slots[slot].level != *level);
                 live.insert(*input);
@@ -75,23 +71,22 @@ enum Carried {
     Split,
 }
 
+/// An operator, and what follows its name in EXPLAIN.
+type Described = (Arc<dyn Operator>, String);
+
 struct Builder<'a> {
+    query: &'a Query,
     schedule: &'a Schedule,
-    spec: &'a PipeSpec,
-    state: &'a SessionState,
-    plan: Arc<dyn ExecutionPlan>,
-    /// The columns of `plan`.
+    built: Operators,
+    /// The columns of the last operator so far.
     layout: Vec<Carried>,
-    dimensions: Vec<Dimension>,
-    has_flattened: bool,
 }
 
 impl<'a> Builder<'a> {
     fn at_source(
+        query: &'a Query,
         schedule: &'a Schedule,
         reads: Reads,
-        spec: &'a PipeSpec,
-        state: &'a SessionState,
         live: &SlotSet,
         stages: &[(&Stage, SlotSet)],
     ) -> Self {
@@ -109,8 +104,10 @@ impl<'a> Builder<'a> {
         let layout =
             [Carried::Origins].into_iter().chain(columns.iter().map(|(carried, ..)| *carried)).collect();
         let columns = columns.into_iter().map(|(.., column)| column).collect();
-        let plan = Arc::new(StreamingSourceExec::new(columns, reads, Arc::new(Schema::new(fields)), spec));
-        Self { schedule, spec, state, plan, layout, dimensions: Vec::new(), has_flattened: false }
+        let source = StreamingSourceExec::new(columns, reads, Arc::new(Schema::new(fields)), &query.spec);
+        let (columns_read, root) = (source.columns_read.to_vec(), Arc::new(source));
+        let built = Operators { root, columns_read, dimensions: Vec::new(), flattens: false };
+        Self { query, schedule, built, layout }
     }
 
     fn push(&mut self, stage: &Stage, live: &SlotSet) -> Result<()> {
@@ -123,57 +120,50 @@ impl<'a> Builder<'a> {
         };
         let kept: Vec<usize> = (0..self.layout.len()).filter(|&at| is_kept(self.layout[at])).collect();
 
-        let (operator, added): (Arc<dyn Operator>, Vec<SlotId>) = match stage {
+        let (operator, added) = match stage {
             Stage::Compute(group) => {
-                let needed = || group.iter().filter(|it| live.contains(&it.slot));
-                let computations = needed().map(|Computed { slot, expr, place }| {
-                    Ok(Computation {
-                        expr: self.row_expr(expr)?,
-                        slot: *slot,
-                        data_type: slots[*slot].data_type.clone(),
-                        place: Arc::clone(place),
-                        description: format!("{} = {}", slots[*slot].name, expr.human_display()),
-                    })
-                });
-                let operator =
-                    Compute { computations: computations.collect::<Result<_>>()?, kept: kept.clone() };
-                (Arc::new(operator), needed().map(|it| it.slot).collect())
+                let needed: Vec<_> = group.iter().filter(|it| live.contains(&it.slot)).collect();
+                (self.compute(&needed)?, needed.iter().map(|it| it.slot).collect())
             }
-            Stage::Filter { predicate } => {
-                let reads = self.schedule.depends_on(slots.read_by(predicate));
-                let description = predicate.human_display().to_string();
-                (
-                    Arc::new(Filter {
-                        predicate: self.row_expr(predicate)?,
-                        reads,
-                        kept: kept.clone(),
-                        description,
-                    }),
-                    vec![],
-                )
-            }
+            Stage::Filter(predicate) => (self.filter(predicate)?, Vec::new()),
             Stage::Flatten { level, input, options } => {
                 let (added, columns) = flatten_columns(self.schedule, *level, live);
-                (Arc::new(self.flatten(*input, options, columns, kept.clone())?), added)
+                (self.flatten(*input, options, columns)?, added)
             }
             Stage::Lookup { level, keys, join } => {
                 let added: Vec<SlotId> =
                     live.iter().copied().filter(|&slot| slots[slot].level == *level).collect();
-                (Arc::new(self.lookup(keys, join, &added, kept.clone())?), added)
+                (self.lookup(keys, join, &added)?, added)
             }
         };
 
-        let input = self.plan.schema();
+        let input = self.built.root.schema();
         let kept_fields = kept.iter().map(|&at| repeated_if(is_flatten, input.field(at).clone()));
         let added_fields = added.iter().map(|&slot| {
             let field = Field::new(&slots[slot].name, slots[slot].data_type.clone(), true);
             repeated_if(matches!(stage, Stage::Lookup { .. }), field)
         });
-        let schema = Arc::new(Schema::new(kept_fields.chain(added_fields).collect::<Vec<_>>()));
+        self.append(operator, &kept, kept_fields.chain(added_fields).collect());
         self.layout =
             kept.iter().map(|&at| self.layout[at]).chain(added.into_iter().map(Carried::Slot)).collect();
-        self.append(operator, schema);
         Ok(())
+    }
+
+    fn compute(&self, group: &[&Computed]) -> Result<Described> {
+        let (mut computations, mut described) = (Vec::new(), Vec::new());
+        for Computed { slot, expr, place } in group {
+            let Slot { name, data_type, .. } = &self.schedule.slots[*slot];
+            let (data_type, place) = (data_type.clone(), Arc::clone(place));
+            computations.push(Computation { expr: self.row_expr(expr)?, slot: *slot, data_type, place });
+            described.push(format!("{name} = {}", expr.human_display()));
+        }
+        Ok((Arc::new(Compute { computations }), described.join(", ")))
+    }
+
+    fn filter(&self, predicate: &Expr) -> Result<Described> {
+        let reads = self.schedule.depends_on(self.schedule.slots.read_by(predicate));
+        let filter = Filter { predicate: self.row_expr(predicate)?, reads };
+        Ok((Arc::new(filter), predicate.human_display().to_string()))
     }
 
     fn flatten(
@@ -181,33 +171,25 @@ impl<'a> Builder<'a> {
         input: SlotId,
         options: &FlattenOptions,
         columns: Vec<FlattenColumn>,
-        kept: Vec<usize>,
-    ) -> Result<Flatten> {
+    ) -> Result<Described> {
         let mut description = format!("input={}", self.schedule.slots[input].name);
         description.extend((!options.path.0.is_empty()).then(|| format!(", path={}", options.path)));
         description.extend((options.mode != FlattenMode::Both).then(|| format!(", mode={:?}", options.mode)));
         description.extend(options.outer.then_some(", outer"));
         description.extend(options.recursive.then_some(", recursive"));
-        Ok(Flatten {
+        let flatten = Flatten {
             input: self.position(input)?,
             reads: self.schedule.depends_on([input]),
             split: self.layout.iter().position(|carried| *carried == Carried::Split),
             options: options.clone(),
             columns,
-            is_chained: std::mem::replace(&mut self.has_flattened, true),
-            limits: self.spec.limits,
-            kept,
-            description,
-        })
+            is_chained: std::mem::replace(&mut self.built.flattens, true),
+            limits: self.query.spec.limits,
+        };
+        Ok((Arc::new(flatten), description))
     }
 
-    fn lookup(
-        &mut self,
-        keys: &[SlotId],
-        join: &LookupJoinNode,
-        read: &[SlotId],
-        kept: Vec<usize>,
-    ) -> Result<LookupJoin> {
+    fn lookup(&mut self, keys: &[SlotId], join: &LookupJoinNode, read: &[SlotId]) -> Result<Described> {
         let slots = &self.schedule.slots;
         let stored_keys = join.keys.iter().map(|key| key.stored.clone());
         let columns = read.iter().filter_map(|&slot| match &slots[slot].producer {
@@ -221,41 +203,38 @@ impl<'a> Builder<'a> {
         let name = join.scan.table_name.to_string();
         let on =
             join.keys.iter().zip(keys).map(|(key, &slot)| format!("{} = {}", key.column, slots[slot].name));
-        let description = format!("table={name}, on=[{}]", on.collect::<Vec<_>>().join(", "));
+        let description = format!("table={name}, on=[{}]", on.format(", "));
         let key_names = join.keys.iter().map(|key| key.column.clone()).collect();
-        self.dimensions.push(Dimension {
-            name,
-            provider: source_as_provider(&join.scan.source)?,
-            query,
-            key_names,
-        });
+        let (dimension, provider) = (self.built.dimensions.len(), source_as_provider(&join.scan.source)?);
+        self.built.dimensions.push(Dimension { name, provider, query, key_names });
         let keys = keys.iter().map(|&key| self.position(key)).collect::<Result<_>>()?;
-        Ok(LookupJoin { dimension: self.dimensions.len() - 1, keys, kept, description })
+        Ok((Arc::new(LookupJoin { dimension, keys }), description))
     }
 
-    fn land(mut self) -> Result<(Arc<dyn ExecutionPlan>, Vec<Dimension>)> {
+    fn land(mut self) -> Result<Operators> {
         let sources: Vec<usize> =
             self.schedule.outputs.iter().map(|&slot| self.position(slot)).collect::<Result<_>>()?;
         let elements = self.schedule.elements.iter().map(|&(index, key)| {
             Ok(ElementColumns { index: self.position(index)?, key: self.position(key)? })
         });
-        let elements = elements.collect::<Result<_>>()?;
-        let (input, target) = (self.plan.schema(), self.spec.target.clone());
-        let fields = sources
-            .iter()
-            .zip(&target.columns)
-            .map(|(&at, column)| input.field(at).clone().with_name(&column.name));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        self.append(Arc::new(Land { target, sources, elements }), schema);
-        Ok((self.plan, self.dimensions))
+        let elements: Vec<_> = elements.collect::<Result<_>>()?;
+        let (input, target) = (self.built.root.schema(), self.query.spec.target.clone());
+        let named = |(&at, column): (&usize, &Column)| input.field(at).clone().with_name(&column.name);
+        let fields = sources.iter().zip(&target.columns).map(named).collect();
+        let unit = if elements.is_empty() { "record" } else { "row" };
+        let description = format!("columns=[{}], rejects={unit}", target.column_names());
+        self.append((Arc::new(Land { target, elements }), description), &sources, fields);
+        Ok(self.built)
     }
 
-    fn append(&mut self, operator: Arc<dyn Operator>, schema: SchemaRef) {
-        self.plan = Arc::new(OperatorExec::new(operator, Arc::clone(&self.plan), schema));
+    fn append(&mut self, (operator, description): Described, kept: &[usize], fields: Vec<Field>) {
+        let (input, schema) = (Arc::clone(&self.built.root), Arc::new(Schema::new(fields)));
+        self.built.root =
+            Arc::new(OperatorExec::new(operator, description.into(), kept.into(), input, schema));
     }
 
     fn row_expr(&self, expr: &Expr) -> Result<RowExpr> {
-        RowExpr::try_new(expr, &self.plan.schema(), self.state.execution_props())
+        RowExpr::try_new(expr, &self.built.root.schema(), self.query.planner.state().execution_props())
     }
 
     fn position(&self, slot: SlotId) -> Result<usize> {
@@ -280,9 +259,9 @@ fn split_in_scan(schedule: &Schedule, stages: &[(&Stage, SlotSet)]) -> Option<(S
     if !is_plain || columns.contains(&FlattenColumn::Path) || columns.contains(&FlattenColumn::This) {
         return None;
     }
-    let names: Vec<&str> = read.iter().map(|&slot| schedule.slots[slot].name.as_str()).collect();
+    let names = read.iter().map(|&slot| &schedule.slots[slot].name).join(", ");
     let column = SourceColumn::Elements { array: array.clone(), paths: FlattenColumn::value_paths(&columns) };
-    Some((format!("{}[*]({})", input.name, names.join(", ")), column))
+    Some((format!("{}[*]({names})", input.name), column))
 }
 
 fn flatten_columns(schedule: &Schedule, level: Level, live: &SlotSet) -> (Vec<SlotId>, Vec<FlattenColumn>) {

@@ -18,6 +18,7 @@ use crate::pipe::PipeSpec;
 use crate::pipe::rules::LookupJoinNode;
 use crate::pipe::run::{SlotId, SlotSet};
 
+#[derive(Default)]
 pub(super) struct Schedule {
     pub(super) slots: Slots,
     pub(super) stages: Vec<Stage>,
@@ -33,9 +34,7 @@ pub(super) struct Schedule {
 pub(super) enum Stage {
     /// None of these reads another.
     Compute(Vec<Computed>),
-    Filter {
-        predicate: Expr,
-    },
+    Filter(Expr),
     Flatten {
         level: Level,
         input: SlotId,
@@ -66,20 +65,13 @@ impl Schedule {
                 needed.extend(keys.iter().map(|key| (key.clone(), Arc::clone(&place))));
             }
         }
-        let schedule = Self {
-            slots,
-            stages: Vec::new(),
-            outputs: Vec::new(),
-            elements: Vec::new(),
-            lineage: HashMap::default(),
-        };
-        let mut scheduler = Scheduler::new(schedule, needed)?;
+        let mut scheduler = Scheduler::new(Self { slots, ..Self::default() }, needed)?;
 
         for (level, step) in steps.into_iter().map(Some).chain([None]).enumerate() {
             scheduler.level = level;
             for (_, conjunct) in conjuncts.iter().filter(|(earliest, _)| *earliest == level) {
                 let predicate = scheduler.share(conjunct.clone())?;
-                scheduler.schedule.stages.push(Stage::Filter { predicate });
+                scheduler.schedule.stages.push(Stage::Filter(predicate));
             }
             if let Some(step) = step {
                 scheduler.place(step, spec.copy.on_error_skips)?;

@@ -92,7 +92,7 @@ impl SqlTable {
     ) -> Result<Counts> {
         let files = Files::new(self.table.files().await.map_err(external)?);
         let mut router = Router::new(self, plan, &files, RowWriter::new(self, self.table.writer(), context));
-        let (sender, mut sorted) = sort::sorter(router.schema(), context)?;
+        let (sender, mut sorted) = sort::sorter(Arc::clone(&router.schema), context)?;
         try_join(router.run(changes, sender), sorted.fill()).await?;
 
         let mut rewriter = Rewriter::new(self, &plan.updated, sorted, on_ambiguity);
@@ -102,7 +102,7 @@ impl SqlTable {
             let index = files.holding(location);
             let (file, start) = (&files.files[index], files.starts[index]);
             removed.push(file.path().to_owned());
-            if plan.matches_once && router.deletes_in(index) == file.rows() {
+            if plan.matches_once && router.deletes[index] == file.rows() {
                 rewriter.skip(file, start).await?;
                 continue;
             }
@@ -117,7 +117,7 @@ impl SqlTable {
         if !removed.is_empty() {
             commit.remove = Remove::Files(removed);
         }
-        commit.files = router.finish().await?;
+        commit.files = router.inserts.finish().await?;
         Ok(Counts { inserted: WrittenFile::rows_in(&commit.files), ..rewriter.counts })
     }
 }

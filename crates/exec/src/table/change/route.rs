@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion_pipes_sql::planner::{Action, ChangePlan};
-use datafusion_pipes_table::WrittenFile;
 use futures::channel::mpsc::Sender;
 use futures::{SinkExt, TryStreamExt};
 
@@ -26,9 +25,10 @@ pub(super) struct Router<'a> {
     plan: &'a ChangePlan,
     files: &'a Files,
     /// By file. A row with several matches counts several times.
-    deletes: Vec<u64>,
-    schema: SchemaRef,
-    inserts: RowWriter,
+    pub(super) deletes: Vec<u64>,
+    /// Of what goes to the sorter: a row's location, whether it stays, and the values of the updated columns.
+    pub(super) schema: SchemaRef,
+    pub(super) inserts: RowWriter,
 }
 
 impl<'a> Router<'a> {
@@ -50,19 +50,8 @@ impl<'a> Router<'a> {
             Field::new(index.to_string(), data_type, true)
         };
         let fields: Vec<_> = keys.into_iter().chain(plan.updated.iter().map(value)).collect();
-        Self {
-            table,
-            plan,
-            files,
-            deletes: vec![0; files.files.len()],
-            schema: Arc::new(Schema::new(fields)),
-            inserts,
-        }
-    }
-
-    /// Of what goes to the sorter: a row's location, whether it stays, and the values of the updated columns.
-    pub(super) fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
+        let (deletes, schema) = (vec![0; files.files.len()], Arc::new(Schema::new(fields)));
+        Self { table, plan, files, deletes, schema, inserts }
     }
 
     pub(super) async fn run(
@@ -83,14 +72,6 @@ impl<'a> Router<'a> {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn deletes_in(&self, file: usize) -> u64 {
-        self.deletes[file]
-    }
-
-    pub(super) async fn finish(self) -> Result<Vec<WrittenFile>> {
-        self.inserts.finish().await
     }
 
     fn rows_of(&self, batch: &RecordBatch, action: Action) -> Result<Option<RecordBatch>> {
@@ -121,6 +102,6 @@ impl<'a> Router<'a> {
                 new_null_array(data_type, rows.num_rows())
             });
         }
-        Ok(RecordBatch::try_new(self.schema(), columns)?)
+        Ok(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
     }
 }

@@ -13,8 +13,7 @@ use datafusion_pipes_table::Error as TableError;
 use uuid::Uuid;
 
 use super::Views;
-use super::stand_in::READS_A_TABLE;
-use super::view::View;
+use super::view::{READS_A_TABLE, View};
 use crate::context::definitions::{Base, BaseColumn, ViewDefinition, WrittenView};
 use crate::context::{Context, ObjectName};
 use crate::followers::Registration;

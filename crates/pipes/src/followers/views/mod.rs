@@ -13,29 +13,26 @@ mod lifecycle;
 mod publish;
 mod read;
 mod sources;
-mod stand_in;
 mod view;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
-use datafusion_pipes_exec::view::ViewCatalog;
-use datafusion_pipes_table::{Pin, TableName, Warehouse};
+use datafusion_pipes_table::{Pin, Warehouse};
 use parking_lot::RwLock;
 use uuid::Uuid;
 
 pub(crate) use self::lifecycle::{remove, store};
 use self::read::ViewProvider;
 use self::view::{Absorbed, View, ViewPosition};
+use crate::context::ObjectName;
 use crate::context::definitions::{DefinitionStore, ViewDefinition};
-use crate::context::{ObjectName, host_state};
 use crate::runtime::Scheduler;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const CONCURRENT_VIEWS: usize = 4;
 
@@ -44,19 +41,11 @@ const CONCURRENT_VIEWS: usize = 4;
 /// The host's session owns this through its catalog, and can read views for as long as it lives.
 pub(crate) struct Views {
     warehouse: Warehouse,
-    definitions: DefinitionStore,
+    pub(super) definitions: DefinitionStore,
     host: Weak<RwLock<SessionState>>,
     /// By the id of the view.
     scheduler: Scheduler<Uuid>,
     commit_interval: Duration,
-}
-
-/// How a view stands, for `SHOW`.
-pub(crate) struct ViewStatus {
-    /// Why reading it fails.
-    pub(crate) problem: Option<String>,
-    /// Whether other engines see its current results.
-    pub(crate) is_published: bool,
 }
 
 impl Views {
@@ -76,16 +65,27 @@ impl Views {
         view.publish(&view.absorb().await?, &self.definitions).await
     }
 
-    pub(crate) async fn status(&self, definition: ViewDefinition) -> ViewStatus {
-        let is_published = async {
-            let view = self.plan(definition).await?;
-            let version = view.version().await?;
-            Ok::<_, Error>(view.count_new_states(&version).await? == 0 && view.is_published(&version).await?)
-        };
-        match is_published.await {
-            Ok(is_published) => ViewStatus { problem: None, is_published },
-            Err(error) => ViewStatus { problem: Some(error.to_string()), is_published: false },
-        }
+    /// Whether other engines see the view's current results. Fails as reading it would.
+    pub(crate) async fn is_published(&self, definition: ViewDefinition) -> Result<bool> {
+        let view = self.plan(definition).await?;
+        let version = view.version().await?;
+        Ok(view.count_new_states(&version).await? == 0 && view.publication_delay(&version).await?.is_none())
+    }
+
+    /// The view called `name`, as a table.
+    pub(super) async fn provider(
+        self: &Arc<Self>,
+        name: &ObjectName,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        let Some(definition) = self.definition(name).await? else { return Ok(None) };
+        let view = Arc::new(self.plan(definition).await?);
+        Ok(Some(Arc::new(ViewProvider { views: Arc::clone(self), view })))
+    }
+
+    /// A copy of the host's state, which is held only weakly since it owns this.
+    pub(super) fn host_state(&self) -> Result<SessionState> {
+        let state = self.host.upgrade().map(|host| host.read().clone());
+        state.ok_or_else(|| Error::new(ErrorKind::Other, "the session of these pipes has ended"))
     }
 
     async fn definition(&self, name: &ObjectName) -> Result<Option<ViewDefinition>> {
@@ -94,7 +94,7 @@ impl Views {
 
     async fn plan(&self, definition: ViewDefinition) -> Result<View> {
         let name = definition.name().clone();
-        let planned = View::plan(definition, host_state(&self.host)?, self.warehouse.clone()).await;
+        let planned = View::plan(definition, self.host_state()?, self.warehouse.clone()).await;
         planned.map_err(|error| error.context(format!("materialized view {name}")))
     }
 }
@@ -107,18 +107,6 @@ pub(super) async fn pin(warehouse: &Warehouse, view: &ViewDefinition) -> Result<
     let absorbed =
         ViewPosition::<Absorbed>::of(&states).await?.filter(|stored| stored.state.failure.is_none());
     Ok(absorbed.map_or(Pin::Nothing, |absorbed| Pin::From(absorbed.state.base_snapshot)))
-}
-
-#[async_trait]
-impl ViewCatalog for Views {
-    async fn provider(
-        self: Arc<Self>,
-        name: &TableName,
-    ) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
-        let Some(definition) = self.definition(&name.into()).await? else { return Ok(None) };
-        let view = self.plan(definition).await?;
-        Ok(Some(Arc::new(ViewProvider::new(self, view))))
-    }
 }
 
 impl fmt::Debug for Views {

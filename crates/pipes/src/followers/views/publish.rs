@@ -41,10 +41,6 @@ impl View {
         }
     }
 
-    pub(super) async fn is_published(&self, version: &ViewVersion) -> Result<bool> {
-        Ok(self.publication_delay(version).await?.is_none())
-    }
-
     /// How much longer publishing should wait; `None` if there is nothing to publish.
     pub(super) async fn publication_delay(&self, version: &ViewVersion) -> Result<Option<Duration>> {
         let stored = ViewPosition::<Published>::of(&self.published_table().await?).await?;

@@ -26,15 +26,11 @@ use crate::{Error, ErrorKind, Result};
 /// A view as a table. A host may keep it for good, so each scan starts from the latest definition.
 #[derive(Debug)]
 pub(super) struct ViewProvider {
-    views: Arc<Views>,
-    view: Arc<View>,
+    pub(super) views: Arc<Views>,
+    pub(super) view: Arc<View>,
 }
 
 impl ViewProvider {
-    pub(super) fn new(views: Arc<Views>, view: View) -> Self {
-        Self { views, view: Arc::new(view) }
-    }
-
     /// A view's states are deleted as soon as it is rebuilt, which is no reason to call it stale.
     async fn version(&self) -> Result<(Arc<View>, ViewVersion)> {
         let mut view = self.latest().await?;

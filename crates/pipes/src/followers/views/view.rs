@@ -13,7 +13,7 @@ use datafusion::common::TableReference;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion_pipes_exec::table::{Column, SqlTable, table_spec};
+use datafusion_pipes_exec::table::{Column, SqlTable, StandIn, table_spec};
 use datafusion_pipes_exec::view::ViewPlan;
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::statement::{CreateTable, OnExisting, Storage};
@@ -25,7 +25,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::sources::{BaseRows, Which};
-use super::stand_in::StandIn;
 use crate::context::definitions::ViewDefinition;
 use crate::{Error, ErrorKind, Result};
 
@@ -35,6 +34,8 @@ pub(super) const LAYOUT_PROPERTY: &str = "pipes.view.layout";
 const LAYOUT: u32 = 1;
 /// The one input of a table of states, and of a published table.
 const INPUT: &str = "view";
+pub(super) const READS_A_TABLE: &str =
+    "a view's functions may read no table, since their answer for earlier rows could change";
 
 #[derive(Debug)]
 pub(super) struct View {
@@ -98,7 +99,9 @@ impl View {
         let spellings = |name: &str| BTreeSet::from([name.to_owned(), name.to_ascii_lowercase()]);
         let (tables, schemas) = (Arc::new(MemorySchemaProvider::new()), MemoryCatalogProvider::new());
         for name in spellings(&base.name.name) {
-            tables.register_table(name, Arc::new(StandIn(definition.base_schema())))?;
+            // The view's own scan is replaced before it runs, so only a MEMOIZABLE function can meet this refusal.
+            let stand_in = StandIn { schema: definition.base_schema(), refusal: READS_A_TABLE.to_owned() };
+            tables.register_table(name, Arc::new(stand_in))?;
         }
         for name in spellings(&base.name.schema) {
             schemas.register_schema(&name, Arc::clone(&tables) as _)?;

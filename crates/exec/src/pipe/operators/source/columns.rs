@@ -24,7 +24,7 @@ use crate::pipe::{BinaryText, PipeLimits, PipeSpec};
 pub(super) struct ColumnScan {
     schema: SchemaRef,
     /// The columns to decode, ascending.
-    decoded: Vec<usize>,
+    pub(super) decoded: Vec<usize>,
     outputs: Vec<Output>,
     /// The values that are read as JSON, or the whole row, each with the paths that are looked up in it.
     rendered: Vec<(Option<Place>, Vec<Path>)>,
@@ -158,10 +158,6 @@ impl ColumnScan {
 }
 
 impl Scan for ColumnScan {
-    fn columns_read(&self) -> &[usize] {
-        &self.decoded
-    }
-
     fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches> {
         let Data::Typed(rows) = &run.input.data else {
             return internal_err!("a plan for typed rows was given JSON");

@@ -20,12 +20,13 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_pipes_json::Path;
 use datafusion_pipes_sql::types::SqlType;
+use itertools::Itertools;
 
 use self::columns::ColumnScan;
 use self::members::MemberScan;
 use self::paths::PathScan;
+use super::chunk_properties;
 use super::filter::keep_rows;
-use super::{chunk_properties, listed};
 use crate::pipe::PipeSpec;
 use crate::pipe::matching::Matcher;
 use crate::pipe::report::{Cause, Failure};
@@ -90,7 +91,7 @@ impl RequiredKey {
     fn missing(&self) -> Failure {
         let reason =
             format!("the value is null or missing, but the source declares {} NOT NULL", self.column);
-        Failure { cause: Cause::NullValue, place: Some(Arc::from(self.column.as_str())), reason }
+        Failure::of_column(Cause::NullValue, &self.column, reason)
     }
 }
 
@@ -100,11 +101,6 @@ trait Scan: Send + Sync {
     ///
     /// No record that needs the target to change may come in a later batch than one that does not.
     fn scan(self: Arc<Self>, run: &Arc<ChunkRun>) -> Result<Batches>;
-
-    /// The positions of the columns that it decodes of typed input.
-    fn columns_read(&self) -> &[usize] {
-        &[]
-    }
 }
 
 type Batches = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send>;
@@ -115,6 +111,8 @@ pub(in crate::pipe) struct StreamingSourceExec {
     columns: Arc<[SourceColumn]>,
     scan: Arc<dyn Scan>,
     by_name: Option<Arc<Matcher>>,
+    /// The ascending positions of the columns that it decodes of typed input.
+    pub(in crate::pipe) columns_read: Arc<[usize]>,
     properties: Arc<PlanProperties>,
 }
 
@@ -126,19 +124,17 @@ impl StreamingSourceExec {
         spec: &PipeSpec,
     ) -> Self {
         let wanted: Vec<_> = columns.iter().filter(|column| column.is_in_record()).cloned().collect();
-        let by_name = reads.by_name.clone();
+        let (by_name, mut columns_read) = (reads.by_name.clone(), Arc::default());
         let scan: Arc<dyn Scan> = match (reads.schema, reads.by_name) {
             (Some(input), by_name) => {
-                Arc::new(ColumnScan::new(input, &wanted, reads.required.unwrap_or_default(), by_name, spec))
+                let scan = ColumnScan::new(input, &wanted, reads.required.unwrap_or_default(), by_name, spec);
+                columns_read = Arc::from(scan.decoded.as_slice());
+                Arc::new(scan)
             }
             (None, Some(matcher)) => Arc::new(MemberScan::new(&wanted, matcher, spec.limits)),
             (None, None) => Arc::new(PathScan::new(wanted, reads.required, spec.limits)),
         };
-        Self { columns: columns.into(), scan, by_name, properties: chunk_properties(schema) }
-    }
-
-    pub(in crate::pipe) fn columns_read(&self) -> Vec<usize> {
-        self.scan.columns_read().to_vec()
+        Self { columns: columns.into(), scan, by_name, columns_read, properties: chunk_properties(schema) }
     }
 
     /// Puts the metadata columns among those that were `found` in the records.
@@ -217,7 +213,7 @@ impl Debug for StreamingSourceExec {
 impl DisplayAs for StreamingSourceExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
         let schema = self.schema();
-        let reads = listed(schema.fields().iter().skip(1).map(|field| field.name()));
+        let reads = schema.fields().iter().skip(1).map(|field| field.name()).join(", ");
         write!(f, "StreamingSourceExec: reads=[{reads}]")?;
         self.by_name.iter().try_for_each(|matcher| {
             write!(f, ", by_name={:?}, adds_columns={}", matcher.case, matcher.target.evolves)

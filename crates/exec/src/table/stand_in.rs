@@ -1,4 +1,4 @@
-//! Stands for a view's table while its query is planned.
+//! Stands for a pipe's stream, or a view's table, while a query over it is planned.
 
 use std::sync::Arc;
 
@@ -9,17 +9,19 @@ use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-pub(super) const READS_A_TABLE: &str =
-    "a view's functions may read no table, since their answer for earlier rows could change";
-
-/// The view's own scan is replaced before it runs, so only a MEMOIZABLE function can reach this one.
+/// A table whose scan is replaced before the plan runs.
 #[derive(Debug)]
-pub(super) struct StandIn(pub(super) SchemaRef);
+pub struct StandIn {
+    /// Its columns.
+    pub schema: SchemaRef,
+    /// The error of a scan that was not replaced.
+    pub refusal: String,
+}
 
 #[async_trait]
 impl TableProvider for StandIn {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.0)
+        Arc::clone(&self.schema)
     }
 
     fn table_type(&self) -> TableType {
@@ -33,6 +35,6 @@ impl TableProvider for StandIn {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        plan_err!("{READS_A_TABLE}")
+        plan_err!("{}", self.refusal)
     }
 }
