@@ -79,11 +79,8 @@ pub(crate) async fn kind_of(context: &Context, name: &ObjectName) -> Result<Opti
         return Ok(Some(if is_view(&table) { Kind::MaterializedView } else { Kind::Table }));
     }
     let definitions = context.definitions().await?;
-    Ok(definitions
-        .plain_views
-        .get(name)
-        .map(|_| Kind::View)
-        .or(definitions.streams.get(name).map(|_| Kind::Stream)))
+    let view = definitions.plain_views.contains_key(name).then_some(Kind::View);
+    Ok(view.or(definitions.streams.contains_key(name).then_some(Kind::Stream)))
 }
 
 /// Fails if `name` belongs to an object whose rows no statement can change.

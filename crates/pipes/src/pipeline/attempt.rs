@@ -90,14 +90,8 @@ impl Attempt {
             )
         });
         let options = RunOptions { until, policy, stop_at_bad_record };
-        Ok(SourceContext::new(
-            runtime,
-            &pipe,
-            (&bound.definition, bound.table()),
-            source,
-            self.clone(),
-            options,
-        ))
+        let target = (&bound.definition, bound.table());
+        Ok(SourceContext::new(runtime, &pipe, target, source, self.clone(), options))
     }
 
     /// Stops the pipeline in every process, unless it has been changed since this attempt began.

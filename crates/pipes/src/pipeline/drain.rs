@@ -39,11 +39,8 @@ pub struct DrainReport {
 
 impl DrainReport {
     /// Adds the result of one attempt.
-    pub(super) fn add(
-        &mut self,
-        Summary { counts, first_rejected }: Summary,
-        unfinished: Vec<UnfinishedFile>,
-    ) {
+    pub(super) fn add(&mut self, summary: Summary, unfinished: Vec<UnfinishedFile>) {
+        let Summary { counts, first_rejected } = summary;
         self.records += counts.records;
         self.rows_inserted += counts.rows;
         self.records_filtered += counts.filtered;

@@ -22,7 +22,6 @@ pub use self::drain::DrainReport;
 pub(crate) use self::runners::Runners;
 pub(crate) use self::sink::Sink;
 pub use self::status::PipelineFigures;
-pub(crate) use self::status::Status;
 use crate::context::definitions::{
     ConnectorDefinition, PipeDefinition, PipelineDefinition, Reads, Streaming,
 };
@@ -61,6 +60,14 @@ impl Pipeline {
             )
         })?;
         Self::new(streaming, definition.clone())
+    }
+
+    /// All those whose definition is `wanted`, in order of name.
+    pub(crate) fn all(
+        streaming: &Streaming,
+        wanted: impl Fn(&PipelineDefinition) -> bool,
+    ) -> Result<Vec<Self>> {
+        streaming.pipelines().filter(|it| wanted(it)).map(|it| Self::new(streaming, it.clone())).collect()
     }
 
     pub(crate) fn name(&self) -> &ObjectName {

@@ -76,11 +76,8 @@ impl Runners {
                     let pipeline = Arc::new(Pipeline::new(streaming, wanted.clone())?);
                     let attempt = Attempt { runners: Arc::clone(self), pipeline: Arc::clone(&pipeline) };
                     let stop = self.shut_down.child_token();
-                    running.push(Runner {
-                        pipeline,
-                        task: SpawnedTask::spawn(run(attempt, stop.clone())),
-                        stop,
-                    });
+                    let task = SpawnedTask::spawn(run(attempt, stop.clone()));
+                    running.push(Runner { pipeline, stop, task });
                 }
             }
             Ok(())

@@ -28,26 +28,19 @@ pub(crate) struct Sink {
     partition_by: Vec<PartitionTerm>,
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Iceberg,
-    Parquet,
-}
-
 impl Sink {
-    pub(crate) fn of(
-        ConnectorDefinition { name, columns, options, .. }: &ConnectorDefinition,
-    ) -> Result<Self> {
-        let mut options = Options::new(options);
-        let (table, folder) = match options
-            .required_choice("connector", &[("iceberg", Kind::Iceberg), ("parquet", Kind::Parquet)])?
-        {
-            Kind::Iceberg => (Some(options.required("table")?), None),
-            Kind::Parquet => (options.text("table"), Some(Folder::new(options.required("path")?, None)?)),
+    pub(crate) fn of(definition: &ConnectorDefinition) -> Result<Self> {
+        let (name, mut options) = (&definition.name, Options::new(&definition.options));
+        let is_parquet = options.required_choice("connector", &[("iceberg", false), ("parquet", true)])?;
+        let (table, folder) = if is_parquet {
+            (options.text("table"), Some(Folder::new(options.required("path")?, None)?))
+        } else {
+            (Some(options.required("table")?), None)
         };
         let partition_by = options.text("partition_by").map(PartitionTerm::parse_list).transpose();
-        let partition_by =
-            partition_by.map_err(|error| Error::from(error).context("the option partition_by"))?;
+        let partition_by = partition_by
+            .map_err(|error| Error::from(error).context("the option partition_by"))?
+            .unwrap_or_default();
         options.bad_data()?;
         options.finish("this sink")?;
         let table = match table {
@@ -58,14 +51,8 @@ impl Sink {
             nullable,
             ..Column::new(name, sql_type)
         };
-        let columns = ColumnList::parse(columns)?.columns.into_iter().map(column).collect();
-        Ok(Self {
-            name: name.clone(),
-            table,
-            folder,
-            columns,
-            partition_by: partition_by.unwrap_or_default(),
-        })
+        let columns = ColumnList::parse(&definition.columns)?.columns.into_iter().map(column).collect();
+        Ok(Self { name: name.clone(), table, folder, columns, partition_by })
     }
 
     /// Fails if `source` would read what this sink writes.

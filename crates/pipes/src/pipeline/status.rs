@@ -53,10 +53,7 @@ impl Runners {
             time::timeout(timeout, self.runtime.context.definitions()).await.map_err(|_| {
                 Error::new(ErrorKind::Retry, format!("the definitions were not read within {timeout:?}"))
             })??;
-        let mut pipelines = Vec::new();
-        for started in definitions.streaming.pipelines().filter(|pipeline| pipeline.started) {
-            pipelines.push(Pipeline::new(&definitions.streaming, started.clone())?);
-        }
+        let pipelines = Pipeline::all(&definitions.streaming, |pipeline| pipeline.started)?;
         Ok(join_all(pipelines.iter().map(|pipeline| self.figures_of(pipeline, timeout))).await)
     }
 

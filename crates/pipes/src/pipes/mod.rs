@@ -83,7 +83,7 @@ impl Pipes {
     }
 
     fn run<'a>(&'a self, statement: &'a str) -> BoxFuture<'a, Result<DataFrame>> {
-        statements::run(&self.runtime, &self.views, &self.runners, statement)
+        statements::run(&self.views, &self.runners, statement)
     }
 
     async fn run_to_end(&self, statement: &str) -> Result<()> {

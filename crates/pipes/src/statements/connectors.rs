@@ -40,10 +40,9 @@ pub(super) async fn create(context: &Arc<Context>, create: CreateEnd) -> Result<
     });
     storing.await?;
     let definitions = context.definitions().await?;
-    let running = definitions.streaming.pipelines().filter(|pipeline| pipeline.should_run());
-    for pipeline in running.filter(|pipeline| *pipeline.end(end) == name) {
+    for pipeline in Pipeline::all(&definitions.streaming, |it| it.should_run() && *it.end(end) == name)? {
         // This makes a new sink's table. A pipeline that no longer fits stalls, and its status says why.
-        _ = Pipeline::new(&definitions.streaming, pipeline.clone())?.prepare(context).await;
+        _ = pipeline.prepare(context).await;
     }
     Ok(())
 }
@@ -136,16 +135,12 @@ pub(super) async fn misuse_in(
     let definitions = context.definitions().await.ok()?;
     for table in tables {
         let Ok(name) = context.resolve(&table) else { continue };
-        let (end, remedy) = match (
-            definitions.streaming.end(End::Source, &name),
-            definitions.streaming.end(End::Sink, &name),
-        ) {
-            (Some(_), _) => (
-                End::Source,
-                "land its records with CREATE STREAMING PIPELINE, and query the table".to_owned(),
-            ),
-            (_, Some(sink)) => (End::Sink, format!("use its table, {}", Sink::of(sink).ok()?.table)),
-            (None, None) => continue,
+        let (end, remedy) = if definitions.streaming.end(End::Source, &name).is_some() {
+            (End::Source, "land its records with CREATE STREAMING PIPELINE, and query the table".to_owned())
+        } else if let Some(sink) = definitions.streaming.end(End::Sink, &name) {
+            (End::Sink, format!("use its table, {}", Sink::of(sink).ok()?.table))
+        } else {
+            continue;
         };
         let is_function = state.table_functions().contains_key(table.table());
         let schema = state.schema_for_ref(table).ok()?;

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
 use datafusion::arrow::compute::{filter_record_batch, ilike};
+use datafusion_pipes_exec::pipe::PipePlan;
 use datafusion_pipes_sql::statement::Scope;
 
 use crate::Result;
@@ -94,6 +95,11 @@ pub(super) async fn schemas_in(context: &Context, scope: &Scope) -> Result<Vec<S
     };
     context.require_schema(&schema).await?;
     Ok(vec![schema])
+}
+
+/// What `EXPLAIN` shows of a pipe or a pipeline.
+pub(super) fn explained(plan: &PipePlan) -> Result<RecordBatch> {
+    Listing::of(&plan.explain().lines().collect::<Vec<_>>()).text("plan", |line| line).finish()
 }
 
 /// `SHOW PARAMETERS`

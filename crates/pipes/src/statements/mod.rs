@@ -7,7 +7,6 @@ mod listing;
 mod pipe;
 mod pipeline_listings;
 mod pipelines;
-mod plain_views;
 mod query;
 mod schemas;
 mod streams;
@@ -23,33 +22,27 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::DataFrame;
 use datafusion_pipes_sql::dialect::walk::Tree;
-use datafusion_pipes_sql::statement::{End, Objects, Show, Statement};
+use datafusion_pipes_sql::statement::{End, Objects, Show, Statement, Target};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::context::Context;
+use crate::context::relations::{Kind, check_kind};
 use crate::followers::views::Views;
 use crate::pipeline::Runners;
-use crate::runtime::Runtime;
 use crate::{Error, Result};
 
 /// Runs the one statement in `text`. The future is boxed, since it is as large as that of the largest statement.
 pub(crate) fn run<'a>(
-    runtime: &'a Runtime,
     views: &'a Arc<Views>,
     runners: &'a Arc<Runners>,
     text: &'a str,
 ) -> BoxFuture<'a, Result<DataFrame>> {
-    async move { Box::pin(execute(runtime, views, runners, Statement::parse(text)?)).await }.boxed()
+    async move { Box::pin(execute(views, runners, Statement::parse(text)?)).await }.boxed()
 }
 
-async fn execute(
-    runtime: &Runtime,
-    views: &Arc<Views>,
-    runners: &Arc<Runners>,
-    statement: Statement,
-) -> Result<DataFrame> {
-    let context = &runtime.context;
+async fn execute(views: &Arc<Views>, runners: &Arc<Runners>, statement: Statement) -> Result<DataFrame> {
+    let (runtime, context) = (&runners.runtime, &runners.runtime.context);
     let rows = |batch: RecordBatch| Ok(context.host.read_batch(batch)?);
     let outcome = match statement {
         Statement::DataFusion(statement) => return Box::pin(query::run(runtime, *statement)).await,
@@ -64,8 +57,12 @@ async fn execute(
         Statement::DescribeTable(name) => return rows(tables::describe(context, &name).await?),
         Statement::DescribeFunction(name) => return rows(functions::describe(context, &name).await?),
         Statement::DescribePipe(name) => return rows(pipe::describe(context, &name).await?),
-        Statement::DescribeView(name) => return rows(views::describe(context, &name).await?),
-        Statement::DescribePlainView(name) => return rows(plain_views::describe(context, &name).await?),
+        Statement::DescribeView(name) => {
+            return rows(views::describe(context, &name, Kind::MaterializedView).await?);
+        }
+        Statement::DescribePlainView(name) => {
+            return rows(views::describe(context, &name, Kind::View).await?);
+        }
         Statement::DescribeStream(name) => return rows(streams::describe(context, &name).await?),
         Statement::DescribeEnd(end, name) => return rows(connectors::describe(context, end, &name).await?),
         Statement::DescribePipeline(name) => return rows(pipeline_listings::describe(runners, &name).await?),
@@ -88,8 +85,8 @@ async fn execute(
             writing::create_table_as(context, &create).await
         }
         Statement::Truncate(target) => writing::truncate(context, &target).await,
-        Statement::CreatePlainView(create) => plain_views::create(context, create).await,
-        Statement::DropPlainView(target) => plain_views::drop(context, &target).await,
+        Statement::CreatePlainView(create) => views::create_plain(context, create).await,
+        Statement::DropPlainView(target) => views::drop_plain(context, &target).await,
         Statement::AlterTable { target, change } => tables::alter(context, &target, change).await,
         Statement::DropTable(target) => tables::drop(context, &target).await,
         Statement::TruncateErrors(target) => tables::truncate_errors(context, &target).await,
@@ -123,7 +120,7 @@ async fn show(context: &Context, views: &Views, Show { objects, like, scope }: &
         Objects::Databases => databases::show(context).await,
         Objects::Schemas => schemas::show(context, scope).await,
         Objects::Tables => tables::show(context, scope).await,
-        Objects::Views => plain_views::show(context, scope).await,
+        Objects::Views => views::show_plain(context, scope).await,
         Objects::MaterializedViews => views::show(context, views, scope).await,
         Objects::Streams => streams::show(context, scope).await,
         Objects::Functions => functions::show(context, scope).await,
@@ -143,4 +140,14 @@ async fn show(context: &Context, views: &Views, Show { objects, like, scope }: &
 /// The outcome of a statement whose `object` is missing, which `IF EXISTS` excuses.
 fn missing(if_exists: bool, object: &str, name: impl std::fmt::Display) -> Result<()> {
     if if_exists { Ok(()) } else { Err(Error::not_found(object, name)) }
+}
+
+/// The same for a view or a stream, where the error also tells if another kind of object has the name.
+async fn missing_relation(context: &Context, target: &Target, kind: Kind) -> Result<()> {
+    if target.if_exists {
+        return Ok(());
+    }
+    let name = context.resolve(&target.name)?;
+    check_kind(context, &name, kind).await?;
+    Err(Error::not_found(&kind.to_string(), name))
 }

@@ -5,7 +5,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
 use datafusion_pipes_sql::statement::{CreatePipe, PipeChange, Scope, Target};
 
-use super::listing::{Listing, schemas_in};
+use super::listing::{Listing, explained, schemas_in};
 use super::missing;
 use crate::commit::inputs_of;
 use crate::context::definitions::{Definitions, PipeDefinition, may_create};
@@ -99,8 +99,7 @@ fn list(pipes: &[&PipeDefinition]) -> Result<RecordBatch> {
 }
 
 pub(super) async fn explain(runtime: &Runtime, name: &TableReference) -> Result<RecordBatch> {
-    let plan = runtime.pipe(&runtime.context.resolve_pipe(name).await?).checked().await?.plan.explain();
-    Listing::of(&plan.lines().collect::<Vec<_>>()).text("plan", |line| line).finish()
+    explained(&runtime.pipe(&runtime.context.resolve_pipe(name).await?).checked().await?.plan)
 }
 
 pub(super) async fn refresh(runtime: &Runtime, target: &Target) -> Result<()> {
@@ -112,18 +111,11 @@ pub(super) async fn refresh(runtime: &Runtime, target: &Target) -> Result<()> {
 }
 
 pub(super) async fn show_channels(context: &Context, scope: &Scope) -> Result<RecordBatch> {
-    let mut channels = Vec::new();
-    for pipe in pipes_in(context, scope).await? {
+    let (pipes, mut channels) = (pipes_in(context, scope).await?, Vec::new());
+    for pipe in &pipes {
         let Some(table) = context.table(&pipe.target).await? else { continue };
-        for (name, state) in Positions::read(table.table().clone(), (&pipe).into(), CHANNEL).await?.iter() {
-            let opened: Option<u64> = state.get(OPENED)?;
-            channels.push((
-                name.to_owned(),
-                pipe.name.clone(),
-                pipe.target.name.clone(),
-                opened,
-                state.clone(),
-            ));
+        for (name, state) in Positions::read(table.table().clone(), pipe.into(), CHANNEL).await?.iter() {
+            channels.push((name.to_owned(), pipe, state.get::<u64>(OPENED)?, state.clone()));
         }
     }
     Listing::of(&channels)
@@ -131,10 +123,10 @@ pub(super) async fn show_channels(context: &Context, scope: &Scope) -> Result<Re
             DateTime::from_timestamp_micros(state.created_on).unwrap_or_default()
         })
         .text("name", |(name, ..)| name)
-        .text("database_name", |(_, pipe, ..)| pipe.database_name())
-        .text("schema_name", |(_, pipe, ..)| &pipe.schema)
-        .text("table_name", |(_, _, table, ..)| table)
-        .text("parent_name", |(_, pipe, ..)| &pipe.name)
+        .text("database_name", |(_, pipe, ..)| pipe.name.database_name())
+        .text("schema_name", |(_, pipe, ..)| &pipe.name.schema)
+        .text("table_name", |(_, pipe, ..)| &pipe.target.name)
+        .text("parent_name", |(_, pipe, ..)| &pipe.name.name)
         .count("client_sequencer", |(.., opened, _)| *opened)
         .optional_text("offset_token", |(.., state)| state.position.token())
         .count("rows_parsed", |(.., state)| state.counts.records)

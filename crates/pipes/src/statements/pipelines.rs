@@ -160,11 +160,8 @@ pub(super) async fn remove(runners: &Arc<Runners>, name: &ObjectName, if_exists:
     runners.follow_definitions().await?;
     context.warehouse.drop_table(&pipeline.health_table()).await?;
     if let Some(table) = context.warehouse.load_table(&pipeline.sink()?.table.table_name()).await? {
-        runners
-            .runtime
-            .committer(&table)
-            .remove_positions(&inputs_of(pipeline.definition.id), |_| true)
-            .await?;
+        let inputs = inputs_of(pipeline.definition.id);
+        runners.runtime.committer(&table).remove_positions(&inputs, |_| true).await?;
     }
     Ok(())
 }

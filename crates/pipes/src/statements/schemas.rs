@@ -7,7 +7,7 @@ use datafusion_pipes_exec::table::{CATALOG, DEFAULT_SCHEMA};
 use datafusion_pipes_sql::statement::{End, SchemaName, Scope};
 
 use super::listing::{Listing, schemas_in};
-use super::{connectors, missing, pipe, pipelines, plain_views};
+use super::{connectors, missing, pipe, pipelines};
 use crate::context::{Context, ObjectName, Schema};
 use crate::followers::{streams, views};
 use crate::pipeline::Runners;
@@ -65,7 +65,7 @@ pub(super) async fn drop(
             Kind::Sink => connectors::remove(context, End::Sink, &object, true).await?,
             Kind::Pipe => pipe::remove(&runners.runtime, &object, true).await?,
             Kind::Stream => _ = streams::remove(context, &object).await?,
-            Kind::PlainView => _ = plain_views::remove(context, &object).await?,
+            Kind::PlainView => _ = super::views::remove_plain(context, &object).await?,
             Kind::View => _ = views::remove(context, &object).await?,
             Kind::Function => {
                 context.session.write().temporary_functions.remove(&object, None);

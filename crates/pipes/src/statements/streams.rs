@@ -3,20 +3,19 @@
 use chrono::DateTime;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
-use datafusion_pipes_sql::statement::{Scope, StreamStatement, Target};
+use datafusion_pipes_sql::statement::{Scope, StreamStatement};
 
 use super::listing::{Listing, schemas_in};
+use super::missing_relation;
 use crate::context::definitions::{StreamDefinition, StreamMode};
-use crate::context::relations::{Kind, check_kind};
+use crate::context::relations::Kind;
 use crate::context::{Context, ObjectName};
 use crate::followers::streams;
 use crate::sources::table_stream::Stream;
 use crate::{Error, ErrorKind, Result};
 
-const OBJECT: &str = "stream";
-
 pub(super) async fn run(context: &Context, statement: &StreamStatement) -> Result<()> {
-    let (Target { name, if_exists }, was_there) = match statement {
+    let (target, was_there) = match statement {
         StreamStatement::Create(create) => return streams::create(context, create).await,
         StreamStatement::Drop(target) => {
             (target, streams::remove(context, &context.resolve(&target.name)?).await?)
@@ -29,12 +28,7 @@ pub(super) async fn run(context: &Context, statement: &StreamStatement) -> Resul
             (target, commented.await?.is_some())
         }
     };
-    if was_there || *if_exists {
-        return Ok(());
-    }
-    let name = context.resolve(name)?;
-    check_kind(context, &name, Kind::Stream).await?;
-    Err(Error::not_found(OBJECT, name))
+    if was_there { Ok(()) } else { missing_relation(context, target, Kind::Stream).await }
 }
 
 /// `SYSTEM$STREAM_HAS_DATA`
@@ -45,16 +39,13 @@ pub(super) async fn has_data(context: &Context, name: &ObjectName) -> Result<boo
 
 pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
     let (name, definitions) = (context.resolve(name)?, context.definitions().await?);
-    list(context, vec![definitions.streams.get(&name).ok_or_else(|| Error::not_found(OBJECT, name))?]).await
+    list(context, vec![definitions.streams.get(&name).ok_or_else(|| Error::not_found("stream", name))?]).await
 }
 
 pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
     let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
-    list(
-        context,
-        definitions.streams.values().filter(|stream| schemas.contains(&stream.name.parent())).collect(),
-    )
-    .await
+    let shown = definitions.streams.values().filter(|stream| schemas.contains(&stream.name.parent()));
+    list(context, shown.collect()).await
 }
 
 async fn list(context: &Context, streams: Vec<&StreamDefinition>) -> Result<RecordBatch> {

@@ -1,4 +1,4 @@
-//! The statements on materialized views.
+//! The statements on views: the plain ones, which hold no rows, and the materialized ones.
 
 use std::sync::Arc;
 
@@ -6,22 +6,25 @@ use chrono::Utc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
 use datafusion_pipes_sql::statement::{CreateView, Scope, Target, ViewChange};
+use uuid::Uuid;
 
 use super::listing::{Listing, schemas_in};
-use super::{missing, tables};
-use crate::context::Context;
-use crate::context::definitions::{WrittenView, may_create};
-use crate::context::relations::{Kind, check_kind};
+use super::{missing, missing_relation, tables};
+use crate::context::definitions::{Definitions, PlainView, WrittenView, may_create};
+use crate::context::relations::{Kind, check_kind, plan_view};
+use crate::context::{Context, ObjectName};
 use crate::followers::views::{self, Views};
 use crate::{Error, Result};
 
-const OBJECT: &str = "materialized view";
+const PLAIN: &str = "view";
+const MATERIALIZED: &str = "materialized view";
 
 /// What `CREATE` says in the current session, for a view of either kind.
-pub(super) async fn written(context: &Context, create: CreateView) -> Result<WrittenView> {
+async fn written(context: &Context, create: CreateView, kind: Kind) -> Result<WrittenView> {
     let CreateView { name, columns, comment, query, .. } = create;
     let name = context.resolve(&name)?;
     context.require_definable(&name).await?;
+    check_kind(context, &name, kind).await?;
     Ok(WrittenView {
         name,
         columns,
@@ -33,13 +36,31 @@ pub(super) async fn written(context: &Context, create: CreateView) -> Result<Wri
     })
 }
 
+pub(super) async fn create_plain(context: &Context, create: CreateView) -> Result<()> {
+    let on_existing = create.on_existing;
+    let view = PlainView { id: Uuid::new_v4(), written: written(context, create, Kind::View).await? };
+    let name = &view.written.name;
+    let may_store = |definitions: &Definitions| {
+        may_create(definitions.plain_views.contains_key(name), on_existing, PLAIN, name)
+    };
+    let definitions = context.definitions().await?;
+    if !may_store(&definitions)? {
+        return Ok(());
+    }
+    let lake = context.lake.for_statement(&view.written.settings);
+    plan_view(context.host.state(), &lake, &definitions, &view.written).await?;
+    let storing = context.update_definitions(|definitions| {
+        Ok(may_store(definitions)?.then(|| definitions.plain_views.insert(name.clone(), view.clone())))
+    });
+    storing.await.map(|_| ())
+}
+
 pub(super) async fn create(context: &Context, views: &Arc<Views>, create: CreateView) -> Result<()> {
     let on_existing = create.on_existing;
-    let written = written(context, create).await?;
+    let written = written(context, create, Kind::MaterializedView).await?;
     let name = written.name.clone();
-    check_kind(context, &name, Kind::MaterializedView).await?;
     views::store(context, views, written, |existing| {
-        may_create(existing.is_some(), on_existing, OBJECT, &name)
+        may_create(existing.is_some(), on_existing, MATERIALIZED, &name)
     })
     .await
 }
@@ -52,7 +73,7 @@ pub(super) async fn alter(
 ) -> Result<()> {
     let name = context.resolve(&target.name)?;
     let Some(view) = context.definitions().await?.views.get(&name).cloned() else {
-        return missing(target.if_exists, OBJECT, name);
+        return missing(target.if_exists, MATERIALIZED, name);
     };
     match change {
         ViewChange::Publish => views.publish(view).await,
@@ -66,25 +87,46 @@ pub(super) async fn alter(
 
 pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
     let name = context.resolve(&target.name)?;
-    if views::remove(context, &name).await? { Ok(()) } else { missing(target.if_exists, OBJECT, name) }
+    if views::remove(context, &name).await? { Ok(()) } else { missing(target.if_exists, MATERIALIZED, name) }
 }
 
-pub(super) async fn describe(context: &Context, name: &TableReference) -> Result<RecordBatch> {
-    let resolved = context.resolve(name)?;
-    if !context.definitions().await?.views.contains_key(&resolved) {
-        return Err(Error::not_found(OBJECT, resolved));
+pub(super) async fn drop_plain(context: &Context, target: &Target) -> Result<()> {
+    let was_there = remove_plain(context, &context.resolve(&target.name)?).await?;
+    if was_there { Ok(()) } else { missing_relation(context, target, Kind::View).await }
+}
+
+/// Returns false if there was none.
+pub(super) async fn remove_plain(context: &Context, name: &ObjectName) -> Result<bool> {
+    context.update_definitions(|definitions| Ok(definitions.plain_views.remove(name).is_some())).await
+}
+
+/// `DESCRIBE VIEW` takes a materialized view too.
+pub(super) async fn describe(context: &Context, name: &TableReference, kind: Kind) -> Result<RecordBatch> {
+    let (resolved, definitions) = (context.resolve(name)?, context.definitions().await?);
+    let is_plain = kind == Kind::View && definitions.plain_views.contains_key(&resolved);
+    if !is_plain && !definitions.views.contains_key(&resolved) {
+        return Err(Error::not_found(&kind.to_string(), resolved));
     }
     tables::describe(context, name).await
 }
 
+pub(super) async fn show_plain(context: &Context, scope: &Scope) -> Result<RecordBatch> {
+    let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
+    let written = definitions.plain_views.values().map(|view| &view.written);
+    let views: Vec<_> = written.filter(|view| schemas.contains(&view.name.parent())).collect();
+    Listing::of(&views)
+        .instant("created_on", |view| view.created_on)
+        .names(|view| &view.name)
+        .optional_text("comment", |view| view.comment.as_ref())
+        .text("definition", |view| &view.query.text)
+        .finish()
+}
+
 pub(super) async fn show(context: &Context, views: &Views, scope: &Scope) -> Result<RecordBatch> {
-    let schemas = schemas_in(context, scope).await?;
-    let definitions = context.definitions().await?;
+    let (schemas, definitions) = (schemas_in(context, scope).await?, context.definitions().await?);
     let mut rows = Vec::new();
-    for view in definitions.views.values() {
-        if schemas.contains(&view.name().parent()) {
-            rows.push((view, views.is_published(view.clone()).await));
-        }
+    for view in definitions.views.values().filter(|view| schemas.contains(&view.name().parent())) {
+        rows.push((view, views.is_published(view.clone()).await));
     }
     Listing::of(&rows)
         .instant("created_on", |(view, _)| view.written.created_on)

@@ -77,11 +77,8 @@ impl View {
             splits.retain(|split| paths.iter().any(|path| path == split.path()));
             let merged = self.compile(&self.plan.merge(scan_splits(states, splits)?)?).await?;
             let rewritten = self.write(merged, states).await?;
-            try_commit(
-                states.table(),
-                Commit { rewritten, remove: Remove::Files(paths), ..Commit::default() },
-            )
-            .await?;
+            let commit = Commit { rewritten, remove: Remove::Files(paths), ..Commit::default() };
+            try_commit(states.table(), commit).await?;
         }
         Ok(())
     }

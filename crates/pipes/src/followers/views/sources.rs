@@ -42,10 +42,8 @@ impl BaseRows {
             Some(_) => "changed its type",
             None => "was dropped",
         };
-        Err(self
-            .view
-            .stale(format!("column {} of table {} {change}", column.name, self.view.base.name))
-            .into())
+        let reason = format!("column {} of table {} {change}", column.name, self.view.base.name);
+        Err(self.view.stale(reason).into())
     }
 }
 

@@ -144,14 +144,12 @@ impl Consumer {
 }
 
 fn chunk_of(messages: Messages) -> Chunk {
-    let (data, refused, end) =
-        (messages.records.clone().into(), messages.refused.clone(), position_at(&messages.end()));
     Chunk {
-        data,
-        refused,
+        data: messages.records.clone().into(),
+        refused: messages.refused.clone(),
         tombstones: messages.tombstones(),
+        end: position_at(&messages.end()).into(),
         origin: Some(Box::new(messages)),
-        end: end.into(),
     }
 }
 

@@ -181,12 +181,10 @@ impl Kafka {
             // A partition that has gone must not keep its old place.
             let Bounds { start, end } =
                 bounds.get(&partition).copied().unwrap_or(Bounds { start: 0, end: 0 });
+            let is_other = named.as_ref().is_some_and(|it| *it != partition.to_string() && *it != input);
             match change {
                 // The others get a position too, or they would pass for new partitions.
-                _ if named
-                    .as_ref()
-                    .is_some_and(|named| *named != partition.to_string() && *named != input) =>
-                {
+                _ if is_other => {
                     unstored
                         .extend(stored.get(&input).is_none().then(|| self.moved(stored, partition, next)));
                 }
