@@ -5,6 +5,7 @@ use std::fmt::{self, Debug, Formatter};
 use std::io::Read;
 use std::sync::Arc;
 
+use datafusion::common::runtime::SpawnedTask;
 use datafusion_pipes_source::{self as source, Input};
 use uuid::Uuid;
 
@@ -96,6 +97,11 @@ impl Load {
     ///
     /// It stops at the first input that cannot be read. What came before is committed even then.
     pub async fn run(self) -> Result<LoadReport> {
+        // In a task, since the caller may be outside the runtime, where each chunk would have to wake its thread.
+        SpawnedTask::spawn(self.land()).join_unwind().await.map_err(Error::stopped)?
+    }
+
+    async fn land(self) -> Result<LoadReport> {
         let pipe = self.runtime.pipe(&self.runtime.context.pipe_name(&self.pipe).await?);
         let mut source = self.source().await?;
         let can_race = source.files.iter().any(|file| file.input.is_repeatable());

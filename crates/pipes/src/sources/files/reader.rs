@@ -1,7 +1,8 @@
 //! Reads several files at once, with bounded memory.
 //!
-//! Files are read in *groups*, each by one task: a run of small local files, or any other file alone. A task stays at
-//! most two batches of events ahead of the consumer, and holds no thread while it waits.
+//! Files are read in *groups*: a run of small local files, or any other file alone. Each has a thread, which stays a
+//! few batches of events ahead of the consumer. The threads are not the runtime's, since waiting for the consumer on
+//! those could leave none for the workers, and taking one for each batch leaves cores idle.
 //!
 //! A file's first event is handed out only after every earlier file has given a chunk or ended. So a consumer that
 //! stops at a file which fails on opening, or on its first chunk, has seen nothing of any later one.
@@ -11,13 +12,12 @@ use std::future::poll_fn;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::task::Poll;
+use std::thread;
 
-use datafusion::common::runtime::SpawnedTask;
 use datafusion_pipes_source::{Input, Reader, Unfinished};
 use tokio::sync::mpsc;
 
 use super::part::{OpenOptions, Part, Start, chunk_of};
-use crate::context::blocking;
 use crate::error::{Error, Result};
 use crate::runtime::Chunk;
 
@@ -76,8 +76,8 @@ struct Group {
     is_exclusive: bool,
     /// Whether its last file has given a chunk.
     has_begun_all: bool,
+    /// Dropping it ends the thread.
     batches: mpsc::Receiver<Batch>,
-    _task: SpawnedTask<Result<()>>,
 }
 
 impl FileReader {
@@ -92,7 +92,7 @@ impl FileReader {
             match self.ready.pop_front() {
                 Some((id, _)) if self.skipped.contains(&id) => continue,
                 Some(event) => return Ok(Some(event)),
-                None => self.start_groups(),
+                None => self.start_groups()?,
             }
             if self.groups.is_empty() {
                 return Ok(None);
@@ -133,7 +133,7 @@ impl FileReader {
         Poll::Pending
     }
 
-    fn start_groups(&mut self) {
+    fn start_groups(&mut self) -> Result<()> {
         while let Some(next) = self.waiting.front()
             && self.groups.len() < self.groups_at_once(&next.input)
             && !self.groups.first().is_some_and(|group| group.is_exclusive)
@@ -145,15 +145,19 @@ impl FileReader {
             });
             let count = small.count().max(1);
             let ids = next.id..=self.waiting[count - 1].id;
-            let reader = GroupReader {
+            let mut reader = GroupReader {
                 parts: self.waiting.drain(..count).collect(),
                 open: None,
                 options: self.options,
             };
             let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
-            let task = SpawnedTask::spawn(reader.send_all(sender));
-            self.groups.push(Group { ids, is_exclusive, has_begun_all: false, batches, _task: task });
+            let send_all = move || {
+                while !reader.parts.is_empty() && sender.blocking_send(reader.next_batch()).is_ok() {}
+            };
+            thread::Builder::new().name("pipes-reader".to_owned()).spawn(send_all).map_err(Error::stopped)?;
+            self.groups.push(Group { ids, is_exclusive, has_begun_all: false, batches });
         }
+        Ok(())
     }
 
     /// How many groups may be open, counting the one that would read `input`.
@@ -182,25 +186,6 @@ struct GroupReader {
 }
 
 impl GroupReader {
-    /// Ends with the last part, or once the receiver is dropped.
-    async fn send_all(mut self, sender: mpsc::Sender<Batch>) -> Result<()> {
-        while !self.parts.is_empty()
-            && let Ok(room) = sender.clone().reserve_owned().await
-        {
-            let reading = blocking(move || {
-                let sender = room.send(self.next_batch());
-                while !self.parts.is_empty()
-                    && let Ok(room) = sender.try_reserve()
-                {
-                    room.send(self.next_batch());
-                }
-                Ok(self)
-            });
-            self = reading.await?;
-        }
-        Ok(())
-    }
-
     /// Blocks. A batch never ends with [`Event::Opened`].
     fn next_batch(&mut self) -> Batch {
         let (mut batch, mut bytes) = (Batch::new(), 0);
