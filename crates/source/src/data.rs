@@ -112,9 +112,9 @@ impl Data {
 
     /// Cuts the records into at least one range, of about `bytes` each, which can run side by side.
     pub fn pieces(&self, bytes: usize) -> Vec<Range<usize>> {
-        let mut starts = vec![0];
+        let (mut starts, size) = (vec![0], self.byte_len());
         match self {
-            _ if self.byte_len() <= bytes => {}
+            _ if size <= bytes => {}
             Self::Json(records) => {
                 for record in 1..records.len() {
                     if records.offset(record).abs_diff(records.offset(starts[starts.len() - 1])) >= bytes {
@@ -123,7 +123,7 @@ impl Data {
                 }
             }
             Self::Typed(rows) if rows.is_divisible() => {
-                let step = self.len().div_ceil(self.byte_len().div_ceil(bytes)).max(1);
+                let step = self.len().div_ceil(size.div_ceil(bytes)).max(1);
                 starts.extend((step..self.len()).step_by(step));
             }
             Self::Typed(_) => {}

@@ -60,6 +60,8 @@ pub(crate) struct SourceContext {
     pub(crate) until: Until,
     /// How often the run commits.
     pub(crate) checkpoint_interval: Duration,
+    /// On how many cores the source may read.
+    pub(crate) cores: usize,
     /// The source's columns, as the plan has them.
     pub(crate) columns: Vec<SourceColumn>,
     /// The inputs that the source found to end in the middle of a record.
@@ -100,6 +102,7 @@ impl SourceContext {
             pipe: definition.into(),
             until,
             checkpoint_interval,
+            cores: policy.and_then(|own| own.parallelism).unwrap_or(usize::MAX).min(runtime.cores()),
             columns: definition.reads.iter().flat_map(|reads| reads.source.columns.clone()).collect(),
             unfinished: Vec::new(),
             outlives_undecodable: false,
@@ -112,11 +115,6 @@ impl SourceContext {
             definition_checked: Instant::now(),
             seen_healthy: None,
         }
-    }
-
-    /// How many inputs are worth decoding at once.
-    pub(crate) fn cores(&self) -> usize {
-        self.submitter.runtime.cores()
     }
 
     /// The positions in `schema` of the columns that the pipe reads of typed rows.

@@ -130,7 +130,7 @@ impl FileSource {
             }
         }
         let order = if context.stops_at_bad_record() { Order::Strict } else { Order::Interleaved };
-        let mut reader = FileReader::new(parts, self.options, order, context.cores());
+        let mut reader = FileReader::new(parts, self.options, order, context.cores);
         while let Some((id, event)) = reader.next().await? {
             match self.handle(context, id, event).await {
                 Ok(()) => {}

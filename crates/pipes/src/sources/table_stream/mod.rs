@@ -117,7 +117,8 @@ impl Source for TableStream {
                 } else {
                     context.columns_read(&schema).await?
                 };
-                if let Some(portion) = stream.next_portion(&self.context, &columns, ROWS_PER_COMMIT).await? {
+                let portion = stream.next_portion(&self.context, &columns, ROWS_PER_COMMIT, context.cores);
+                if let Some(portion) = portion.await? {
                     let (projection, is_last) = (Projection::new(schema, columns), portion.is_last);
                     let rejected = writer.summary().counts.rejected;
                     let landed = land(portion, &projection, &writer, context).await;

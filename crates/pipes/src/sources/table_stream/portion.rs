@@ -35,11 +35,13 @@ impl Stream {
     }
 
     /// Whole commits of about `rows` rows together, in some of the source's `columns`, unless there are no changes.
+    /// They are scanned on `cores` cores, in no particular order.
     pub(super) async fn next_portion(
         self,
         context: &Context,
         columns: &[usize],
         rows: u64,
+        cores: usize,
     ) -> Result<Option<Portion>> {
         if !self.has_data(&self.offset).await? {
             return Ok(None);
@@ -47,7 +49,7 @@ impl Stream {
         let to = self.next_offset(&self.offset, Some(rows))?;
         let (is_last, range) = (!self.has_data(&to).await?, self.range(&self.offset, &to).await?);
         let mut state = context.host.state();
-        state.config_mut().options_mut().execution.target_partitions = 1;
+        state.config_mut().options_mut().execution.target_partitions = cores;
         let (task, columns) = (state.task_ctx(), columns.to_vec());
         let rows = self.scan(&range, Some(&columns), state)?.execute(0, task)?;
         let consumption =
