@@ -122,7 +122,7 @@ impl InputState {
                 format!("it has version {version}, and this release knows {VERSION}"),
             ));
         }
-        let state = Self::deserialize(&stored.state).map_err(|error| unreadable(&input.0, error))?;
+        let state = Self::deserialize(&*stored.state).map_err(|error| unreadable(&input.0, error))?;
         Ok(Self { input: Some(input.0.as_str().into()), ..state })
     }
 
@@ -135,7 +135,7 @@ impl InputState {
     pub(crate) fn to_stored(&self, epoch: Uuid) -> Result<Position> {
         let state =
             serde_json::to_value(self).map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?;
-        Ok(Position { epoch, offset: self.counts.records, state })
+        Ok(Position { epoch, offset: self.counts.records, state: state.into() })
     }
 }
 

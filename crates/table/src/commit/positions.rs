@@ -89,20 +89,20 @@ impl Table {
                 proposal.edits.remove(format!("{POSITION}{input}"));
                 live.remove(&input.0);
             } else {
-                proposal.edits.set(format!("{POSITION}{input}"), &moved)?;
                 live.insert(input.0.clone(), moved);
             }
         }
-        live.retain(|_, live| live.finished || live.sequence_number + IDLE_SNAPSHOTS <= sequence_number);
-        if live.len() >= SEGMENT_THRESHOLD {
-            for input in live.keys() {
+        let is_idle = |live: &Live| live.finished || live.sequence_number + IDLE_SNAPSHOTS <= sequence_number;
+        if live.values().filter(|live| is_idle(live)).count() >= SEGMENT_THRESHOLD {
+            let idle = live.extract_if(.., |_, live| is_idle(live));
+            let entries: Entries = idle.map(|(input, live)| (input, live.position)).collect();
+            for input in entries.keys() {
                 proposal.edits.remove(format!("{POSITION}{input}"));
             }
-            self.add_segment(
-                live.into_iter().map(|(input, live)| (input, live.position)).collect(),
-                proposal,
-            )
-            .await?;
+            self.add_segment(entries, proposal).await?;
+        }
+        for (input, moved) in advances.iter().filter_map(|it| live.get_key_value(&it.input.0)) {
+            proposal.edits.set(format!("{POSITION}{input}"), moved)?;
         }
         Ok(())
     }

@@ -102,7 +102,7 @@ impl Table {
             let advance = Advance {
                 input: input.clone(),
                 from: Expect::of(mark.as_ref()),
-                to: Some(Position { epoch: self.uuid(), offset: last, state: serde_json::Value::Null }),
+                to: Some(Position { epoch: self.uuid(), offset: last, state: <_>::default() }),
                 finished: false,
             };
             let commit =

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -26,7 +27,7 @@ pub struct Position {
     /// Grows with every commit of that epoch.
     pub offset: u64,
     /// The caller's own; stored, and never compared.
-    pub state: serde_json::Value,
+    pub state: Arc<serde_json::Value>,
 }
 
 /// The position that a commit continues from.

@@ -35,7 +35,8 @@ async fn a_commit_lands_only_where_its_input_stands() {
         assert!(matches!(outcome, Outcome::Fenced(inputs) if inputs == [input("feed")]));
     }
 
-    let to = Some(Position { epoch: Uuid::new_v4(), offset: 10, state: "reopened".into() });
+    let to =
+        Some(Position { epoch: Uuid::new_v4(), offset: 10, state: serde_json::json!("reopened").into() });
     let reopen = Advance { to, ..advance("feed", 10..10) };
     land(&fixture.load().await, Commit { advances: vec![reopen], ..Commit::default() }).await;
     assert!(matches!(table.commit(&ingest(&table, 10..20)).await.unwrap(), Outcome::Fenced(_)));

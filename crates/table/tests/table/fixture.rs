@@ -173,7 +173,7 @@ pub(crate) fn advance(name: &str, offsets: Range<u64>) -> Advance {
         to: Some(Position {
             epoch: EPOCH,
             offset: offsets.end,
-            state: format!("token {}", offsets.end).into(),
+            state: serde_json::json!(format!("token {}", offsets.end)).into(),
         }),
         finished: false,
     }

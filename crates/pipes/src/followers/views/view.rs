@@ -74,7 +74,7 @@ impl<State: DeserializeOwned> ViewPosition<State> {
         // Upkeep reads this without the rest, and would expire snapshots by a position that it misunderstood.
         known_layout(table, &format!("table {}", table.name()))?;
         let Some(position) = table.position(&InputId(INPUT.to_owned())).await? else { return Ok(None) };
-        let state = State::deserialize(&position.state).map_err(|error| {
+        let state = State::deserialize(&*position.state).map_err(|error| {
             Error::caused_by(ErrorKind::Other, error).context(format!("the position of {}", table.name()))
         })?;
         Ok(Some(Self { position, state }))
@@ -190,7 +190,7 @@ impl View {
         Ok(Advance {
             input: InputId(INPUT.to_owned()),
             from: Expect::of(from),
-            to: Some(Position { epoch: self.definition.id, offset, state }),
+            to: Some(Position { epoch: self.definition.id, offset, state: state.into() }),
             finished: false,
         })
     }

@@ -157,7 +157,7 @@ impl OffsetStore<'_> {
         Advance {
             input: self.input(),
             from: Expect::of(claim.target_position.as_ref()),
-            to: Some(Position { epoch, offset, state: serde_json::Value::Null }),
+            to: Some(Position { epoch, offset, state: <_>::default() }),
             finished: false,
         }
     }

@@ -74,7 +74,7 @@ impl Record {
         }
         let Some(position) = table.position(&InputId(INPUT.to_owned())).await? else { return Ok(None) };
         let state =
-            State::deserialize(&position.state).map_err(|error| Error::Damaged(what(), error.into()))?;
+            State::deserialize(&*position.state).map_err(|error| Error::Damaged(what(), error.into()))?;
         Ok(Some(Self { table, position, state }))
     }
 
@@ -91,7 +91,7 @@ impl Record {
         let position = Position {
             epoch: table.uuid(),
             offset: from.map_or(0, |from| from.offset.saturating_add(1)),
-            state: serde_json::to_value(&state).map_err(|error| Error::Invalid(error.to_string()))?,
+            state: serde_json::to_value(&state).map_err(|error| Error::Invalid(error.to_string()))?.into(),
         };
         let advance = Advance {
             input: InputId(INPUT.to_owned()),
