@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use crate::support::Folder;
+use crate::support::{Folder, Run};
 
 const WITH_BAD_LINES: &str = "{\"id\":1}\n{\"id\":\"two\"}\n{\"id\":3}\n{\"id\":\n{\"id\":5}\n";
 
@@ -136,4 +137,25 @@ fn a_key_that_respells_another_engines_column_costs_only_its_record() {
     folder.write("a.ndjson", "{\"name\":1}\n{\"NAME\":2}\n{\"Name\":3,\"extra\":4}\n");
     folder.run(&["load", "p", "a.ndjson"]).exits(3).says("differs only in case");
     assert_eq!(folder.query("SELECT name, extra FROM t"), ["3,4"]);
+}
+
+#[test]
+fn many_small_files_need_few_descriptors() {
+    let folder = Folder::with_pipe("");
+    folder.query(
+        "CREATE TABLE one (id INT) WITH (format = 'parquet', location = 'one'); INSERT INTO one VALUES (1)",
+    );
+    let mut written = fs::read_dir(folder.path("one")).unwrap().map(|entry| entry.unwrap().path());
+    let parquet =
+        fs::read(written.find(|path| path.extension() == Some("parquet".as_ref())).unwrap()).unwrap();
+    for file in 0..300 {
+        folder.write(&format!("in/{file}.parquet"), &parquet);
+        folder.write(&format!("in/{file}.json"), "{\"id\": 1}\n");
+    }
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -n 64 && exec "$0" -c "$1" load p in"#, env!("CARGO_BIN_EXE_dfpipe")]);
+    // Each core may have a file open.
+    shell.arg("SET datafusion.execution.target_partitions = 2");
+    shell.current_dir(folder.path("")).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Run::of(shell.spawn().unwrap()).exits(0).says("600 rows");
 }

@@ -259,6 +259,21 @@ async fn what_precedes_an_unreadable_file_is_committed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_parquet_file_that_cannot_be_decoded_fails_after_the_earlier_files() {
+    let fixture = Arc::new(Fixture::with("CREATE TABLE t (id INT, note STRING)").await);
+    let load = || fixture.pipes.load("t-STREAMING").file(fixture.dir().join("in").to_str().unwrap());
+    fixture.append_input("a.json", &records(3..5));
+    let damaged = fixture.write_damaged_notes("in/b.parquet");
+    let error = undisturbed(&fixture, load()).await.unwrap_err().to_string();
+    assert!(error.contains("b.parquet: its Parquet data is damaged"), "{error}");
+    fixture.assert_ids(&[3..=4]).await;
+
+    fs::write(damaged, records(1..3)).unwrap();
+    undisturbed(&fixture, load()).await.unwrap();
+    fixture.assert_ids(&[1..=4]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn nothing_commits_once_the_pipe_is_paused_or_dropped_or_its_table_replaced() {
     let changes = [
         ("ALTER PIPE p SET PIPE_EXECUTION_PAUSED = TRUE", "is paused"),

@@ -11,6 +11,7 @@ use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_pipes::{Load, OnError};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use tokio::sync::Notify;
 
 use crate::fixture::Fixture;
 use crate::ingesting::{NEVER, SOURCE, records};
@@ -42,7 +43,7 @@ fn large(ids: RangeInclusive<u32>) -> String {
         + "\n"
 }
 
-/// Not compressed, so that the file is too large to share a task with others.
+/// Not compressed, so that the file is too large to share a group with others.
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
     encoder.write_all(text.as_bytes()).unwrap();
@@ -160,4 +161,20 @@ async fn two_processes_that_load_the_same_files_land_each_record_once() {
     let (one, other) = futures::try_join!(load(&first).run(), load(&second).run()).unwrap();
     assert_eq!(one.rows_inserted + other.rows_inserted, 3200);
     first.assert_ids(&[1..=3200]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_load_that_is_dropped_midway_is_resumed_by_the_next() {
+    let fixture = fixture().await;
+    (0..4)
+        .for_each(|file| put(&fixture, &format!("{file}.json"), large(file * 2000 + 1..=file * 2000 + 2000)));
+    let has_read = Arc::new(Notify::new());
+    let progress = Arc::clone(&has_read);
+    tokio::select! {
+        biased;
+        () = has_read.notified() => {}
+        _ = load(&fixture).on_progress(move |_| progress.notify_one()).run() => {}
+    }
+    load(&fixture).run().await.unwrap();
+    fixture.assert_ids(&[1..=8000]).await;
 }

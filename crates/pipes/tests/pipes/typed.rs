@@ -51,7 +51,7 @@ impl Fixture {
     }
 
     /// The ids 1 and 2, beside a column `note` that cannot be decoded.
-    fn write_damaged_notes(&self, name: &str) -> String {
+    pub(crate) fn write_damaged_notes(&self, name: &str) -> String {
         let input = batch([
             ("note", column(StringArray::from(vec!["a", "b"]))),
             ("id", column(Int64Array::from(vec![1, 2]))),

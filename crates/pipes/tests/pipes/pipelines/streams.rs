@@ -1,5 +1,7 @@
 //! A stream as a pipeline's source.
 
+use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
+
 use super::{OFTEN, pipeline};
 use crate::fixture::Fixture;
 
@@ -57,4 +59,21 @@ async fn a_portion_that_is_cut_short_lands_nothing() {
     fixture.run("ALTER PIPELINE p UNSET (bad_data)").await;
     assert_eq!(fixture.drain().await.records_rejected, 1);
     fixture.assert_ids(&[1..=19_999]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_that_is_scanned_on_several_cores_lands_once_and_keeps_its_rejected_row_whole() {
+    let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(4));
+    let fixture = Fixture::on(ctx, |builder| builder).await;
+    let changes = CHANGES.replace("(id INT)", "(id INT, note STRING)");
+    let pipeline = pipeline("").replace("SELECT id", "SELECT id + 0 * (1 % (25000 - id)) AS id");
+    fixture.run(&format!("{changes}; {pipeline}")).await;
+    for first in (1..40_000).step_by(10_000) {
+        let rows = format!("SELECT value, 'n' || value FROM generate_series({first}, {first} + 9999)");
+        fixture.run(&format!("INSERT INTO first {rows}")).await;
+    }
+    assert_eq!(fixture.drain().await.records, 40_000);
+    fixture.assert_ids(&[1..=24_999, 25_001..=40_000]).await;
+    let rejected = fixture.rows("SELECT error_data:\"$1\"::STRING FROM ERROR_TABLE(t)").await;
+    assert_eq!(rejected, r#"{"id":25000,"note":"n25000"}"#);
 }
