@@ -14,8 +14,11 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::Type;
 
 use crate::data::{Batches, Decoded, Decoder};
 use crate::error::{Error, Result};
@@ -25,6 +28,11 @@ const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 8192;
 /// A smaller file is held in memory, or the many that wait for a worker would use up the process's descriptors.
 const OPEN_FILE_BYTES: u64 = 1 << 20;
+/// Of a schema, in which a list or a map takes two levels.
+const MAX_DEPTH: usize = 128;
+/// A few bytes of a footer can make one more level of recursion. Only the stack that is used takes memory.
+const STACK_PER_FOOTER_BYTE: u64 = 1024;
+const MAX_FOOTER_STACK: u64 = 256 << 20;
 
 /// An open Parquet file whose footer has been read.
 #[derive(Clone)]
@@ -39,7 +47,8 @@ pub(crate) struct ParquetFile {
 impl ParquetFile {
     pub(crate) fn open(name: &str, file: File) -> Result<Self> {
         let start = FileCursor::new(file).map_err(|error| Error::read(name, error))?;
-        let stored = guarded(name, || ArrowReaderMetadata::load(&start, ArrowReaderOptions::new()))?;
+        let footer = Arc::new(read_footer(name, &start)?);
+        let stored = guarded(name, || ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new()))?;
         let is_negative = |group: &RowGroupMetaData| {
             let mut columns = group.columns().iter();
             group.num_rows() < 0
@@ -83,6 +92,30 @@ impl ParquetFile {
         let selection = RowSelection::from_consecutive_ranges(std::iter::once(rows), all);
         Arc::new(Rows { file: self.clone(), group, selection })
     }
+}
+
+/// Refuses a schema so deep that the `parquet` crate, which walks it by recursion, would overflow the stack.
+fn read_footer(name: &str, file: &FileCursor) -> Result<ParquetMetaData> {
+    let stack = file.size.saturating_mul(STACK_PER_FOOTER_BYTE).min(MAX_FOOTER_STACK) as usize;
+    stacker::maybe_grow(stack, stack, || {
+        let footer = guarded(name, || ParquetMetaDataReader::new().parse_and_finish(file))?;
+        let mut groups = vec![footer.file_metadata().schema()];
+        for _ in 0..MAX_DEPTH {
+            groups = groups
+                .iter()
+                .flat_map(|group| group.get_fields())
+                .map(AsRef::as_ref)
+                .filter(|it: &&Type| it.is_group())
+                .collect();
+        }
+        if groups.is_empty() {
+            return Ok(footer);
+        }
+        Err(Error::read(
+            name,
+            format!("a column is nested more than {MAX_DEPTH} deep; write it as JSON text instead"),
+        ))
+    })
 }
 
 /// Text is read as views into its pages, which is the type that plans use.

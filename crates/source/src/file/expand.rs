@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -114,24 +114,36 @@ fn local(path: &Path) -> Result<Vec<Input>> {
         }
         Ok(_) => search.add(path)?,
         Err(_) if text.contains(WILDCARDS) => {
-            // `glob` panics on a name that is not Unicode if it is asked to skip dot files itself.
-            let options = MatchOptions { require_literal_leading_dot: false, ..AS_A_SHELL };
-            let dots =
-                |path: &Path| path.iter().filter(|part| part.as_encoded_bytes().starts_with(b".")).count();
             let is_listed = path.file_name().is_some_and(|name| name.to_string_lossy().contains(WILDCARDS));
-            for found in glob::glob_with(&text, options).map_err(|error| Error::read(&text, error))? {
-                let found = found.map_err(|error| Error::read(&text, error))?;
-                if dots(found.strip_prefix(".").unwrap_or(&found))
-                    <= dots(path.strip_prefix(".").unwrap_or(path))
-                {
-                    if is_listed { search.add_listed(&found) } else { search.add(&found) }?;
-                }
+            for found in matches(path)? {
+                if is_listed { search.add_listed(&found) } else { search.add(&found) }?;
             }
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(Error::read(&text, error)),
     }
     Ok(search.inputs)
+}
+
+/// What a shell would make of `glob`.
+///
+/// The crate's search panics on a name that is not Unicode if it is asked to skip dot files, and takes `.` and `..`
+/// for matches of `.*`. So what it finds is matched once more.
+fn matches(glob: &Path) -> Result<Vec<PathBuf>> {
+    let plain =
+        |path: &Path| path.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>();
+    let parents = |path: &Path| path.components().filter(|part| *part == Component::ParentDir).count();
+    let text = glob.to_string_lossy();
+    let pattern = Pattern::new(&plain(glob).to_string_lossy()).map_err(|error| Error::read(&text, error))?;
+    let search = glob::glob_with(&text, MatchOptions { require_literal_leading_dot: false, ..AS_A_SHELL });
+    let mut matches = Vec::new();
+    for found in search.map_err(|error| Error::read(&text, error))? {
+        let found = plain(&found.map_err(|error| Error::read(&text, error))?);
+        if parents(&found) == parents(glob) && pattern.matches_with(&found.to_string_lossy(), AS_A_SHELL) {
+            matches.push(found);
+        }
+    }
+    Ok(matches)
 }
 
 #[derive(Default)]

@@ -73,6 +73,24 @@ fn a_glob_names_a_file_by_where_its_links_lead() {
     assert_eq!(names(&found, &format!("{}/", root.display())), ["real/a.json"]);
 }
 
+#[test]
+#[cfg(unix)]
+fn a_glob_of_dot_files_takes_neither_their_folder_nor_its_parent() {
+    let folder = TempDir::new().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    for path in ["above.json", "real/a.json", "real/.b.json", "real/.in/c.json"].map(|name| root.join(name)) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, "{}").unwrap();
+    }
+    std::os::unix::fs::symlink("real", root.join("linked")).unwrap();
+    let found =
+        |glob: &str| names(&find(&root.join(glob)).unwrap(), &format!("{}/", root.display())).join(" ");
+    assert_eq!(found("linked/.*"), "real/.b.json real/.in/c.json");
+    assert_eq!(found("real/.*/*.json"), "real/.in/c.json");
+    assert_eq!(found("real/./**/*.json"), "real/a.json");
+    assert_eq!(found("real/**/.b*"), "real/.b.json");
+}
+
 #[tokio::test]
 async fn objects_are_found_as_files_are() {
     let store = Arc::new(InMemory::new());

@@ -9,6 +9,8 @@ use datafusion_pipes_source::{Bookmark, Chunk, Data, Error};
 use parquet::arrow::ArrowWriter;
 use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 use serde_json::json;
 
 use crate::support::{Sample, gzip, records};
@@ -165,4 +167,26 @@ fn a_footer_that_points_nowhere_is_an_error() {
     let mut damaged = file.to_vec();
     ParquetMetaDataWriter::new(&mut damaged, &metadata.add_row_group(group).build()).finish().unwrap();
     assert!(Sample::new("data", damaged).error().contains("negative offset or size"));
+}
+
+/// A file of no rows, with one column inside `depth` structs.
+fn nested(depth: usize) -> Vec<u8> {
+    let write = move || {
+        let text = format!(
+            "message m {{ {} required int64 id; {} }}",
+            "required group g {".repeat(depth),
+            "}".repeat(depth)
+        );
+        let schema = Arc::new(parse_message_type(&text).unwrap());
+        SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap().into_inner().unwrap()
+    };
+    std::thread::Builder::new().stack_size(1 << 30).spawn(write).unwrap().join().unwrap()
+}
+
+#[test]
+fn a_schema_that_would_overflow_the_stack_is_an_error() {
+    assert!(Sample::new("data", nested(127)).resume(None).unwrap().chunks.is_empty());
+    for depth in [128, 10_000] {
+        assert!(Sample::new("data", nested(depth)).error().contains("nested more than 128 deep"));
+    }
 }
