@@ -97,7 +97,7 @@ impl Load {
     ///
     /// It stops at the first input that cannot be read. What came before is committed even then.
     pub async fn run(self) -> Result<LoadReport> {
-        // In a task, since the caller may be outside the runtime, where each chunk would have to wake its thread.
+        // In a task, or a caller on the main thread would have to be woken for each chunk.
         SpawnedTask::spawn(self.land()).join_unwind().await.map_err(Error::stopped)?
     }
 

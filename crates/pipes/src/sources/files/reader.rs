@@ -1,8 +1,7 @@
 //! Reads several files at once, with bounded memory.
 //!
-//! Files are read in *groups*: a run of small local files, or any other file alone. Each has a thread, which stays a
-//! few batches of events ahead of the consumer. The threads are not the runtime's, since waiting for the consumer on
-//! those could leave none for the workers, and taking one for each batch leaves cores idle.
+//! Files are read in *groups*: a run of small local files, or any other file alone. Each stays a few batches of events
+//! ahead of the consumer, and keeps its thread while it waits: taking a new one for each batch leaves cores idle.
 //!
 //! A file's first event is handed out only after every earlier file has given a chunk or ended. So a consumer that
 //! stops at a file which fails on opening, or on its first chunk, has seen nothing of any later one.
@@ -12,10 +11,9 @@ use std::future::poll_fn;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::task::Poll;
-use std::thread;
 
 use datafusion_pipes_source::{Input, Reader, Unfinished};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use super::part::{OpenOptions, Part, Start, chunk_of};
 use crate::error::{Error, Result};
@@ -30,6 +28,9 @@ const BATCH_BYTES: usize = 512 << 10;
 const BATCHES_AHEAD: usize = 2;
 /// Reading a small object is mostly waiting, so at least this many are read at once.
 const SMALL_OBJECTS_AT_ONCE: usize = 16;
+
+/// The threads that all readers together may hold beyond one each. The workers need some of the runtime's 512 too.
+static SPARE_THREADS: Semaphore = Semaphore::const_new(128);
 
 /// What happened to a part. Each gives `Opened`, chunks and `Ended` in that order, unless `Failed` ends it sooner.
 pub(super) enum Event {
@@ -92,7 +93,7 @@ impl FileReader {
             match self.ready.pop_front() {
                 Some((id, _)) if self.skipped.contains(&id) => continue,
                 Some(event) => return Ok(Some(event)),
-                None => self.start_groups()?,
+                None => self.start_groups(),
             }
             if self.groups.is_empty() {
                 return Ok(None);
@@ -133,10 +134,12 @@ impl FileReader {
         Poll::Pending
     }
 
-    fn start_groups(&mut self) -> Result<()> {
+    fn start_groups(&mut self) {
         while let Some(next) = self.waiting.front()
             && self.groups.len() < self.groups_at_once(&next.input)
             && !self.groups.first().is_some_and(|group| group.is_exclusive)
+            && let spare = SPARE_THREADS.try_acquire()
+            && (spare.is_ok() || self.groups.is_empty())
         {
             let (mut bytes, is_exclusive) = (0, !next.input.is_repeatable());
             let small = self.waiting.iter().take(GROUP_FILES).take_while(|Part { input, .. }| {
@@ -151,13 +154,12 @@ impl FileReader {
                 options: self.options,
             };
             let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
-            let send_all = move || {
+            tokio::task::spawn_blocking(move || {
+                let _spare = spare;
                 while !reader.parts.is_empty() && sender.blocking_send(reader.next_batch()).is_ok() {}
-            };
-            thread::Builder::new().name("pipes-reader".to_owned()).spawn(send_all).map_err(Error::stopped)?;
+            });
             self.groups.push(Group { ids, is_exclusive, has_begun_all: false, batches });
         }
-        Ok(())
     }
 
     /// How many groups may be open, counting the one that would read `input`.
