@@ -229,6 +229,7 @@ fn check_join(join: &Join) -> Result<()> {
     }
 }
 
+/// The only other [`StandIn`] is a materialized view's base table, which no pipeline's plan shows.
 fn reads_source(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|node| {
         let LogicalPlan::TableScan(scan) = node else { return Ok(false) };

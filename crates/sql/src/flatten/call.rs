@@ -109,10 +109,8 @@ impl FlattenCall {
 }
 
 fn text(name: &str, argument: Option<Typed>) -> Result<Option<String>> {
-    match argument.map(|argument| argument.constant_text()) {
-        Some(None) => plan_err!("FLATTEN: {name} must be constant text"),
-        text => Ok(text.flatten()),
-    }
+    let not_constant = || plan_datafusion_err!("FLATTEN: {name} must be constant text");
+    argument.map(|argument| argument.constant_text().ok_or_else(not_constant)).transpose()
 }
 
 fn flag(name: &str, argument: Option<Typed>) -> Result<bool> {

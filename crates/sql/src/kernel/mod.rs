@@ -1,8 +1,8 @@
 //! Turns a closure over one row into a vectorised scalar function.
 //!
 //! ```ignore
-//! Kernel::new("repeat", SqlType::TEXT, [text, count])
-//!     .write(|out: &mut String, text: &str, count: i64| out.push_str(&text.repeat(count as usize)))
+//! Kernel::new("reverse", SqlType::TEXT, [text])
+//!     .write(|out: &mut String, text: &str| out.extend(text.chars().rev()))
 //! ```
 //!
 //! The closure's parameter types say how each argument is read ([`Input`]) and its result how the column is

@@ -17,11 +17,11 @@ pub(super) fn anchor_condition(node: LogicalPlan) -> Result<Transformed<LogicalP
     let LogicalPlan::Filter(mut filter) = node else { return Ok(Transformed::no(node)) };
     let volatile = volatile_columns(&filter.input);
     filter.predicate = map_columns(std::mem::take(&mut filter.predicate), |column| {
-        let (is_volatile, column) = (volatile.contains(&column), Expr::Column(column));
-        if !is_volatile {
-            return Ok(column);
+        if !volatile.contains(&column) {
+            return Ok(Expr::Column(column));
         }
-        let kernel = Kernel::new("#anchor", column.get_type(filter.input.schema())?, [column]);
+        let value = Expr::Column(column);
+        let kernel = Kernel::new("#anchor", value.get_type(filter.input.schema())?, [value]);
         Ok(kernel.volatile().batch(|batch| batch.broadcast(0)))
     })?;
     Ok(Transformed::yes(LogicalPlan::Filter(filter)))

@@ -94,7 +94,10 @@ impl Cursor<'_> {
             );
         }
         self.expect("AS")?;
-        let copy = self.if_parenthesized(Cursor::copy_into)?.map_or_else(|| self.copy_into(), Ok)?;
+        let copy = match self.if_parenthesized(Cursor::copy_into)? {
+            Some(copy) => copy,
+            None => self.copy_into()?,
+        };
         Ok(CreatePipe { name, on_existing, comment, copy })
     }
 

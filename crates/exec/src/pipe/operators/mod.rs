@@ -106,7 +106,8 @@ impl ExecutionPlan for OperatorExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = children.as_slice() else { return internal_err!("{} takes one input", self.name()) };
-        Ok(Arc::new(Self { input: Arc::clone(input), ..Self::clone(&self) }))
+        let Self { operator, description, kept, .. } = Self::clone(&self);
+        Ok(Arc::new(Self::new(operator, description, kept, Arc::clone(input), self.schema())))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

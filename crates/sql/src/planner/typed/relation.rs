@@ -192,6 +192,7 @@ fn unify_columns(rows: Vec<Vec<Typed>>, what: &str, settings: &Settings) -> Resu
     if let Some(other) = rows.iter().find(|row| row.len() != width) {
         return plan_err!("{what} must have the same number of columns, not {width} and {}", other.len());
     }
+    // Transposing would lose rows that have no columns.
     if width == 0 {
         return Ok(rows);
     }
