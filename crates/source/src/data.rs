@@ -112,10 +112,9 @@ impl Data {
 
     /// Cuts the records into at least one range, of about `bytes` each, which can run side by side.
     pub fn pieces(&self, bytes: usize) -> Vec<Range<usize>> {
-        let (mut starts, size) = (vec![0], self.byte_len());
+        let mut starts = vec![0];
         match self {
-            _ if size <= bytes => {}
-            Self::Json(records) => {
+            Self::Json(records) if records.byte_len() > bytes => {
                 for record in 1..records.len() {
                     if records.offset(record).abs_diff(records.offset(starts[starts.len() - 1])) >= bytes {
                         starts.push(record);
@@ -123,10 +122,10 @@ impl Data {
                 }
             }
             Self::Typed(rows) if rows.is_divisible() => {
-                let step = self.len().div_ceil(size.div_ceil(bytes)).max(1);
+                let step = self.len().div_ceil(rows.byte_len().div_ceil(bytes).max(1)).max(1);
                 starts.extend((step..self.len()).step_by(step));
             }
-            Self::Typed(_) => {}
+            Self::Json(_) | Self::Typed(_) => {}
         }
         let ends = starts[1..].iter().copied().chain([self.len()]);
         starts.iter().zip(ends).map(|(&start, end)| start..end).collect()
