@@ -96,7 +96,11 @@ impl ParquetFile {
 
 /// Refuses a schema so deep that the `parquet` crate, which walks it by recursion, would overflow the stack.
 fn read_footer(name: &str, file: &FileCursor) -> Result<ParquetMetaData> {
-    let stack = file.size.saturating_mul(STACK_PER_FOOTER_BYTE).min(MAX_FOOTER_STACK) as usize;
+    // A file ends in its footer's length and four bytes of magic. If it is too short for that, the parser says so.
+    let mut length = [0; 4];
+    _ = file.at(file.size.saturating_sub(8)).read_exact(&mut length);
+    let stack =
+        (u64::from(u32::from_le_bytes(length)) * STACK_PER_FOOTER_BYTE).min(MAX_FOOTER_STACK) as usize;
     stacker::maybe_grow(stack, stack, || {
         let footer = guarded(name, || ParquetMetaDataReader::new().parse_and_finish(file))?;
         let mut groups = vec![footer.file_metadata().schema()];
