@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_pipes_exec::stream::StreamScanExec;
 use datafusion_pipes_table::{
     Commit, Error as TableError, Outcome, Result as TableResult, Table, TableName, Warehouse,
 };
@@ -40,7 +41,9 @@ impl Reading {
         projection: Option<&Vec<usize>>,
         state: SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self.stream.scan(&self.range, projection, state)?)
+        let changes = self.stream.source.changes(&self.range.tables, self.range.wanted)?;
+        let name = self.stream.definition.name.to_string();
+        Ok(Arc::new(StreamScanExec::try_new(name, changes, projection, state)?))
     }
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_table::StoredFile;
 
 use super::{Consumption, Reading, Stream};
@@ -51,9 +50,9 @@ impl Stream {
         let mut state = context.host.state();
         state.config_mut().options_mut().execution.target_partitions = cores;
         let (task, columns) = (state.task_ctx(), columns.to_vec());
-        let rows = self.scan(&range, Some(&columns), state)?.execute(0, task)?;
-        let consumption =
-            Consumption::new(&context.warehouse, [Arc::new(Reading { stream: self, to, range })]);
+        let reading = Reading { stream: self, to, range };
+        let rows = reading.scan(Some(&columns), state)?.execute(0, task)?;
+        let consumption = Consumption::new(&context.warehouse, [Arc::new(reading)]);
         Ok(Some(Portion { rows, consumption, is_last }))
     }
 

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
-use datafusion_pipes_exec::stream::{StreamScanExec, StreamSource, TableChanges, Wanted};
+use datafusion_pipes_exec::stream::{StreamSource, TableChanges, Wanted};
 use datafusion_pipes_exec::table::{Lake, SqlTable};
 use datafusion_pipes_sql::types::Settings;
 use datafusion_pipes_table::{Difference, Gap, Point, Table};
@@ -30,7 +29,7 @@ pub(crate) struct Stream {
 #[derive(Debug)]
 pub(super) struct Range {
     pub(super) tables: HashMap<Uuid, TableChanges>,
-    wanted: Wanted,
+    pub(super) wanted: Wanted,
 }
 
 impl Stream {
@@ -122,16 +121,6 @@ impl Stream {
             tables.insert(stored.uuid(), TableChanges { table: table.clone(), from: start, files });
         }
         Ok(Range { tables, wanted: if from.initial_rows { Wanted::InitialRows } else { Wanted::Changes } })
-    }
-
-    pub(super) fn scan(
-        &self,
-        range: &Range,
-        projection: Option<&Vec<usize>>,
-        state: SessionState,
-    ) -> Result<Arc<StreamScanExec>> {
-        let changes = self.source.changes(&range.tables, range.wanted)?;
-        Ok(Arc::new(StreamScanExec::try_new(self.definition.name.to_string(), changes, projection, state)?))
     }
 
     fn point(&self, offset: &Offset, table: &Table) -> Result<Point> {
