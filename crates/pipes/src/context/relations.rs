@@ -62,14 +62,21 @@ pub(crate) enum Kind {
     Stream,
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Kind {
+    /// What messages call it.
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
             Self::Table => "table",
             Self::View => "view",
             Self::MaterializedView => "materialized view",
             Self::Stream => "stream",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.noun())
     }
 }
 

@@ -149,5 +149,5 @@ async fn missing_relation(context: &Context, target: &Target, kind: Kind) -> Res
     }
     let name = context.resolve(&target.name)?;
     check_kind(context, &name, kind).await?;
-    Err(Error::not_found(&kind.to_string(), name))
+    Err(Error::not_found(kind.noun(), name))
 }

@@ -16,9 +16,6 @@ use crate::context::{Context, ObjectName};
 use crate::followers::views::{self, Views};
 use crate::{Error, Result};
 
-const PLAIN: &str = "view";
-const MATERIALIZED: &str = "materialized view";
-
 /// What `CREATE` says in the current session, for a view of either kind.
 async fn written(context: &Context, create: CreateView, kind: Kind) -> Result<WrittenView> {
     let CreateView { name, columns, comment, query, .. } = create;
@@ -41,7 +38,7 @@ pub(super) async fn create_plain(context: &Context, create: CreateView) -> Resul
     let view = PlainView { id: Uuid::new_v4(), written: written(context, create, Kind::View).await? };
     let name = &view.written.name;
     let may_store = |definitions: &Definitions| {
-        may_create(definitions.plain_views.contains_key(name), on_existing, PLAIN, name)
+        may_create(definitions.plain_views.contains_key(name), on_existing, Kind::View.noun(), name)
     };
     let definitions = context.definitions().await?;
     if !may_store(&definitions)? {
@@ -60,7 +57,7 @@ pub(super) async fn create(context: &Context, views: &Arc<Views>, create: Create
     let written = written(context, create, Kind::MaterializedView).await?;
     let name = written.name.clone();
     views::store(context, views, written, |existing| {
-        may_create(existing.is_some(), on_existing, MATERIALIZED, &name)
+        may_create(existing.is_some(), on_existing, Kind::MaterializedView.noun(), &name)
     })
     .await
 }
@@ -73,7 +70,7 @@ pub(super) async fn alter(
 ) -> Result<()> {
     let name = context.resolve(&target.name)?;
     let Some(view) = context.definitions().await?.views.get(&name).cloned() else {
-        return missing(target.if_exists, MATERIALIZED, name);
+        return missing(target.if_exists, Kind::MaterializedView.noun(), name);
     };
     match change {
         ViewChange::Publish => views.publish(view).await,
@@ -87,7 +84,11 @@ pub(super) async fn alter(
 
 pub(super) async fn drop(context: &Context, target: &Target) -> Result<()> {
     let name = context.resolve(&target.name)?;
-    if views::remove(context, &name).await? { Ok(()) } else { missing(target.if_exists, MATERIALIZED, name) }
+    if views::remove(context, &name).await? {
+        Ok(())
+    } else {
+        missing(target.if_exists, Kind::MaterializedView.noun(), name)
+    }
 }
 
 pub(super) async fn drop_plain(context: &Context, target: &Target) -> Result<()> {
@@ -105,7 +106,7 @@ pub(super) async fn describe(context: &Context, name: &TableReference, kind: Kin
     let (resolved, definitions) = (context.resolve(name)?, context.definitions().await?);
     let is_plain = kind == Kind::View && definitions.plain_views.contains_key(&resolved);
     if !is_plain && !definitions.views.contains_key(&resolved) {
-        return Err(Error::not_found(&kind.to_string(), resolved));
+        return Err(Error::not_found(kind.noun(), resolved));
     }
     tables::describe(context, name).await
 }
