@@ -48,7 +48,7 @@ pub(crate) struct Context {
     pub(crate) host: SessionContext,
     pub(crate) lake: Lake,
     pub(crate) session: RwLock<Session>,
-    pub(crate) definition_store: DefinitionStore,
+    pub(crate) definition_store: Arc<DefinitionStore>,
 }
 
 impl Context {

@@ -14,7 +14,7 @@ use super::views::Views;
 use crate::context::ObjectName;
 use crate::context::relations::plan_view;
 
-/// The host's session owns this through its catalog. It shares the definitions that [`Views`] has cached.
+/// The host's session owns this through its catalog.
 #[derive(Debug)]
 pub(crate) struct DefinedRelations(pub(crate) Arc<Views>);
 

@@ -22,10 +22,11 @@ pub(super) async fn install(host: &SessionContext, options: &PipesBuilder) -> Re
     for (name, catalog) in databases {
         warehouse.attach(name, Arc::clone(catalog));
     }
-    let views = Arc::new(Views::new(&warehouse, host, *commit_interval));
+    let definition_store = Arc::new(DefinitionStore::new(&warehouse));
+    let views = Arc::new(Views::new(&warehouse, Arc::clone(&definition_store), host, *commit_interval));
     let context = Context {
         lake: Lake::new(warehouse.clone(), Arc::new(DefinedRelations(Arc::clone(&views)))),
-        definition_store: DefinitionStore::new(&warehouse),
+        definition_store,
         warehouse,
         given_databases: databases.keys().cloned().collect(),
         commit_interval: *commit_interval,

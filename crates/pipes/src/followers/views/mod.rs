@@ -41,7 +41,7 @@ const CONCURRENT_VIEWS: usize = 4;
 /// The host's session owns this through its catalog, and can read views for as long as it lives.
 pub(crate) struct Views {
     warehouse: Warehouse,
-    pub(super) definitions: DefinitionStore,
+    pub(super) definitions: Arc<DefinitionStore>,
     host: Weak<RwLock<SessionState>>,
     /// By the id of the view.
     scheduler: Scheduler<Uuid>,
@@ -49,10 +49,15 @@ pub(crate) struct Views {
 }
 
 impl Views {
-    pub(crate) fn new(warehouse: &Warehouse, host: &SessionContext, commit_interval: Duration) -> Self {
+    pub(crate) fn new(
+        warehouse: &Warehouse,
+        definitions: Arc<DefinitionStore>,
+        host: &SessionContext,
+        commit_interval: Duration,
+    ) -> Self {
         Self {
             warehouse: warehouse.clone(),
-            definitions: DefinitionStore::new(warehouse),
+            definitions,
             host: host.state_weak_ref(),
             scheduler: Scheduler::new(CONCURRENT_VIEWS),
             commit_interval,
