@@ -2,6 +2,8 @@
 //!
 //! Times are in ISO 8601 and a `TIMESTAMP_LTZ` is in UTC, so the output does not depend on the session.
 
+mod ticks;
+
 use std::fmt::Write;
 use std::slice;
 
@@ -14,6 +16,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
 use datafusion_pipes_json::write_string;
 
+pub(crate) use self::ticks::{DAY_NANOS, Ticks};
 use crate::format::datetime::{Precision, write_default};
 use crate::format::numeral::write_float;
 use crate::kernel::{Input, text_array};
@@ -31,7 +34,15 @@ pub fn to_text(array: &dyn Array) -> Result<StringViewArray> {
         _ if *array.data_type() == DataType::Float64 => each::<f64>(array, write_float),
         _ => {
             let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
-            each_row(array, |out, row| _ = write!(out, "{}", formatter.value(row)))
+            let ticks = Ticks::of(array)?;
+            each_row(array, |out, row| {
+                // Arrow writes an error in place of a value that is too large for it.
+                let is_written = formatter.value(row).write(out).is_ok() && out != "<invalid>";
+                if let Some(ticks) = ticks.as_ref().filter(|_| !is_written) {
+                    out.clear();
+                    ticks.write(out, row);
+                }
+            })
         }
     }
 }
@@ -44,6 +55,17 @@ pub fn to_json(array: &dyn Array) -> Result<StringViewArray> {
 /// As [`to_json`], for a column that a pipe reads as a VARIANT: a whole float keeps its point, and so its type.
 pub fn to_record_json(array: &dyn Array) -> Result<StringViewArray> {
     encode_json(array, Style::Record)
+}
+
+/// The keys of a map, as a pipe's paths name them. Some writers do not mark text, so bytes are text if they can be.
+pub fn to_record_keys(keys: &dyn Array) -> Result<StringViewArray> {
+    if SqlType::of(keys.data_type()) != Some(SqlType::Binary) {
+        return to_text(keys);
+    }
+    each::<&[u8]>(keys, |out, bytes| match str::from_utf8(bytes) {
+        Ok(text) => out.push_str(text),
+        Err(_) => out.push_str(&hex::encode_upper(bytes)),
+    })
 }
 
 /// What the JSON is for.
@@ -114,8 +136,8 @@ fn encode_struct(array: &dyn Array, style: Style) -> Result<StringViewArray> {
 
 fn encode_map(array: &dyn Array, style: Style) -> Result<StringViewArray> {
     let maps = array.as_map();
-    let (keys, values, offsets) =
-        (to_text(maps.keys())?, encode_json(maps.values(), style)?, maps.value_offsets());
+    let keys = if style == Style::Record { to_record_keys(maps.keys())? } else { to_text(maps.keys())? };
+    let (values, offsets) = (encode_json(maps.values(), style)?, maps.value_offsets());
     each_row(array, |out, row| {
         let range = offsets[row] as usize..offsets[row + 1] as usize;
         write_object(out, range.map(|at| (or_null(&keys, at), or_null(&values, at))));
