@@ -3,6 +3,7 @@
 //! A cast that can fail is a kernel of ours, so that it marks its failing rows. One that cannot is left to
 //! DataFusion wherever the two agree, so that its optimizer can see through it.
 
+mod column;
 mod host;
 mod json;
 mod list;
@@ -18,6 +19,7 @@ use std::fmt::Display;
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, lit};
 
+pub use column::without_json;
 pub(crate) use number::with_number_format;
 pub(crate) use scalar::with_binary_format;
 pub(crate) use temporal::{scaled_to_timestamp, with_date_format};
@@ -26,7 +28,7 @@ pub(crate) use typed::as_json;
 pub use unify::{text_as_number, unify};
 
 use crate::kernel::{Conversion, Kernel};
-use crate::types::{Settings, SqlType, exceeds_number, type_name};
+use crate::types::{Settings, SqlType, type_name};
 
 /// How a cast was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,28 +55,6 @@ pub fn cast(value: Typed, target: &SqlType, mode: Mode, settings: &Settings) -> 
     let cast = Cast { source: &source, target, mode, settings };
     cast.check_mode()?;
     cast.plan(host::normalize(value, &source, settings)?)
-}
-
-/// What casting `value` to `target` through JSON is meant to give, without the JSON. `None` if only JSON can tell.
-///
-/// JSON spells values otherwise than a cast to text does, and keeps an Arrow zone's offset and more digits than a
-/// NUMBER has.
-pub fn without_json(value: Typed, target: &SqlType, is_try: bool, settings: &Settings) -> Option<Expr> {
-    fn agrees(source: &SqlType, target: &SqlType) -> bool {
-        match (source, target) {
-            (SqlType::List(source), SqlType::List(target)) => agrees(source, target),
-            (SqlType::List(_), _) | (_, SqlType::List(_)) | (SqlType::TimestampLtz, SqlType::TimestampTz) => {
-                false
-            }
-            (_, SqlType::Varchar(_)) => matches!(source, SqlType::Varchar(_)),
-            _ => !source.is_json() && !target.is_json(),
-        }
-    }
-    let source =
-        value.sql_type().filter(|source| agrees(source, target) && !exceeds_number(&value.data_type))?;
-    let cast =
-        Cast { source: &source, target, mode: if is_try { Mode::Try } else { Mode::Explicit }, settings };
-    cast.plan(host::normalize(value, &source, settings).ok()?).ok()
 }
 
 /// A cast that is being planned.
