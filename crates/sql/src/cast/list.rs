@@ -16,16 +16,14 @@ use datafusion_pipes_json::Value;
 
 use super::{Cast, Typed};
 use crate::kernel::{Batch, RowErrors};
-use crate::types::SqlType;
+use crate::types::{SqlType, holds_json};
 use crate::variant::wrap;
 
 pub(super) fn to_list(cast: Cast, value: Expr, element: &SqlType) -> Result<Option<Expr>> {
     Ok(match cast.source {
         SqlType::List(from) => Some(cast_elements(cast, Typed::new(value, &**from), element)?),
         SqlType::Variant | SqlType::Array => {
-            let variants = SqlType::List(Box::new(SqlType::Variant));
-            let split = Cast { target: &variants, ..cast }.kernel([value]).batch(split);
-            Some(Cast { source: &variants, ..cast }.plan(split)?)
+            Some(cast_elements(cast, Typed::new(value, SqlType::Variant), element)?)
         }
         _ => None,
     })
@@ -57,13 +55,16 @@ fn list(offsets: OffsetBuffer<i32>, elements: ArrayRef, nulls: NullBuffer) -> Re
 }
 
 /// Casts the elements of `lists.expr`, which are of `lists.data_type`.
+///
+/// JSON is split in the same kernel, so that a pipe can put a typed column in place of the whole cast.
 pub(super) fn cast_elements(cast: Cast, lists: Typed, target: &SqlType) -> Result<Expr> {
     let schema = Arc::new(Schema::new(vec![Field::new("element", lists.data_type.clone(), true)]));
     let element = Typed::new(col("element"), lists.data_type).cast(target, cast.settings)?.expr;
     let element =
         create_physical_expr(&element, &DFSchema::try_from(Arc::clone(&schema))?, &ExecutionProps::new())?;
     Ok(cast.zoned_kernel([lists.expr]).batch(move |batch| {
-        let lists = as_list_array(&batch.args[0])?;
+        let lists = if holds_json(batch.args[0].data_type()) { &split(batch)? } else { &batch.args[0] };
+        let lists = as_list_array(lists)?;
         let (elements, failed) = evaluate(element.as_ref(), &schema, Arc::clone(lists.values()))?;
         let mut failures = Vec::new();
         let valid = lists.offsets().windows(2).enumerate().map(|(row, ends)| {
