@@ -63,7 +63,11 @@ impl RowGroupReader {
                 None => bookmark.format == Format::Json,
                 Some(Hashed::Text) => false,
                 Some(Hashed::RowGroups) => bookmark.follows(&reader.before),
-                Some(Hashed::Values) => *bookmark == bookmark_by_values(&reader.file, bookmark.line)?,
+                Some(Hashed::Values) => {
+                    let is_of = |file: &_| Ok(*bookmark == bookmark_by_values(file, bookmark.line)?);
+                    is_of(&reader.file)?
+                        || reader.file.with_default_types().and_then(|file| is_of(&file)).unwrap_or(false)
+                }
             };
         if is_same { Ok(reader) } else { Err(Cause::Changed.of(input.name())) }
     }
@@ -121,7 +125,7 @@ pub(super) fn bookmark_by_values(file: &ParquetFile, rows: u64) -> Result<Bookma
         let count = left.min(group.num_rows() as u64);
         left -= count;
         let decoder = file.rows(number, 0..count as usize);
-        for decoded in decoder.decode(&(0..decoder.schema().fields().len()).collect::<Vec<_>>())? {
+        for decoded in decoder.decode(&file.readable_columns())? {
             let Decoded { records, columns, .. } = decoded?;
             let columns = columns.iter().map(|column| ArrayFormatter::try_new(column, &options));
             let columns = columns.collect::<Result<Vec<_>, _>>().map_err(failed)?;

@@ -169,6 +169,15 @@ fn a_footer_that_points_nowhere_is_an_error() {
     assert!(Sample::new("data", damaged).error().contains("negative offset or size"));
 }
 
+#[test]
+fn the_row_groups_count_the_rows_of_a_footer_that_says_none() {
+    let mut bytes = ids(3);
+    // In Thrift, the file's count of 3 comes before the list of its one row group.
+    let count = bytes.windows(4).rposition(|it| it == [0x16, 0x06, 0x19, 0x1C]).unwrap();
+    bytes[count + 1] = 0;
+    assert_eq!(first_column(&Sample::new("data", bytes).read().chunks).unwrap(), [0, 1, 2]);
+}
+
 /// A file of no rows, with one column inside `depth` structs.
 fn nested(depth: usize) -> Vec<u8> {
     let write = move || {

@@ -1,15 +1,18 @@
 //! Decodes rows of one row group of a Parquet file. Any number of these read the same file at once.
 
+mod cursor;
+mod embedded;
+mod logical;
+mod schema;
+
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::Read;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
-use bytes::Bytes;
-use parking_lot::Mutex;
+use arrow::datatypes::SchemaRef;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -17,17 +20,16 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
-use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::Type;
 
+use self::cursor::FileCursor;
+use self::schema::Columns;
 use crate::data::{Batches, Decoded, Decoder};
 use crate::error::{Error, Result};
 
 /// Batches are sized to hold about this much, going by the row group's average row.
 const BATCH_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 8192;
-/// A smaller file is held in memory, or the many that wait for a worker would use up the process's descriptors.
-const OPEN_FILE_BYTES: u64 = 1 << 20;
 /// Of a schema, in which a list or a map takes two levels.
 const MAX_DEPTH: usize = 128;
 /// A few bytes of a footer can make one more level of recursion. Only the stack that is used takes memory.
@@ -39,16 +41,14 @@ const MAX_FOOTER_STACK: u64 = 256 << 20;
 pub(crate) struct ParquetFile {
     name: Arc<str>,
     start: FileCursor,
-    metadata: ArrowReaderMetadata,
-    /// Without the metadata of its fields, which would otherwise pass for ours.
-    schema: SchemaRef,
+    footer: Arc<ParquetMetaData>,
+    columns: Arc<Columns>,
 }
 
 impl ParquetFile {
     pub(crate) fn open(name: &str, file: File) -> Result<Self> {
         let start = FileCursor::new(file).map_err(|error| Error::read(name, error))?;
         let footer = Arc::new(read_footer(name, &start)?);
-        let stored = guarded(name, || ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new()))?;
         let is_negative = |group: &RowGroupMetaData| {
             let mut columns = group.columns().iter();
             group.num_rows() < 0
@@ -56,17 +56,27 @@ impl ParquetFile {
                     it.dictionary_page_offset().unwrap_or(it.data_page_offset()).min(it.compressed_size()) < 0
                 })
         };
-        if stored.metadata().row_groups().iter().any(is_negative) {
+        if footer.row_groups().iter().any(is_negative) {
             return Err(damaged(name, "a column has a negative offset or size"));
         }
-        let fields: Vec<_> = stored.schema().fields().iter().map(with_text_as_views).collect();
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-        let viewed = guarded(name, || ArrowReaderMetadata::try_new(Arc::clone(stored.metadata()), options));
-        let metadata = viewed.unwrap_or(stored);
-        let bare =
-            metadata.schema().fields().iter().map(|it| it.as_ref().clone().with_metadata(<_>::default()));
-        let schema = Arc::new(Schema::new(bare.collect::<Vec<_>>()));
-        Ok(Self { name: name.into(), start, metadata, schema })
+        let columns = Arc::new(guarded(name, || Columns::new(&footer))?);
+        Ok(Self { name: name.into(), start, footer, columns })
+    }
+
+    /// The same file in the types that the `parquet` crate chooses, whose values older bookmarks have a hash of.
+    pub(crate) fn with_default_types(&self) -> Result<Self> {
+        let footer = Arc::clone(&self.footer);
+        let stored = guarded(&self.name, || ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new()))?;
+        let (schema, leaves) = (Arc::clone(stored.schema()), self.columns.leaves.clone());
+        let columns = Columns { stored, schema, unreadable: vec![None; leaves.len()], leaves };
+        Ok(Self { columns: Arc::new(columns), ..self.clone() })
+    }
+
+    /// The positions of the columns whose types we can read.
+    pub(crate) fn readable_columns(&self) -> Vec<usize> {
+        (0..self.columns.unreadable.len())
+            .filter(|&column| self.columns.unreadable[column].is_none())
+            .collect()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -78,7 +88,7 @@ impl ParquetFile {
     }
 
     pub(crate) fn row_groups(&self) -> &[RowGroupMetaData] {
-        self.metadata.metadata().row_groups()
+        self.footer.row_groups()
     }
 
     /// The file's bytes from `offset` on.
@@ -122,16 +132,6 @@ fn read_footer(name: &str, file: &FileCursor) -> Result<ParquetMetaData> {
     })
 }
 
-/// Text is read as views into its pages, which is the type that plans use.
-fn with_text_as_views(field: &FieldRef) -> FieldRef {
-    match field.data_type() {
-        DataType::Utf8 | DataType::LargeUtf8 => {}
-        DataType::Dictionary(_, values) if values.is_string() => {}
-        _ => return Arc::clone(field),
-    }
-    Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View))
-}
-
 struct Rows {
     file: ParquetFile,
     group: usize,
@@ -148,7 +148,7 @@ impl Rows {
 
 impl Decoder for Rows {
     fn schema(&self) -> &SchemaRef {
-        &self.file.schema
+        &self.file.columns.schema
     }
 
     fn num_rows(&self) -> usize {
@@ -169,11 +169,22 @@ impl Decoder for Rows {
     }
 
     fn decode(&self, columns: &[usize]) -> Result<Batches> {
-        let ParquetFile { name, start, metadata, .. } = self.file.clone();
-        let projection = ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied());
+        let ParquetFile { name, start, columns: all, .. } = self.file.clone();
+        let fields: Vec<_> = columns.iter().map(|&column| Arc::clone(&all.schema.fields()[column])).collect();
+        if let Some((field, what)) =
+            fields.iter().zip(columns).find_map(|(field, &at)| Some((field, all.unreadable[at]?)))
+        {
+            let reason = format!(
+                "the column {} holds {what}, which we cannot read; write it as text, or use a pipe that leaves it out",
+                field.name()
+            );
+            return Err(Error::read(&name, reason));
+        }
+        let leaves = columns.iter().flat_map(|&column| all.leaves[column].clone());
+        let projection = ProjectionMask::leaves(all.stored.parquet_schema(), leaves);
         let batch_rows =
             (BATCH_BYTES / self.per_row(RowGroupMetaData::total_byte_size)).clamp(1, MAX_BATCH_ROWS);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(start, metadata)
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(start, all.stored.clone())
             .with_row_groups(vec![self.group])
             .with_row_selection(self.selection.clone())
             .with_projection(projection)
@@ -188,6 +199,9 @@ impl Decoder for Rows {
                 let (_, columns, rows) = batch
                     .ok_or_else(|| damaged(&name, "a row group does not match the footer"))?
                     .into_parts();
+                let columns =
+                    columns.iter().zip(&fields).map(|(stored, field)| logical::convert(stored, field));
+                let columns = guarded(&name, || columns.collect())?;
                 left = expected.start + rows as u32..expected.end;
                 Ok(Decoded {
                     records: (expected.start..left.start).collect(),
@@ -200,6 +214,9 @@ impl Decoder for Rows {
 }
 
 /// Runs a call of the `parquet` crate, which panics on some damaged files.
+///
+/// `dfpipe` looks for this function's name on the stack, to keep quiet about the panics that it catches.
+#[inline(never)]
 fn guarded<T, E: Display>(name: &str, call: impl FnOnce() -> Result<T, E>) -> Result<T> {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(result) => result.map_err(|error| damaged(name, error)),
@@ -209,67 +226,4 @@ fn guarded<T, E: Display>(name: &str, call: impl FnOnce() -> Result<T, E>) -> Re
 
 pub(crate) fn damaged(name: &str, cause: impl Display) -> Error {
     Error::read(name, format!("its Parquet data is damaged or cut off ({cause})"))
-}
-
-/// A place in a file that other threads read too. Clones of a `File` would share one place.
-#[derive(Clone)]
-struct FileCursor {
-    file: Arc<Mutex<dyn Seekable>>,
-    size: u64,
-    offset: u64,
-}
-
-trait Seekable: Read + Seek + Send {}
-
-impl<T: Read + Seek + Send> Seekable for T {}
-
-impl FileCursor {
-    fn new(mut file: File) -> io::Result<Self> {
-        let size = file.metadata()?.len();
-        if size >= OPEN_FILE_BYTES {
-            return Ok(Self { file: Arc::new(Mutex::new(file)), size, offset: 0 });
-        }
-        let mut bytes = vec![0; size as usize];
-        file.rewind()?;
-        file.read_exact(&mut bytes)?;
-        Ok(Self { file: Arc::new(Mutex::new(Cursor::new(bytes))), size, offset: 0 })
-    }
-
-    fn at(&self, offset: u64) -> Self {
-        Self { offset, ..self.clone() }
-    }
-}
-
-impl Read for FileCursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(self.offset))?;
-        let length = file.read(buffer)?;
-        self.offset += length as u64;
-        Ok(length)
-    }
-}
-
-impl Length for FileCursor {
-    fn len(&self) -> u64 {
-        self.size
-    }
-}
-
-impl ChunkReader for FileCursor {
-    type T = BufReader<Self>;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(self.at(start)))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        // Checked first, since a damaged length must not be allocated.
-        if self.size.saturating_sub(start) < length as u64 {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        let mut bytes = vec![0; length];
-        self.at(start).read_exact(&mut bytes)?;
-        Ok(bytes.into())
-    }
 }
