@@ -5,18 +5,22 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, StringViewArray, StringViewBuilder, UInt32Array,
+    Array, ArrayRef, AsArray, BooleanArray, StringViewArray, StringViewBuilder, UInt32Array, UInt64Array,
+    new_null_array,
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::zip::zip;
-use datafusion::arrow::compute::{cast, nullif, take_arrays};
-use datafusion::arrow::datatypes::{DataType, Fields, Schema};
+use datafusion::arrow::compute::{cast, nullif, take, take_arrays};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::{DataFusionError, Result};
-use datafusion_pipes_json::{Path, Step};
+use datafusion::logical_expr::Expr;
+use datafusion_pipes_json::{self as json, Path, Step};
 use datafusion_pipes_source::{self as source, Decoder, is_sparse};
+use datafusion_pipes_sql::cast::{Typed, without_json};
 use datafusion_pipes_sql::format::binary::BinaryFormat;
-use datafusion_pipes_sql::render::to_record_json;
-use datafusion_pipes_sql::types::{SqlType, holds_json};
+use datafusion_pipes_sql::kernel::{Kernel, quoted};
+use datafusion_pipes_sql::render::{to_record_json, to_record_keys};
+use datafusion_pipes_sql::types::{Settings, SqlType, holds_json};
 use datafusion_pipes_sql::variant::write_object;
 use itertools::Itertools;
 
@@ -25,12 +29,28 @@ use super::BinaryText;
 /// How many rejected rows are held as JSON at once.
 const RENDERED_ROWS: u32 = 64;
 
-/// How far a path leads through the columns and structs of a schema.
+// The extension names with which a decoder marks a field.
+/// Text that is a UUID in its canonical form.
+const UUID: &str = "pipes.uuid";
+/// A VARIANT that the input holds as JSON text.
+const JSON: &str = "pipes.json";
+/// A column that cannot be decoded.
+const UNREADABLE: &str = "pipes.unreadable";
+
+/// Whether a column gives BINARY its own bytes, rather than text to be decoded.
+pub(super) fn holds_bytes(field: &Field) -> bool {
+    SqlType::of(field.data_type()) == Some(SqlType::Binary) || field.extension_type_name() == Some(UUID)
+}
+
+/// How far a path leads through the columns, structs, lists and maps of a schema.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Place {
-    /// The position of a column, and then of a field in each struct on the way.
+    /// The position of a column, and then of a struct's field, a list's element or one of `keys` for each step.
     pub(super) positions: Vec<usize>,
+    /// The keys that are looked up in maps.
+    keys: Vec<String>,
     pub(super) data_type: DataType,
+    extension: Option<String>,
     /// What is left of the path, to be looked up in the JSON of the value here.
     pub(super) rest: Path,
 }
@@ -38,40 +58,107 @@ pub(super) struct Place {
 impl Place {
     /// `None` for the empty path, and for one that leads to nothing in any row.
     pub(super) fn find(schema: &Schema, path: &Path) -> Option<Self> {
-        let (mut fields, mut positions, mut steps) = (schema.fields(), Vec::new(), path.0.as_slice());
-        loop {
-            let [Step::Key(key), rest @ ..] = steps else { return None };
+        fn member<'a>(fields: &'a Fields, step: &Step) -> Option<(usize, &'a Field)> {
+            let Step::Key(key) = step else { return None };
             // Of a repeated name the last wins, as in JSON.
             let position = fields.iter().rposition(|field| field.name() == key)?;
-            positions.push(position);
-            match fields[position].data_type() {
-                inner @ DataType::Struct(inner_fields)
-                    if !rest.is_empty()
-                        && !holds_json(inner)
-                        && SqlType::of(inner) == Some(SqlType::Object) =>
-                {
-                    (fields, steps) = (inner_fields, rest);
-                }
-                data_type => {
-                    return Some(Self { positions, data_type: data_type.clone(), rest: Path(rest.to_vec()) });
-                }
-            }
+            Some((position, &fields[position]))
         }
+        let (column, mut field) = member(schema.fields(), path.0.first()?)?;
+        let (mut positions, mut keys) = (vec![column], Vec::new());
+        for step in &path.0[1..] {
+            let (position, inner) = match (field.data_type(), step) {
+                (own @ DataType::Struct(fields), _)
+                    if !holds_json(own) && SqlType::of(own) == Some(SqlType::Object) =>
+                {
+                    member(fields, step)?
+                }
+                (DataType::List(element) | DataType::LargeList(element), Step::Index(index)) => {
+                    (*index, &**element)
+                }
+                (DataType::Map(entries, _), Step::Key(key))
+                    if let DataType::Struct(pair) = entries.data_type() =>
+                {
+                    keys.push(key.clone());
+                    (keys.len() - 1, &**pair.get(1)?)
+                }
+                _ => break,
+            };
+            positions.push(position);
+            field = inner;
+        }
+        let (rest, extension) =
+            (Path(path.0[positions.len()..].to_vec()), field.extension_type_name().map(Into::into));
+        Some(Self { positions, keys, data_type: field.data_type().clone(), extension, rest })
     }
 
-    /// The values here, given the column. They are NULL too where a struct on the way is, and those rows come second.
+    /// The values here, given the column. They are NULL too where a row has no such member, and those rows come second.
     pub(super) fn values(&self, column: &ArrayRef) -> Result<(ArrayRef, Option<NullBuffer>)> {
-        let (mut values, mut outer) = (column, None);
-        for &field in &self.positions[1..] {
+        let (mut values, mut outer) = (Arc::clone(column), None);
+        for &position in &self.positions[1..] {
             outer = NullBuffer::union(outer.as_ref(), values.nulls());
-            values = values.as_struct().column(field);
+            let (members, found): (_, UInt64Array) = match values.data_type() {
+                DataType::List(element) | DataType::LargeList(element) => {
+                    let lists = cast(&values, &DataType::LargeList(Arc::clone(element)))?;
+                    let lists = lists.as_list::<i64>();
+                    let find = |ends: &[i64]| (ends[0] as u64..ends[1] as u64).nth(position);
+                    (Arc::clone(lists.values()), lists.offsets().windows(2).map(find).collect())
+                }
+                DataType::Map(..) => {
+                    let maps = values.as_map();
+                    let (keys, key) = (to_record_keys(maps.keys())?, &self.keys[position]);
+                    let find = |ends: &[i32]| {
+                        (ends[0] as u64..ends[1] as u64).rfind(|&at| keys.value(at as usize) == key)
+                    };
+                    (Arc::clone(maps.values()), maps.offsets().windows(2).map(find).collect())
+                }
+                _ => {
+                    values = Arc::clone(values.as_struct().column(position));
+                    continue;
+                }
+            };
+            outer = NullBuffer::union(outer.as_ref(), found.nulls());
+            values = if members.is_empty() {
+                new_null_array(members.data_type(), found.len())
+            } else {
+                take(&members, &found, None)?
+            };
         }
         Ok(match &outer {
             Some(nulls) if !values.data_type().is_null() => {
-                (nullif(values, &BooleanArray::new(!nulls.inner(), None))?, outer)
+                (nullif(&values, &BooleanArray::new(!nulls.inner(), None))?, outer)
             }
-            _ => (Arc::clone(values), outer),
+            _ => (values, outer),
         })
+    }
+
+    /// Casts `values`, which are those here, to `target`. `None` if only their JSON can be cast so.
+    pub(super) fn cast(
+        self,
+        values: Expr,
+        target: &SqlType,
+        is_try: bool,
+        settings: &Settings,
+    ) -> Option<Expr> {
+        let kernel =
+            |name, returns: SqlType, values| Kernel::new(name, returns, [values]).null_on_failure(is_try);
+        let values = match (self.extension.as_deref(), target) {
+            (Some(UUID), SqlType::Binary) => {
+                let bytes = |text: &str| Ok(BinaryFormat::Hex.parse(&text.replace('-', ""))?);
+                return Some(kernel("uuid_bytes", SqlType::Binary, values).map(bytes));
+            }
+            (Some(JSON), SqlType::Varchar(_)) => {
+                let text =
+                    kernel("json_text", SqlType::TEXT, values).write(|out: &mut String, text: &str| {
+                        out.push_str(text);
+                        json::validate(text.as_bytes(), usize::MAX)
+                            .map_err(|error| format!("cannot read {}: {error}", quoted(text)))
+                    });
+                Typed::new(text, SqlType::TEXT)
+            }
+            _ => Typed::new(values, self.data_type),
+        };
+        without_json(values, target, is_try, settings)
     }
 }
 
@@ -120,15 +207,17 @@ pub(super) fn whole_rows(
     Ok(objects.finish())
 }
 
-/// Decodes some of `rows`, which must be well formed, as JSON objects.
+/// Decodes some of `rows`, which must be well formed, as JSON objects of the columns that can be decoded.
 pub(super) fn objects<R: Iterator<Item = u32>>(
     rows: &dyn Decoder,
     records: R,
     binary: BinaryText,
 ) -> Result<impl Iterator<Item = Result<Vec<u8>>> + use<R>> {
     let ranges: Vec<_> = records.map(|record| record as usize..record as usize + 1).collect();
-    let fields = rows.schema().fields().clone();
-    let all: Vec<_> = (0..fields.len()).collect();
+    let readable = |(_, field): &(usize, Arc<Field>)| field.extension_type_name() != Some(UNREADABLE);
+    let (all, fields): (Vec<_>, Vec<_>) =
+        rows.schema().fields().iter().cloned().enumerate().filter(readable).unzip();
+    let fields = Fields::from(fields);
     let batches = rows.select(&ranges).and_then(|rows| rows.decode(&all)).map_err(unreadable)?;
     let slices = batches.map(|decoded| decoded.map_err(unreadable)).map_ok(move |decoded| {
         let (fields, count) = (fields.clone(), decoded.records.len() as u32);
