@@ -13,7 +13,7 @@ use datafusion_pipes_sql::types::SqlType;
 use super::outline::{Outline, OutlineBuilder};
 use crate::pipe::matching::Matcher;
 use crate::pipe::operators::SourceColumn;
-use crate::pipe::{BinaryText, PipeSpec};
+use crate::pipe::{BinaryText, PipeSpec, typed};
 use crate::table::Column;
 
 impl OutlineBuilder<'_> {
@@ -50,7 +50,7 @@ impl OutlineBuilder<'_> {
         let holds_bytes = || {
             let field =
                 self.schema.and_then(|schema| schema.fields().iter().rfind(|field| field.name() == key));
-            field.is_some_and(|field| SqlType::of(field.data_type()) == Some(SqlType::Binary))
+            field.is_some_and(|field| typed::holds_bytes(field))
         };
         let value = match column.sql_type {
             _ if is_base64 && !holds_bytes() => {

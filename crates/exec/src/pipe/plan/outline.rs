@@ -301,7 +301,7 @@ impl<'a> OutlineBuilder<'a> {
         let place = typed::Place::find(self.schema?, path).filter(|place| place.rest.0.is_empty())?;
         let name = format!("{} as {}", slot.name, place.data_type);
         let values = self.source_slot(&name, SourceColumn::Typed(path.clone(), place.data_type.clone()));
-        casts::without_json(Typed::new(values, place.data_type), target, is_try, self.planner.settings())
+        place.cast(values, target, is_try, self.planner.settings())
     }
 
     pub(super) fn simplify(&mut self, expr: Expr) -> Result<Expr> {

@@ -213,7 +213,8 @@ impl Batch<'_> {
         if found[0].null_count() > json.null_count() {
             for row in (0..self.rows).filter(|&row| json.is_valid(row) && found[0].is_null(row)) {
                 let error = json::validate(json.value(row).as_bytes(), limits.max_nesting).err();
-                failures.extend(error.map(|error| (row, paths::unreadable(error))));
+                let place = place.map(|place| schema.field(place.positions[0]).name().as_str().into());
+                failures.extend(error.map(|error| (row, Failure { place, ..paths::unreadable(error) })));
             }
         }
         Ok(found)
