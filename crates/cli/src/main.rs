@@ -13,7 +13,9 @@ mod serve;
 mod shell;
 mod summary;
 
+use std::backtrace::Backtrace;
 use std::io::{self, IsTerminal};
+use std::panic;
 use std::process::ExitCode;
 
 use datafusion_pipes::datafusion::prelude::{SessionConfig, SessionContext};
@@ -31,6 +33,7 @@ const STACK_BYTES: usize = 8 << 20;
 
 fn main() -> ExitCode {
     let args = Args::from_command_line();
+    hide_caught_panics();
     let usual_filter = matches!(args.command, Some(Command::Serve(_))).then(|| serve::LOG_FILTER.into());
     if let Some(filter) = tracing_subscriber::EnvFilter::try_from_env("DFPIPE_LOG").ok().or(usual_filter) {
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).init();
@@ -48,6 +51,18 @@ fn main() -> ExitCode {
         Exit::Failure
     });
     ExitCode::from(exit as u8)
+}
+
+/// The `parquet` crate panics on some damaged pages. The library catches that, and reports the file as damaged.
+///
+/// Only a program may replace the panic hook, and only the stack tells the hook that a panic will be caught.
+fn hide_caught_panics() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !Backtrace::force_capture().to_string().contains("datafusion_pipes_source::parquet::guarded") {
+            report(info);
+        }
+    }));
 }
 
 async fn run(mut args: Args) -> Result<Exit> {
