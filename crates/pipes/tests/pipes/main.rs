@@ -17,6 +17,7 @@ mod lookups;
 #[cfg(all(feature = "kafka", feature = "rest"))]
 mod manual;
 mod mortal;
+mod parquet_types;
 mod partitions;
 mod pipelines;
 mod rejected;
