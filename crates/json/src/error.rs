@@ -40,8 +40,6 @@ pub enum Cause {
     ControlCharacter,
     #[error("a backslash must be followed by one of \"\\/bfnrt, or by u and four hex digits")]
     InvalidEscape,
-    #[error("the \\u escape is half of a surrogate pair, without the other half")]
-    LoneSurrogate,
     #[error("objects and arrays are nested deeper than the limit")]
     TooDeep,
 }

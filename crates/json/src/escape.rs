@@ -76,7 +76,8 @@ fn decode_unicode(text: &[u8]) -> Result<(char, usize), Cause> {
         return Ok((character, 6));
     }
     let pair = code_unit(&text[6..]).and_then(|second| char::decode_utf16([first, second]).next()?.ok());
-    pair.map(|character| (character, 12)).ok_or(Cause::LoneSurrogate)
+    // JavaScript and Java write half of a pair when a string was cut between the two.
+    Ok(pair.map_or((char::REPLACEMENT_CHARACTER, 6), |character| (character, 12)))
 }
 
 /// The number in a leading `\uXXXX`.

@@ -4,7 +4,8 @@
 //! the buffer that the input arrived in. NULL means absent, and the text `null` is JSON's null.
 //! Of a repeated key the last wins, and an escaped key matches its unescaped form.
 //!
-//! Valid means RFC 8259 in UTF-8, with no unpaired surrogate escape. Numbers may be of any size.
+//! Valid means RFC 8259 in UTF-8. Numbers may be of any size, or `NaN`, `Infinity` or `-Infinity`.
+//! An unpaired surrogate escape reads as U+FFFD.
 //! No document tree is ever built, and no depth of nesting can overflow the stack.
 
 #![expect(clippy::inline_always, reason = "a task must be compiled as one function, for its instruction set")]

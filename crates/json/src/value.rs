@@ -17,7 +17,7 @@ pub enum Value<'a> {
     Null,
     /// `true` or `false`.
     Bool(bool),
-    /// A number, as it was written.
+    /// A number, as it was written. It may be `NaN`, `Infinity` or `-Infinity`.
     Number(&'a str),
     /// A string's content, unescaped.
     String(Cow<'a, str>),
@@ -34,7 +34,7 @@ impl<'a> Value<'a> {
         let json = json.trim_ascii();
         match json.as_bytes().first() {
             Some(b'"') => Self::String(content(json)),
-            Some(b'-' | b'0'..=b'9') => Self::Number(json),
+            Some(b'-' | b'0'..=b'9' | b'N' | b'I') => Self::Number(json),
             Some(b'[') => Self::Array(Items { rest: &json[1..] }),
             Some(b'{') => Self::Object(Members(Items { rest: &json[1..] })),
             Some(b't') => Self::Bool(true),

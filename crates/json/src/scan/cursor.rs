@@ -1,4 +1,4 @@
-//! The grammar of JSON (RFC 8259): checks tokens and whole values, and moves past them.
+//! The grammar of JSON (RFC 8259), with `NaN` and the infinities: checks tokens and whole values, and moves past them.
 //!
 //! UTF-8 is the caller's to check. Nothing recurses.
 //! Every method is inlined into the caller's loop, so that the cursor lives in registers.
@@ -250,7 +250,7 @@ impl<'a, V: Vector> Cursor<'a, V> {
         self.at += match &self.text[self.at..] {
             [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => 4,
             [b'f', b'a', b'l', b's', b'e', ..] => 5,
-            _ => return Err(Cause::ExpectedValue),
+            rest => number::non_finite_len(rest).ok_or(Cause::ExpectedValue)?,
         };
         Ok(())
     }

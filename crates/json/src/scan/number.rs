@@ -31,6 +31,9 @@ pub(super) fn short_end(vector: impl Vector, text: &[u8], at: usize, first: u8) 
 /// The end of the number at `at`, or the position of its fault.
 #[inline(never)]
 pub(super) fn end(text: &[u8], mut at: usize) -> Result<usize, usize> {
+    if text[at..].starts_with(b"-Infinity") {
+        return Ok(at + "-Infinity".len());
+    }
     at += usize::from(text.get(at) == Some(&b'-'));
     let start = at;
     at = digits(text, at)?;
@@ -45,6 +48,12 @@ pub(super) fn end(text: &[u8], mut at: usize) -> Result<usize, usize> {
         at = digits(text, at + 1 + sign)?;
     }
     Ok(at)
+}
+
+/// The length of the `NaN` or `Infinity` that starts `text`, as Python and Jackson write them.
+#[cold]
+pub(super) fn non_finite_len(text: &[u8]) -> Option<usize> {
+    ["NaN", "Infinity"].iter().find(|word| text.starts_with(word.as_bytes())).map(|word| word.len())
 }
 
 /// The end of the one or more digits at `start`.

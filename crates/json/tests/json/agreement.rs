@@ -76,6 +76,16 @@ fn every_byte_at_every_place_of_a_record_gets_the_verdict_of_serde_json() {
 }
 
 #[test]
+fn non_finite_numbers_and_lone_surrogates_are_valid() {
+    let texts = [r#"{"a":NaN,"b":[Infinity,-Infinity]}"#, r#"{"\ud83d":"\ude00","a":-Infinity}"#, "NaN"];
+    let selection =
+        Selection { paths: paths(&["a", "b[1]", "\"\u{FFFD}\""]), split: Some(split("b", &[""])) };
+    let scanned = check(&records(&texts, b"\n"), &selection, SERDE_DEPTH);
+    assert_eq!((scanned.columns[0].value(0), scanned.columns[2].value(1)), ("NaN", r#""\ude00""#));
+    assert_eq!(scanned.malformed, []);
+}
+
+#[test]
 fn strings_may_end_anywhere_in_a_block_or_outlast_the_list_of_marks() {
     let contents =
         (0..200).map(|len| "x".repeat(len)).chain((200..700).step_by(7).map(|len| r#"\""#.repeat(len)));

@@ -4,8 +4,6 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a check fails")]
 
-use std::str::FromStr;
-
 use arrow::array::{Array, StringViewArray};
 use arrow::buffer::Buffer;
 use datafusion_pipes_json::{
@@ -16,6 +14,8 @@ use serde_json::Value as Tree;
 
 /// The deepest nesting that `serde_json` reads.
 pub(crate) const SERDE_DEPTH: usize = 127;
+
+const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 pub(crate) fn paths(paths: &[&str]) -> Vec<Path> {
     paths.iter().map(|path| path.parse().unwrap()).collect()
@@ -68,7 +68,7 @@ fn check_verdicts(records: &Records, scanned: &Scanned, max_depth: usize) {
     let (mut valid, mut malformed) = (Vec::new(), Vec::new());
     for (record, text) in (0..).zip(records.iter()) {
         let verdict = validate(text, max_depth);
-        let expected = match serde_json::from_slice::<Tree>(text) {
+        let expected = match serde_json::from_slice::<Tree>(&strict(text)) {
             Ok(_) => depth(text) <= max_depth,
             // The grammar allows what does not fit a float, and `serde_json` has not seen the rest.
             Err(error) if error.to_string().starts_with("number out of range") => verdict.is_ok(),
@@ -81,6 +81,32 @@ fn check_verdicts(records: &Records, scanned: &Scanned, max_depth: usize) {
         }
     }
     assert_eq!((&scanned.records, &scanned.malformed), (&valid, &malformed));
+}
+
+fn tree(json: &str) -> serde_json::Result<Tree> {
+    serde_json::from_slice(&strict(json.as_bytes()))
+}
+
+/// Rewrites what only we accept: `NaN` and the infinities as `true`, and a lone surrogate as U+FFFD.
+fn strict(mut text: &[u8]) -> Vec<u8> {
+    let unit = |text: &[u8]| {
+        let digits = text.strip_prefix(b"\\u")?.get(..4)?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut out, mut in_string) = (Vec::new(), false);
+    while let Some(&byte) = text.first() {
+        let word = NON_FINITE.iter().find(|word| !in_string && text.starts_with(word.as_bytes()));
+        let (length, replacement) = match (word, unit(text), text.get(6..).and_then(unit)) {
+            (Some(word), ..) => (word.len(), Some("true")),
+            (_, Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => (12, None),
+            (_, Some(0xD800..0xE000), _) => (6, Some("\\ufffd")),
+            _ => (text.len().min(1 + usize::from(byte == b'\\')), None),
+        };
+        out.extend_from_slice(replacement.map_or(&text[..length], str::as_bytes));
+        in_string ^= byte == b'"';
+        text = &text[length..];
+    }
+    out
 }
 
 /// Counted on the text, since a parsed tree has lost the values of repeated keys.
@@ -103,7 +129,7 @@ fn depth(json: &[u8]) -> usize {
 fn check_values(whole: &StringViewArray, paths: &[Path], columns: &[StringViewArray]) {
     let unquoted: Vec<_> = columns.iter().map(unquote).collect();
     for (row, text) in whole.iter().flatten().enumerate() {
-        let Ok(tree) = Tree::from_str(text) else { continue };
+        let Ok(tree) = tree(text) else { continue };
         assert_eq!(rebuild(text), tree);
         for ((path, column), unquoted) in paths.iter().zip(columns).zip(&unquoted) {
             let expected = path.0.iter().try_fold(&tree, |tree, step| match step {
@@ -111,11 +137,7 @@ fn check_values(whole: &StringViewArray, paths: &[Path], columns: &[StringViewAr
                 Step::Index(index) => tree.get(index),
             });
             let found = column.is_valid(row).then(|| column.value(row));
-            assert_eq!(
-                found.map(|found| Tree::from_str(found).unwrap()).as_ref(),
-                expected,
-                "{path} of {text}"
-            );
+            assert_eq!(found.map(|found| self::tree(found).unwrap()).as_ref(), expected, "{path} of {text}");
             assert_eq!(found, find(text, path));
             let plain = expected.filter(|tree| !tree.is_null()).and_then(|tree| tree.as_str().or(found));
             assert_eq!(unquoted.is_valid(row).then(|| unquoted.value(row)), plain);
@@ -127,6 +149,7 @@ fn rebuild(json: &str) -> Tree {
     match Value::of(json) {
         Value::Null => Tree::Null,
         Value::Bool(value) => value.into(),
+        Value::Number(number) if NON_FINITE.contains(&number) => true.into(),
         Value::Number(number) => Tree::Number(number.parse().unwrap()),
         Value::String(text) => text.into(),
         Value::Array(items) => items.map(rebuild).collect(),

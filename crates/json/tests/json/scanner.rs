@@ -111,11 +111,12 @@ fn a_character_cut_between_two_records_is_invalid_in_both() {
 
 #[test]
 fn an_error_names_the_byte_and_the_cause() {
-    let cases: [(&[u8], usize, Cause); 17] = [
+    let cases: [(&[u8], usize, Cause); 16] = [
         (b"", 0, Cause::UnexpectedEnd),
         (br#"{"a":"b"#, 7, Cause::UnexpectedEnd),
         (b"[1,]", 3, Cause::ExpectedValue),
-        (b"NaN", 0, Cause::ExpectedValue),
+        (b"nan", 0, Cause::ExpectedValue),
+        (b"-NaN", 1, Cause::InvalidNumber),
         (b"// note", 0, Cause::Comment),
         (b"{a:1}", 1, Cause::ExpectedKey),
         (br#"{"a" 1}"#, 5, Cause::ExpectedColon),
@@ -126,8 +127,6 @@ fn an_error_names_the_byte_and_the_cause() {
         (b"[1.]", 3, Cause::InvalidNumber),
         (b"\"a\tb\"", 2, Cause::ControlCharacter),
         (br#""a\x""#, 2, Cause::InvalidEscape),
-        (br#""\ud83d!""#, 1, Cause::LoneSurrogate),
-        (br#""\ude00\ud83d""#, 1, Cause::LoneSurrogate),
         (b"[?\"\xc0\x80\"]", 3, Cause::InvalidUtf8),
     ];
     for (text, offset, cause) in cases {

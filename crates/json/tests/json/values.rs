@@ -19,6 +19,7 @@ fn unquote_opens_strings_drops_null_and_leaves_the_rest() {
         (Some(r#""thirteen byte""#), Some("thirteen byte")),
         (Some(r#""12345678\n""#), Some("12345678\n")),
         (Some(r#""\ud83d\ude00 and then \"more\"""#), Some("😀 and then \"more\"")),
+        (Some(r#""\ude00\ud83d\ud83d\ude00\ud83d""#), Some("\u{FFFD}\u{FFFD}😀\u{FFFD}")),
         (Some("-1.50"), Some("-1.50")),
         (Some(r#"{"a": "b\n", "c": null}"#), Some(r#"{"a": "b\n", "c": null}"#)),
     ];

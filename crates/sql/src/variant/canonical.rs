@@ -10,7 +10,7 @@ pub fn write_canonical(out: &mut String, json: &str) {
     write_json(out, json, |out, number| write_number(out, number, write_json_double));
 }
 
-/// Writes `json` as [`write_canonical`] does, but with every number as it was written.
+/// Writes `json` as [`write_canonical`] does, but with every finite number as it was written.
 pub fn write_compact(out: &mut String, json: &str) {
     write_json(out, json, String::push_str);
 }
@@ -32,7 +32,17 @@ fn write_number(out: &mut String, number: &str, write_double: fn(&mut String, f6
     }
     match fast_float2::parse::<f64, _>(number) {
         Ok(double) if double.is_finite() => write_double(out, double),
-        _ => out.push_str(number),
+        _ => out.push_str(non_finite(number).unwrap_or(number)),
+    }
+}
+
+/// How a FLOAT prints the JSON number, if that is NaN or an infinity.
+fn non_finite(number: &str) -> Option<&'static str> {
+    match number {
+        "NaN" => Some("NaN"),
+        "Infinity" => Some("inf"),
+        "-Infinity" => Some("-inf"),
+        _ => None,
     }
 }
 
@@ -46,6 +56,8 @@ fn write_json(out: &mut String, json: &str, write_number: fn(&mut String, &str))
         match token {
             Token::Null => out.push_str("null"),
             Token::Bool(value) => out.push_str(if value { "true" } else { "false" }),
+            // Strict JSON has no such numbers, so they are strings, as those of a FLOAT column are.
+            Token::Number(number) if let Some(text) = non_finite(number) => write_string(out, text),
             Token::Number(number) => write_number(out, number),
             Token::String(text) => write_string(out, &text),
             Token::Key(key) => {

@@ -47,6 +47,13 @@ pub fn write_sort_key(key: &mut Vec<u8>, json: &str) {
 
 /// The position of the point, then the digits. All bytes of a negative number are inverted.
 fn write_number(key: &mut Vec<u8>, number: &str) {
+    // No finite number has its point this far out, so these sort as a FLOAT's do.
+    match number {
+        "-Infinity" => return key.extend([Tag::Negative as u8, 0]),
+        "Infinity" => return key.extend([Tag::Positive as u8, 0xFE]),
+        "NaN" => return key.extend([Tag::Positive as u8, 0xFF]),
+        _ => {}
+    }
     let Some(numeral) = Numeral::parse(number).filter(|numeral| !numeral.is_zero()) else {
         return key.push(Tag::Zero as u8);
     };

@@ -1,4 +1,4 @@
-//! Reads the relaxed JSON that `PARSE_JSON` accepts and writes it as strict JSON.
+//! Reads the relaxed JSON that `PARSE_JSON` accepts and writes it as the JSON that a VARIANT holds.
 //!
 //! The open containers are kept in a list, not on the call stack, so no input can overflow it.
 
@@ -7,6 +7,17 @@ use std::borrow::Cow;
 use datafusion_pipes_json::{Value, validate};
 
 use crate::functions::limits::MAX_DEPTH;
+
+/// Each word, which may be in any case, and how it is written.
+const KEYWORDS: [(&str, &str); 7] = [
+    ("true", "true"),
+    ("false", "false"),
+    ("null", "null"),
+    ("undefined", "null"),
+    ("nan", "NaN"),
+    ("inf", "Infinity"),
+    ("infinity", "Infinity"),
+];
 
 /// What to do when an object has a key twice.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,15 +108,17 @@ impl<'a> Parser<'a, '_> {
     fn scalar(&mut self) -> Parsed {
         match self.peek() {
             Some(b'"' | b'\'') => return self.string().map(drop),
+            Some(b'-') if self.rest[1..].starts_with(['I', 'i']) => {
+                self.copy('-');
+                return self.scalar();
+            }
             Some(b'0'..=b'9' | b'-' | b'+' | b'.') => return self.number(),
             Some(b',' | b']') if matches!(self.open.last(), Some(Container::Array)) => {
                 self.out.push_str("null");
             }
             _ => {
                 let word = self.take_while(char::is_alphanumeric);
-                let keywords =
-                    [("true", "true"), ("false", "false"), ("null", "null"), ("undefined", "null")];
-                let keyword = keywords.iter().find(|(spelling, _)| word.eq_ignore_ascii_case(spelling));
+                let keyword = KEYWORDS.iter().find(|(spelling, _)| word.eq_ignore_ascii_case(spelling));
                 self.out.push_str(keyword.ok_or("expected a value")?.1);
             }
         }

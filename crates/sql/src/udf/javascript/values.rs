@@ -126,7 +126,17 @@ impl<'a, 'js> Caller<'a, 'js> {
             Argument::Text(column) => rquickjs::String::from_str(ctx, column.value(row))?.into_value(),
             Argument::Binary(column) => TypedArray::<u8>::new_copy(ctx, column.value(row))?.into_value(),
             Argument::Instant(column) => self.date.construct((column.value(row).div_euclid(1000) as f64,))?,
-            Argument::Json(column) => ctx.json_parse(column.value(row))?,
+            // `JSON.parse` refuses a bare NaN or infinity, which the compact form has as a string.
+            Argument::Json(column) => ctx.json_parse(column.value(row)).or_else(|error| {
+                let json = column.value(row);
+                if !json.contains("NaN") && !json.contains("Infinity") {
+                    return Err(error);
+                }
+                drop(ctx.catch());
+                let mut strict = String::new();
+                crate::variant::write_compact(&mut strict, json);
+                ctx.json_parse(strict)
+            })?,
         })
     }
 
