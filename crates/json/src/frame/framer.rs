@@ -1,18 +1,26 @@
 //! Splits text that arrives in pieces into records, counting lines as it goes.
 //!
 //! The caller keeps what was not consumed and offers it again with more text behind it. That is at
-//! most one record, and a record over the limit is consumed as it passes, so memory stays bounded.
+//! most one record, or one window from the start of a damaged one. A record over the limit is consumed as it passes,
+//! so memory stays bounded. What is offered again is read again, so a caller keeps time linear by adding more at once
+//! as it grows.
 
 use std::ops::Range;
 
 use super::layout::{self, Layout};
 use super::lines::Lines;
-use super::scan::{Extent, Scan, Within};
-use super::{BYTE_ORDER_MARK, is_opener, starts_value};
+use super::record::judge;
+use super::scan::{Extent, Scan};
+use super::verdict::{Start, Verdict};
+use super::window::{Edge, Window};
+use super::{BYTE_ORDER_MARK, is_blank, is_line_end, is_opener, starts_value};
+use crate::scan::Skipper;
 use crate::{InstructionSet, validate};
 
 /// How far past the size limit we look for a record's end before letting go of its bytes.
 const SLACK: usize = 4096;
+/// How far from a record's start the grammar is followed, whatever the size limit.
+const MAX_WINDOW_BYTES: usize = 16 << 20;
 
 /// What comes after a piece of text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,10 +123,15 @@ pub struct Framer {
     /// The blanks since the line began; `None` while still on the line of the previous record.
     indent: Option<usize>,
     after_return: bool,
+    /// A comma has followed the previous record on its line.
+    after_comma: bool,
+    /// No value has been framed yet, so nothing shows that records have a line each.
+    is_first: bool,
     pending: Option<Pending>,
     /// In the next piece, going by the last.
     expected_records: usize,
     instructions: InstructionSet,
+    skipper: Skipper,
 }
 
 /// A record whose end has not been found yet.
@@ -139,15 +152,23 @@ impl Framer {
             max_record_bytes,
             indent,
             after_return: false,
+            after_comma: false,
+            is_first: false,
             pending: None,
             expected_records: 0,
             instructions: InstructionSet::fastest(),
+            skipper: Skipper::new(InstructionSet::fastest()),
         }
+    }
+
+    /// Starts a message, in which a top-level array is one record and no record is too large.
+    pub fn for_message() -> Self {
+        Self { indent: Some(0), is_first: true, ..Self::new(Layout::Records, 1, usize::MAX) }
     }
 
     /// Uses `instructions` instead of the fastest. The results are the same.
     pub fn with_instructions(self, instructions: InstructionSet) -> Self {
-        Self { instructions, ..self }
+        Self { instructions, skipper: Skipper::new(instructions), ..self }
     }
 
     /// Finds the whole records of `text`, which starts with what the last call did not consume.
@@ -166,16 +187,28 @@ impl Framer {
             }
             let start = framed.consumed;
             if self.pending.is_none()
-                && self.layout != Layout::InArray
+                && self.start() == Start::Line
                 && let Some(end) = lines.object_at(start)
             {
                 self.accept(text, Extent { bytes: end - start, line_breaks: 0 }, None, framed);
-            } else if !self.follow_record(text, rest, framed) {
+            } else if self.follow_record(text, rest, framed) {
+                (self.after_comma, self.is_first) = (false, false);
+            } else {
                 return;
             }
         }
         if rest != Rest::More && self.layout == Layout::InArray {
             framed.unfinished = Some(Unfinished { line: self.line, bytes: 0 });
+        }
+    }
+
+    #[inline]
+    fn start(&self) -> Start {
+        match self.layout {
+            Layout::Records if self.indent.is_some() && !self.is_first => Start::Line,
+            Layout::InArray => Start::Element,
+            _ if self.indent.is_none() => Start::MidLine,
+            _ => Start::ListLine,
         }
     }
 
@@ -185,12 +218,16 @@ impl Framer {
             match (byte, self.layout) {
                 (b'\n' | b'\r', _) => {
                     self.line += u64::from(byte == b'\r' || !self.after_return);
-                    self.indent = Some(0);
+                    (self.indent, self.after_comma) = (Some(0), false);
                 }
                 (b' ' | b'\t', _) => self.indent = self.indent.map(|indent| indent + 1),
                 // 0x1E starts each record of a JSON text sequence (RFC 7464).
-                (0x1E, _) | (b',', Layout::InArray) => {}
-                (b',', _) if self.indent.is_none() => {}
+                (0 | 0x1E, _) | (b',', Layout::InArray) => {}
+                (b',', _) if self.indent.is_none() => self.after_comma = true,
+                (b'{', Layout::Records) if self.after_comma => {
+                    self.layout = Layout::AfterArray;
+                    break;
+                }
                 (b']', Layout::InArray) => self.layout = Layout::AfterArray,
                 (b'[', Layout::AfterArray) => self.layout = Layout::InArray,
                 (b'[', Layout::Unknown) => {
@@ -204,7 +241,7 @@ impl Framer {
                 (0xEF, _) if text[*at..].starts_with(BYTE_ORDER_MARK) => *at += BYTE_ORDER_MARK.len() - 1,
                 (0xEF, _) if rest == Rest::More && BYTE_ORDER_MARK.starts_with(&text[*at..]) => return false,
                 (_, Layout::Unknown) if starts_value(byte) => {
-                    self.layout = Layout::Records;
+                    (self.layout, self.is_first) = (Layout::Records, true);
                     break;
                 }
                 _ => break,
@@ -218,10 +255,47 @@ impl Framer {
     /// Looks for the end of the record that starts the unconsumed text. False if it is not there.
     fn follow_record(&mut self, text: &[u8], rest: Rest, framed: &mut Framed) -> bool {
         let held = &text[framed.consumed..];
-        let mut pending = self.pending.take().unwrap_or_else(|| {
-            let within = if self.layout == Layout::InArray { Within::Array } else { Within::Text };
-            Pending { scan: Scan::new(held[0], self.indent.unwrap_or(0), within), dropped: 0, refusal: None }
-        });
+        if let Some(pending) = self.pending.take() {
+            return self.scan_record(pending, text, rest, framed);
+        }
+        let (start, margin) = (self.start(), self.indent.unwrap_or(0));
+        match judge(self.window(held, rest), start, margin, &mut self.skipper) {
+            Verdict::Ends(bytes) => {
+                // A bookmark of an unknown layout is resumed as the start of a line.
+                let next = || held[bytes..].iter().find(|&&byte| !is_blank(byte));
+                if self.layout == Layout::Unknown && next().is_some_and(|&byte| !is_line_end(byte)) {
+                    self.layout = Layout::Records;
+                }
+                self.accept(text, Extent::of(&held[..bytes]), None, framed);
+                true
+            }
+            Verdict::Wait => {
+                if rest == Rest::Later {
+                    framed.unfinished = Some(Unfinished { line: self.line, bytes: held.len() as u64 });
+                }
+                false
+            }
+            Verdict::Scan => {
+                let scan = Scan::new(held[0], margin, start.within());
+                self.scan_record(Pending { scan, dropped: 0, refusal: None }, text, rest, framed)
+            }
+        }
+    }
+
+    fn window<'a>(&self, held: &'a [u8], rest: Rest) -> Window<'a> {
+        let limit = self.max_record_bytes.saturating_add(SLACK).min(MAX_WINDOW_BYTES);
+        let edge = match rest {
+            _ if held.len() >= limit => Edge::Limit,
+            Rest::More => Edge::More,
+            Rest::Later => Edge::Later,
+            Rest::Nothing => Edge::Nothing,
+        };
+        Window { text: &held[..held.len().min(limit)], edge }
+    }
+
+    /// As [`Self::follow_record`], for a record that is left to the scan.
+    fn scan_record(&mut self, mut pending: Pending, text: &[u8], rest: Rest, framed: &mut Framed) -> bool {
+        let held = &text[framed.consumed..];
         let mut extent = self.advance(&mut pending, held);
         if extent.is_none() && rest != Rest::More {
             extent = pending.scan.finish();

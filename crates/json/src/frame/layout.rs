@@ -14,7 +14,7 @@ pub enum Layout {
     Records,
     /// Inside a top-level array, whose elements are the records.
     InArray,
-    /// After a top-level array; another may follow.
+    /// After a top-level array, or among records that commas separate on a line. An array here gives its elements.
     AfterArray,
 }
 
@@ -33,10 +33,11 @@ pub(super) fn of_leading_array(text: &[u8], rest: Rest) -> Option<Layout> {
 
 fn is_one_of_many_lines(text: &[u8], is_all: bool) -> Option<bool> {
     let (first, others) = text.split_at(memchr2(b'\n', b'\r', text)?);
-    if first.trim_ascii_end() == b"[" {
+    // An open first line of objects is the start of an array, even if it is damaged.
+    if matches!(first.trim_ascii_end(), b"[" | [b'[', b'{', .., b',']) {
         return Some(false);
     }
-    let mut scan = Scan::new(b'[', 0, Within::Text);
+    let mut scan = Scan::new(b'[', 0, Within::Lines);
     let extent = scan.advance(text).or_else(|| is_all.then(|| scan.finish())?)?;
     if extent.line_breaks > 0 {
         return Some(false);

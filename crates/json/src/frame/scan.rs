@@ -12,7 +12,9 @@ const MAX_DOUBTS: u8 = 16;
 /// What surrounds the record.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Within {
-    Text,
+    Lines,
+    /// Text in which a comma may separate two objects on one line.
+    List,
     Array,
 }
 
@@ -21,6 +23,16 @@ pub(super) enum Within {
 pub(super) struct Extent {
     pub(super) bytes: usize,
     pub(super) line_breaks: u64,
+}
+
+impl Extent {
+    /// That of the whole of `record`.
+    #[inline]
+    pub(super) fn of(record: &[u8]) -> Self {
+        let ends = memchr::memchr2_iter(b'\n', b'\r', record);
+        let line_breaks = ends.filter(|&at| !record[..=at].ends_with(b"\r\n")).count() as u64;
+        Self { bytes: record.len(), line_breaks }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,6 +102,11 @@ impl Scan {
         }
     }
 
+    /// Ignores quotes and brackets from here on.
+    pub(super) fn trust_only_lines(&mut self) {
+        self.broken = true;
+    }
+
     /// How many bytes have been read.
     pub(super) fn seen(&self) -> usize {
         self.seen.bytes
@@ -145,7 +162,7 @@ impl Scan {
     /// Whether the record so far looks like a line of NDJSON, not like the `{` of a pretty-printed one.
     fn is_one_line(&self) -> bool {
         let is_one_line = self.filled.line_breaks == 0 && self.filled.bytes > 1;
-        is_one_line && self.within == Within::Text && is_opener(self.first)
+        is_one_line && self.within != Within::Array && is_opener(self.first)
     }
 
     fn in_object(&self) -> bool {
@@ -164,7 +181,7 @@ impl Scan {
                 None
             }
             place if is_blank(byte) => {
-                self.indent += usize::from(place == Place::Margin);
+                self.indent += usize::from(place == Place::Margin && byte != 0);
                 None
             }
             Place::Margin => self.start_line(byte).or_else(|| self.token(byte)),
@@ -178,6 +195,7 @@ impl Scan {
                 self.place = Place::Comma;
                 None
             }
+            Place::Comma if self.within == Within::List && [self.first, byte] == *b"{{" => Some(self.filled),
             Place::Closed | Place::Comma => {
                 self.broken = true;
                 self.token(byte)
@@ -231,12 +249,14 @@ impl Scan {
         if !is_opener(self.first) && !self.broken {
             match self.within {
                 // An indented member: the rest of a pretty-printed record whose start is missing.
-                Within::Text if self.margin > 0 && matches!(self.last, b',' | b'{' | b'[') => {
+                Within::Lines | Within::List
+                    if self.margin > 0 && matches!(self.last, b',' | b'{' | b'[') =>
+                {
                     self.broken = true;
                     self.margin = 0;
                 }
                 Within::Array if self.depth > 0 => {}
-                Within::Text | Within::Array => return Some(self.filled),
+                _ => return Some(self.filled),
             }
         }
         self.broken |= matches!(self.place, Place::String | Place::Escape);

@@ -10,6 +10,7 @@ mod found;
 mod keys;
 mod lead;
 mod number;
+mod skip;
 mod tree;
 mod walk;
 
@@ -21,6 +22,7 @@ use arrow::array::{Array, StringViewArray};
 use arrow::buffer::OffsetBuffer;
 
 use self::cursor::{Cursor, Scratch};
+pub(crate) use self::skip::Skipper;
 use self::tree::Tree;
 use self::walk::Walker;
 use crate::simd::{InstructionSet, Task, Vector};

@@ -15,7 +15,7 @@ pub(crate) trait Vector: Copy {
     /// Where the first quote, backslash or control character from `at` on is, or else the end.
     fn find_mark(self, text: &[u8], at: usize) -> usize;
 
-    /// Where the first line end after `at` is, or a `{`, a space or a tab that follows a `}`, or else the end.
+    /// Where the first line end after `at` is, or a `{` or a blank that follows a `}`, or else the end.
     /// It may stop earlier, though never at `at`.
     fn find_possible_break(self, text: &[u8], at: usize) -> usize;
 

@@ -45,6 +45,9 @@ fn whole_lines_are_framed_as_single_bytes_are() {
         "{",
         "}",
         ",",
+        "\0",
+        "\"",
+        "[",
     ];
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..2000 {

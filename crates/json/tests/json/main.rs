@@ -1,6 +1,7 @@
 //! The JSON crate, through its public API.
 
 mod agreement;
+mod damage;
 mod flatten;
 mod framing;
 mod generate;
