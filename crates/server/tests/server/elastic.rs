@@ -33,6 +33,14 @@ async fn a_reply_means_committed() {
 }
 
 #[tokio::test]
+async fn an_array_gives_its_elements_to_a_pipe_that_matches_by_name() {
+    let server = Fixture::new(SOON).await;
+    let request = server.post(&format!("/v2/streaming/data/{SCHEMA}/tables/T/rows"));
+    send(request.body(r#" [{"id": 0}, {"id": 1}]"#)).await.ok();
+    server.assert_landed(0..2).await;
+}
+
+#[tokio::test]
 async fn a_retry_is_known_by_its_id_and_its_body() {
     let server = Fixture::new(SOON).await;
     for reply in join_all((0..8).map(|_| append(&server, "a", 0..3))).await {

@@ -89,12 +89,15 @@ impl Channel {
 
     /// Accepts JSON records, one a line, and waits only while the buffers are full.
     ///
+    /// If the text starts with an array and the pipe matches by name, the records are its elements.
+    ///
     /// They and `offset` are committed together, within the commit interval. A bad record is not an error here:
     /// it is counted and kept in `ERROR_TABLE(t)`. If this fails or is cancelled, nothing of it was accepted.
     pub async fn append(&mut self, records: impl AsRef<[u8]>, offset: impl Display) -> Result<()> {
         let bound = self.bound().await?;
         let records = Records::split(Bytes::copy_from_slice(records.as_ref()), usize::MAX)?;
-        self.submit(bound, records.0.into(), Some(offset.to_string())).await
+        let records = records.for_pipe(&bound.definition)?;
+        self.submit(bound, records.into(), Some(offset.to_string())).await
     }
 
     /// As [`append`](Self::append), with each row of `batch` as a record whose keys are the names of its columns.
@@ -120,7 +123,8 @@ impl Channel {
         Box::pin(async move {
             // Not under the timeout, or a dimension that is slow to load would never be loaded.
             let bound = self.bound().await?;
-            let accepted = tokio::time::timeout(timeout, self.submit(bound, records.0.into(), offset))
+            let records = records.for_pipe(&bound.definition)?;
+            let accepted = tokio::time::timeout(timeout, self.submit(bound, records.into(), offset))
                 .await
                 .ok()
                 .transpose()?;
