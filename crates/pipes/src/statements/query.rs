@@ -6,7 +6,7 @@
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{self, DdlStatement, DmlStatement, LogicalPlan, WriteOp};
+use datafusion::logical_expr::{self, CreateExternalTable, DdlStatement, DmlStatement, LogicalPlan, WriteOp};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::Statement;
 use datafusion_pipes_sql::dialect::walk::Tree;
@@ -45,11 +45,12 @@ async fn attempt(context: &Context, statement: &Statement) -> Result<Attempt<Dat
     })
 }
 
-async fn run_plan(context: &Context, planner: &Planner, plan: LogicalPlan) -> Result<DataFrame> {
-    match &plan {
+async fn run_plan(context: &Context, planner: &Planner, mut plan: LogicalPlan) -> Result<DataFrame> {
+    match &mut plan {
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(create)) => {
             check_not_hidden(context, &create.name).await?;
             register_store(context, &create.location)?;
+            infer_from_all_records(create);
             change_host(context, plan).await
         }
         LogicalPlan::Statement(
@@ -75,6 +76,17 @@ fn register_store(context: &Context, location: &str) -> Result<()> {
         context.stores.store(&url)?;
     }
     Ok(())
+}
+
+/// DataFusion infers a schema from 1,000 records, and then drops later keys and truncates later fractions.
+fn infer_from_all_records(create: &mut CreateExternalTable) {
+    let is_text = ["json", "csv"].iter().any(|format| create.file_type.eq_ignore_ascii_case(format));
+    if is_text && !create.unbounded {
+        create
+            .options
+            .entry("format.schema_infer_max_rec".to_owned())
+            .or_insert_with(|| usize::MAX.to_string());
+    }
 }
 
 async fn change_host(context: &Context, plan: LogicalPlan) -> Result<DataFrame> {
