@@ -5,7 +5,7 @@ use std::time::Instant;
 use datafusion_pipes::Pipes;
 
 use crate::exit::{Exit, Result, commit_and_stop, tell, unless_interrupted};
-use crate::summary::{count, list_rejected, tell_of_rowless, warn_of_unfinished};
+use crate::summary::{count, list_rejected, tell_of_omissions, tell_of_rowless, warn_of_unfinished};
 
 pub(crate) async fn run(pipes: &Pipes, pipeline: &str) -> Result<Exit> {
     let started = Instant::now();
@@ -23,6 +23,7 @@ pub(crate) async fn run(pipes: &Pipes, pipeline: &str) -> Result<Exit> {
     if report.tombstones > 0 {
         tell(format_args!("{} passed over.", count(report.tombstones, "tombstone")));
     }
+    tell_of_omissions(report.skipped_rows, &report.unfilled_columns);
     tell_of_rowless(report.records_filtered, report.records_rejected, report.error_table.as_deref());
     Ok(if report.records_rejected > 0 { Exit::Rejections } else { Exit::Success })
 }

@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::exit::{Exit, Result, commit_and_stop, tell, unless_interrupted};
 use crate::output::{self, Format};
-use crate::summary::{count, list_rejected, tell_of_rowless, warn_of_unfinished};
+use crate::summary::{count, list_rejected, tell_of_omissions, tell_of_rowless, warn_of_unfinished};
 
 const DRY_RUN_ROWS: usize = 20;
 
@@ -23,6 +23,10 @@ pub(crate) struct LoadArgs {
     /// Files, folders, globs or object-store URLs; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<String>,
+
+    /// An option of the file format, such as `ENCODING=WINDOWS1252` or `DATE_FORMAT=DD/MM/YYYY`
+    #[arg(long = "option", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    options: Vec<(String, String)>,
 
     /// Load a file again from its start if the part already loaded has changed
     #[arg(long)]
@@ -45,12 +49,23 @@ enum OnError {
     Abort,
 }
 
+fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    // As it would be written in SQL.
+    let unquoted =
+        value.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')).filter(|it| !it.contains('\''));
+    Ok((name.trim().to_owned(), unquoted.unwrap_or(value).to_owned()))
+}
+
 pub(crate) async fn run(pipes: &Pipes, args: &LoadArgs, format: Format) -> Result<Exit> {
     let on_error = match args.on_error {
         OnError::Continue => datafusion_pipes::OnError::Continue,
         OnError::Abort => datafusion_pipes::OnError::Abort,
     };
     let mut load = pipes.load(&args.pipe).force(args.force).on_error(on_error);
+    for (name, value) in &args.options {
+        load = load.option(name, value);
+    }
     for file in &args.files {
         load = if file == STANDARD_INPUT { load.reader("stdin", io::stdin()) } else { load.file(file) };
     }
@@ -67,7 +82,11 @@ async fn land(pipes: &Pipes, load: Load) -> Result<Exit> {
         return commit_and_stop(pipes, "load the same files again").await;
     };
     summarize(&report, started.elapsed());
-    Ok(if report.records_rejected > 0 { Exit::Rejections } else { Exit::Success })
+    Ok(if report.records_rejected > 0 || !report.unfinished.is_empty() {
+        Exit::Rejections
+    } else {
+        Exit::Success
+    })
 }
 
 fn with_progress(load: Load, bar: ProgressBar) -> Result<Load> {
@@ -101,17 +120,22 @@ fn summarize(report: &LoadReport, elapsed: Duration) {
     report.unfinished.iter().for_each(warn_of_unfinished);
     let skipped = count(report.files_skipped as u64, "file");
     if report.files_loaded == 0 {
-        return tell(format_args!("Nothing new in {skipped}: empty, or loaded before."));
+        tell(format_args!("Nothing new in {skipped}: empty, or loaded before."));
+    } else {
+        tell(format_args!(
+            "Loaded {} from {} in {} ({:.2} s).",
+            count(report.rows_inserted, "row"),
+            count(report.records, "record"),
+            count(report.files_loaded as u64, "file"),
+            elapsed.as_secs_f64(),
+        ));
+        if report.files_skipped > 0 {
+            tell(format_args!("{skipped} had nothing new."));
+        }
     }
-    tell(format_args!(
-        "Loaded {} from {} in {} ({:.2} s).",
-        count(report.rows_inserted, "row"),
-        count(report.records, "record"),
-        count(report.files_loaded as u64, "file"),
-        elapsed.as_secs_f64(),
-    ));
-    if report.files_skipped > 0 {
-        tell(format_args!("{skipped} had nothing new."));
+    if report.hidden_names > 0 {
+        tell(format_args!("Skipped {} starting with . or _.", count(report.hidden_names as u64, "name")));
     }
+    tell_of_omissions(report.skipped_rows, &report.unfilled_columns);
     tell_of_rowless(report.records_filtered, report.records_rejected, report.error_table.as_deref());
 }

@@ -1,9 +1,11 @@
 //! What `load` and `drain` say of the records that they read.
 
-use datafusion_pipes::{RejectedRecord, UnfinishedFile};
+use datafusion_pipes::{RejectedRecord, SkippedRows, UnfinishedFile};
 use indicatif::HumanCount;
 
 use crate::exit::tell;
+
+const SHOWN_COLUMNS: usize = 20;
 
 /// Accounts for the records that gave no row.
 pub(crate) fn tell_of_rowless(filtered: u64, rejected: u64, error_table: Option<&str>) {
@@ -21,6 +23,30 @@ pub(crate) fn tell_of_rowless(filtered: u64, rejected: u64, error_table: Option<
     }
 }
 
+/// Accounts for the rows that were no records, and the columns that got no value.
+pub(crate) fn tell_of_omissions(skipped: SkippedRows, unfilled: &[String]) {
+    let kinds = [
+        (skipped.titles, "title row"),
+        (skipped.empty, "empty row"),
+        (skipped.repeated_headers, "repeated header"),
+    ];
+    let counts: Vec<_> =
+        kinds.iter().filter(|(rows, _)| *rows > 0).map(|(rows, kind)| count(*rows, kind)).collect();
+    if !counts.is_empty() {
+        tell(format_args!("Skipped {}.", counts.join(", ")));
+    }
+    if !unfilled.is_empty() {
+        let names: Vec<_> =
+            unfilled.iter().take(SHOWN_COLUMNS).map(|name| name.escape_debug().to_string()).collect();
+        let more = if unfilled.len() > SHOWN_COLUMNS { ", ..." } else { "" };
+        tell(format_args!(
+            "No record filled {}: {}{more}",
+            count(unfilled.len() as u64, "column"),
+            names.join(", ")
+        ));
+    }
+}
+
 pub(crate) fn list_rejected(first: &[RejectedRecord], total: u64) {
     for record in first {
         tell(format_args!("rejected: {record}"));
@@ -31,8 +57,11 @@ pub(crate) fn list_rejected(first: &[RejectedRecord], total: u64) {
     }
 }
 
-pub(crate) fn warn_of_unfinished(UnfinishedFile { file, line, bytes, .. }: &UnfinishedFile) {
+pub(crate) fn warn_of_unfinished(UnfinishedFile { file, line, bytes, awaits_line_end, .. }: &UnfinishedFile) {
     let what = match bytes {
+        _ if *awaits_line_end => {
+            "the last line has no end and was not loaded; it will be once it has, or the file has been quiet for a minute"
+        }
         0 => "the file is cut off before the `]` that closes its array",
         _ => "the last record is cut off and was not loaded; load again once it is complete",
     };

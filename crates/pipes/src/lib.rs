@@ -36,9 +36,9 @@ pub use crate::commit::{PipeFigures, RejectedRecord};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::pipeline::{DrainReport, PipelineFigures};
 pub use crate::pipes::{Pipes, PipesBuilder};
-pub use crate::sources::UnfinishedFile;
 pub use crate::sources::channel::{Channel, ChannelStatus, Receipt, Records};
 pub use crate::sources::files::{Load, LoadProgress, LoadReport, OnError, Preview};
+pub use crate::sources::{SkippedRows, UnfinishedFile};
 
 /// Internal to `dfpipe-cluster`, and not part of the public API: any release may change it.
 #[doc(hidden)]

@@ -75,8 +75,9 @@ pub fn is_sparse(field: &Field) -> bool {
     field.metadata().contains_key(SPARSE)
 }
 
-pub(crate) fn sparse(field: Field) -> Field {
-    field.with_metadata([(SPARSE.to_owned(), String::new())].into())
+pub(crate) fn sparse(mut field: Field) -> Field {
+    field.metadata_mut().insert(SPARSE.to_owned(), String::new());
+    field
 }
 
 impl Data {

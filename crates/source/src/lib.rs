@@ -13,12 +13,18 @@ mod file;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod message;
+mod options;
 mod parquet;
 mod secret;
 
+pub use csv::{csv_separator, written_name};
 pub use data::{Batches, Data, Decoded, Decoder, Malformed, is_sparse};
-pub use datafusion_pipes_json::frame::{Refused, Unfinished};
+pub use datafusion_pipes_json::frame::Refused;
 pub use error::{BoxError, Error, Result};
-pub use file::{Address, Bookmark, Chunk, Folder, Input, Limits, Reader, Section, Stamp, Survey, expand};
+pub use file::{
+    Account, Address, Bookmark, Bookmarks, Chunk, Folder, Identity, Input, Listing, Reader, Section, Skipped,
+    Stamp, Survey, codec_extension, expand,
+};
 pub use message::{Cursor, Gathering, Message, Messages};
+pub use options::{FileFormat, Limits, ReadOptions, Wanted};
 pub use secret::Secret;

@@ -37,10 +37,39 @@ fn a_changed_file_is_refused_unless_forced() {
 fn a_line_still_being_written_is_reported_and_loads_later() {
     let folder = Folder::with_pipe("");
     folder.write("a.ndjson", "{\"id\":1}\n{\"id\":2");
-    folder.run(&["load", "p", "a.ndjson"]).exits(0).says("a.ndjson:2").says("cut off");
+    folder.run(&["load", "p", "a.ndjson"]).exits(3).says("a.ndjson:2").says("cut off");
     folder.append("a.ndjson", "2}\n");
     folder.run(&["load", "p", "a.ndjson"]).exits(0);
     assert_eq!(folder.ids(), ["1", "22"]);
+}
+
+#[test]
+fn the_summary_accounts_for_all_that_gave_no_row() {
+    let folder = Folder::with_pipe("");
+    folder.write("in/a.csv", "Report\nID,note\n1,x\n,\nID,note\n2,y\n");
+    folder.write("in/_SUCCESS", "");
+    let run = folder.run(&["load", "p", "in"]).exits(0).says("Skipped 1 name starting with . or _.");
+    run.says("Skipped 1 title row, 1 empty row, 1 repeated header.").says("No record filled 1 column: name");
+}
+
+#[test]
+fn printed_csv_loads_again() {
+    let folder = Folder::new();
+    let rows = "SELECT * FROM (VALUES ('a', NULL), (NULL, NULL), ('', '')) v (x, y)";
+    folder.write("a.csv", folder.run(&["--format", "csv", "-c", rows]).output);
+    folder.query("CREATE TABLE t (x STRING, y STRING)");
+    folder.run(&["load", "t-STREAMING", "a.csv"]).exits(0).says("1 empty row");
+    assert_eq!(folder.query("SELECT LENGTH(x), LENGTH(y) FROM t ORDER BY 1"), ["0,0", "1,"]);
+}
+
+#[test]
+fn options_are_given_by_name() {
+    let folder = Folder::with_pipe("");
+    folder.write("a.csv", b"1;K\xF6ln\n");
+    let args = ["load", "t-STREAMING", "a.csv", "--option", "parse_header=false", "--option"];
+    folder.run(&[&args[..], &["TRIM=x"]].concat()).exits(1).says("the options are TYPE, ENCODING");
+    folder.run(&[&args[..], &["ENCODING='WINDOWS1252'"]].concat()).exits(0);
+    assert_eq!(folder.query("SELECT * FROM t"), ["1,Köln"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod exactly_once;
 mod full_disk;
 mod loading;
 mod models;
+mod odd_keys;
 mod output;
 mod scripts;
 mod services;

@@ -54,10 +54,15 @@ impl Folder {
         file.write_all(text.as_bytes()).unwrap();
     }
 
-    pub(crate) fn spawn(&self, args: &[&str]) -> Child {
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_dfpipe"));
         command.current_dir(self.dir.path()).args(&self.flags).args(args);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn spawn(&self, args: &[&str]) -> Child {
+        self.command(args).spawn().unwrap()
     }
 
     pub(crate) fn run(&self, args: &[&str]) -> Run {

@@ -11,10 +11,11 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr};
 use datafusion_pipes_sql::dialect::normalize;
 use datafusion_pipes_sql::dialect::walk::{Tree, for_each_expr};
 use datafusion_pipes_sql::planner::Planner;
-use datafusion_pipes_sql::statement::{CopyInto, CopySource, SourceColumn as DeclaredColumn};
+use datafusion_pipes_sql::statement::{CopyInto, CopySource, MatchCase, SourceColumn as DeclaredColumn};
 use datafusion_pipes_sql::types::SqlType;
 use itertools::Itertools;
 
+use super::matching::Matcher;
 use super::operators::SourceColumn;
 use super::{Target, rules, streaming_source};
 use crate::table::{Column, StandIn};
@@ -37,6 +38,22 @@ impl DeclaredSource {
     /// Whether any column comes from a key of the record.
     pub(super) fn declares_keys(&self) -> bool {
         self.columns.iter().any(|column| column.metadata.is_none())
+    }
+
+    /// Matches keys to those columns, if there are any.
+    pub(super) fn matcher(&self) -> Option<Matcher> {
+        let column = |declared: &DeclaredColumn| Column {
+            nullable: declared.nullable,
+            spelling: declared.spelling.clone(),
+            ..Column::new(&declared.name, declared.sql_type.clone())
+        };
+        let columns: Vec<_> = self.columns.iter().filter(|it| it.metadata.is_none()).map(column).collect();
+        let required = columns.iter().positions(|column| !column.nullable).collect();
+        let (name, stored, key) = ("the source".to_owned(), Vec::new(), Vec::new());
+        let mut matcher =
+            Matcher::new(Target { name, columns, stored, key, evolves: false }, MatchCase::Insensitive);
+        matcher.required = required;
+        self.declares_keys().then_some(matcher)
     }
 }
 

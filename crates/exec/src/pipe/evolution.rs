@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion_pipes_json::Value;
+use datafusion_pipes_sql::format::numeral::Numeral;
 use datafusion_pipes_sql::types::{SqlType, exceeds_number, holds_json};
 use foldhash::HashMap;
 
@@ -190,10 +191,31 @@ pub(super) fn type_of_json(json: &str) -> Option<SqlType> {
         Value::Null => return None,
         Value::Bool(_) => SqlType::Boolean,
         Value::Number(digits) if digits.parse::<i64>().is_ok() => SqlType::Integer,
-        Value::Number(digits) if digits.contains(['.', 'e', 'E']) => SqlType::Float,
+        Value::Number(digits)
+            if !digits.bytes().skip(1).all(|it| it.is_ascii_digit()) && fits_float(digits) =>
+        {
+            SqlType::Float
+        }
         Value::String(_) => SqlType::Varchar(None),
-        // A VARIANT keeps every digit of an integer that is too wide for 64 bits.
+        // A VARIANT keeps every digit of a number that is too wide for 64 bits.
         Value::Number(_) | Value::Array(_) | Value::Object(_) => SqlType::Variant,
+    })
+}
+
+/// Whether the FLOAT that is nearest to the number in `text` prints with the same digits.
+pub(super) fn fits_float(text: &str) -> bool {
+    let Some(number) = Numeral::parse(text.trim_ascii()) else { return true };
+    let (digits, point) = number.significant();
+    let count = digits.zip(1..).filter(|(digit, _)| *digit != 0).last().map_or(0, |(_, count)| count);
+    // Programs print a float with up to 17 digits. Only with few of them after the point can it be another number.
+    if count == 0 || (count <= 15 || count <= 17 && point <= 12) && point.abs() < 300 {
+        return true;
+    }
+    let Ok(float) = text.trim_ascii().parse::<f64>() else { return true };
+    let printed = [format!("{float:e}"), format!("{float:.*e}", count.min(800) - 1)];
+    printed.iter().filter_map(|text| Numeral::parse(text)).any(|printed| {
+        let (own, own_point) = printed.significant();
+        own_point == point && own.eq(number.significant().0.take(count))
     })
 }
 

@@ -1,20 +1,27 @@
-//! The rules by which a key, or a column of typed input, finds its column in the target.
+//! The rules by which a key, or a column of typed input, finds its column in the target or in a declared source.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
+use datafusion_pipes_sql::kernel::quoted;
 use datafusion_pipes_sql::statement::MatchCase;
 use foldhash::HashMap;
 
 use super::Target;
 use super::evolution::{Needs, NewColumn};
+use super::file::is_folder;
 use super::report::{Cause, Failure};
+
+/// How many keys or columns a message lists.
+const SHOWN_NAMES: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Matcher {
     pub(super) target: Target,
     pub(super) case: MatchCase,
+    /// The positions of the columns that a source declares NOT NULL.
+    pub(super) required: Vec<usize>,
     exact: HashMap<String, usize>,
     folded: HashMap<String, usize>,
 }
@@ -25,8 +32,8 @@ pub(super) struct FieldMatches {
     pub(super) fields: Vec<Option<usize>>,
     /// The positions of the fields that have no column.
     pub(super) unmatched: Vec<usize>,
-    /// Why no row can land, if two fields have an equal claim to a column.
-    pub(super) ambiguity: Option<Failure>,
+    /// Why no row can land: two fields have an equal claim to a column, or none has any.
+    pub(super) failure: Option<Failure>,
 }
 
 impl Matcher {
@@ -34,7 +41,7 @@ impl Matcher {
         let names = || target.columns.iter().map(|column| column.stored_name().to_owned()).zip(0..);
         let exact = names().collect();
         let folded = names().map(|(name, column)| (name.to_lowercase(), column)).collect();
-        Self { target, case, exact, folded }
+        Self { target, case, required: Vec::new(), exact, folded }
     }
 
     /// The position of the column for `key`.
@@ -95,7 +102,43 @@ impl Matcher {
             let chosen = (!claims.is_empty()).then(|| self.choose(column, claims))?;
             chosen.map_err(|failure| ambiguity = Some(failure)).ok().copied()
         });
-        FieldMatches { fields: fields.collect(), unmatched, ambiguity }
+        let fields: Vec<_> = fields.collect();
+        let fills_none = fields.iter().flatten().all(|&field| is_folder(schema.field(field)));
+        let own = schema.fields().iter().filter(|field| !is_folder(field)).map(|field| field.name());
+        FieldMatches {
+            fields,
+            unmatched,
+            failure: ambiguity.or_else(|| self.no_match(own.filter(|_| fills_none))),
+        }
+    }
+
+    /// Why a record whose `keys` match no column cannot land. It can if it has none, or if they become columns.
+    pub(super) fn no_match<K: AsRef<str>>(&self, keys: impl Iterator<Item = K>) -> Option<Failure> {
+        let listed = |mut names: Vec<String>| {
+            names.splice(
+                names.len().min(SHOWN_NAMES)..,
+                (names.len() > SHOWN_NAMES).then(|| "...".to_owned()),
+            );
+            names.join(", ")
+        };
+        let keys: Vec<_> = keys.take(SHOWN_NAMES + 1).map(|key| quoted(key.as_ref())).collect();
+        (!keys.is_empty() && !self.target.evolves).then(|| {
+            let columns = self.target.columns.iter().take(SHOWN_NAMES + 1).map(|it| it.name.clone());
+            let reason = format!(
+                "none of the record's keys ({}) matches a column of {} ({}); rename them, or select them by path",
+                listed(keys),
+                self.target.name,
+                listed(columns.collect())
+            );
+            Failure::of_record(Cause::Malformed, reason)
+        })
+    }
+
+    /// Why a record cannot land without a value for the required `column`.
+    pub(super) fn missing(&self, column: usize) -> Failure {
+        let name = &self.target.columns[column].name;
+        let reason = format!("the value is null or missing, but the source declares {name} NOT NULL");
+        Failure::of_column(Cause::NullValue, name, reason)
     }
 }
 

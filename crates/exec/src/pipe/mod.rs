@@ -7,9 +7,11 @@
 
 mod declared;
 mod evolution;
+mod file;
 mod grammar;
 mod index;
 mod matching;
+mod notation;
 mod operators;
 mod plan;
 mod report;
@@ -24,17 +26,20 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, internal_err, plan_err};
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::SessionState;
 use datafusion::physical_plan::displayable;
-use datafusion_pipes_source::Data;
+use datafusion_pipes_json::Step;
+use datafusion_pipes_source::{Data, Wanted};
 use datafusion_pipes_sql::planner::Planner;
-use datafusion_pipes_sql::statement::CopyInto;
+use datafusion_pipes_sql::statement::{CopyInto, MatchCase};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 pub use self::declared::{DeclaredSource, PipelineQuery};
 pub use self::evolution::SchemaChange;
+pub use self::file::{OpenFile, Reread};
 pub use self::index::{Dimension, IndexError, LookupIndex};
+pub use self::notation::Notation;
 use self::plan::{Operators, Query};
 pub use self::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
 pub use self::run::ChunkInput;
@@ -152,6 +157,28 @@ impl PipePlan {
         self.for_json.flattens
     }
 
+    /// The top-level names that it reads of a record.
+    pub fn wanted(&self) -> Wanted {
+        let is_value = notation::is_value;
+        if let Some(matcher) = self.query.matcher() {
+            return Wanted {
+                names: matcher.target.columns.iter().map(|it| it.stored_name().to_owned()).collect(),
+                are_columns: true,
+                is_case_sensitive: matcher.case == MatchCase::Sensitive,
+                takes_others: matcher.target.evolves,
+                is_value,
+            };
+        }
+        let paths = &self.for_json.paths_read;
+        let keys = paths.iter().filter_map(|path| match path.0.first()? {
+            Step::Key(key) => Some(key.clone()),
+            Step::Index(_) => None,
+        });
+        let names: Vec<_> = keys.unique().collect();
+        let takes_others = names.is_empty() || paths.iter().any(|path| path.0.is_empty());
+        Wanted { names, are_columns: false, is_case_sensitive: false, takes_others, is_value }
+    }
+
     /// The session that it was planned in.
     pub fn state(&self) -> &SessionState {
         self.query.planner.state()
@@ -170,22 +197,15 @@ impl PipePlan {
         input: ChunkInput,
         mut land: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<ChunkReport> {
-        let root = match &input.data {
-            Data::Json(_) => Arc::clone(&self.for_json.root),
-            Data::Typed(rows) => Arc::clone(&self.operators_for(rows.schema())?.root),
+        let root = match (&input.data, &input.file) {
+            (Data::Json(_), _) => Arc::clone(&self.for_json.root),
+            (Data::Typed(rows), None) => Arc::clone(&self.operators_for(rows.schema())?.root),
+            (Data::Typed(rows), Some(file)) => {
+                Arc::clone(&self.operators_for(&file.with_folders(rows.schema()))?.root)
+            }
         };
         let run = Arc::new(ChunkRun::new(input));
-        let context = TaskContext::new(
-            None,
-            String::new(),
-            self.state().config().clone().with_extension(Arc::clone(&run)),
-            <_>::default(),
-            <_>::default(),
-            <_>::default(),
-            <_>::default(),
-            Arc::clone(self.state().runtime_env()),
-        );
-        for batch in futures::executor::block_on_stream(root.execute(0, Arc::new(context))?) {
+        for batch in run.execute(&root, self.state())? {
             let batch = batch?;
             if batch.num_rows() > 0 {
                 land(batch)?;

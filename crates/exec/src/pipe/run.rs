@@ -13,10 +13,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::TaskContext;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion_pipes_source::{Data, Malformed};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::OpenFile;
 use super::evolution::{Needs, SchemaChange};
 use super::index::LookupIndex;
 use super::report::{Cause, ChunkReport, FailedRow, Failure, LookupCounts, Rejection};
@@ -33,6 +35,8 @@ pub struct ChunkInput {
     pub metadata: Vec<ArrayRef>,
     /// The file or channel that they came from.
     pub source_name: Arc<str>,
+    /// What the chunks of that file share, if it is one.
+    pub file: Option<Arc<OpenFile>>,
     /// How many records that file or channel gave before these.
     pub records_before: u64,
     /// The clock for this chunk, in microseconds since 1970.
@@ -68,6 +72,25 @@ impl ChunkRun {
             ..Ledger::default()
         };
         Self { input, ledger: Mutex::new(ledger) }
+    }
+
+    /// The batches of `plan`, each of which is made on the calling thread when it is asked for.
+    pub(super) fn execute(
+        self: &Arc<Self>,
+        plan: &Arc<dyn ExecutionPlan>,
+        state: &SessionState,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let context = TaskContext::new(
+            None,
+            String::new(),
+            state.config().clone().with_extension(Arc::clone(self)),
+            <_>::default(),
+            <_>::default(),
+            <_>::default(),
+            <_>::default(),
+            Arc::clone(state.runtime_env()),
+        );
+        Ok(futures::executor::block_on_stream(plan.execute(0, Arc::new(context))?))
     }
 
     pub(super) fn of(context: &TaskContext) -> Result<Arc<Self>> {

@@ -15,7 +15,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::{DataFusionError, Result};
 use datafusion::logical_expr::Expr;
 use datafusion_pipes_json::{self as json, Path, Step};
-use datafusion_pipes_source::{self as source, Decoder, is_sparse};
+use datafusion_pipes_source::{self as source, Decoder, is_sparse, written_name};
 use datafusion_pipes_sql::cast::{Typed, without_json};
 use datafusion_pipes_sql::format::binary::BinaryFormat;
 use datafusion_pipes_sql::kernel::{Kernel, quoted};
@@ -198,7 +198,7 @@ pub(super) fn whole_rows(
         let members = fields.iter().zip(&columns).zip(&sparse).filter_map(|((field, json), is_sparse)| {
             let value =
                 if json.is_valid(row) { Some(json.value(row)) } else { (!is_sparse).then_some("null") };
-            Some((field.name(), value?))
+            Some((written_name(field), value?))
         });
         text.clear();
         write_object(&mut text, members);

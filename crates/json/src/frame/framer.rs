@@ -51,7 +51,8 @@ pub struct Framed {
 }
 
 impl Framed {
-    fn with_capacity(records: usize) -> Self {
+    /// Empty, with room for so many records.
+    pub fn with_capacity(records: usize) -> Self {
         Self {
             spans: Vec::with_capacity(records),
             lines: Vec::with_capacity(records),

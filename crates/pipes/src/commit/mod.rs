@@ -28,7 +28,7 @@ pub(crate) use self::listeners::{CommitListener, Listeners};
 pub use self::metrics::PipeFigures;
 pub(crate) use self::metrics::PipeMetrics;
 pub use self::output::RejectedRecord;
-pub(crate) use self::output::{ChunkOutput, KEPT_EXAMPLES, Summary};
+pub(crate) use self::output::{ChunkOutput, Filled, KEPT_EXAMPLES, Summary};
 pub(crate) use self::pending::{ChunkEnd, CommitHook};
 pub(crate) use self::properties::{InputProperties, WriterError};
 pub(crate) use self::remote::{RemoteCommit, TaskOutput};

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use serde::{Deserialize, Serialize};
 
 use super::Counts;
@@ -68,13 +69,43 @@ pub(crate) struct Summary {
     pub(crate) counts: Counts,
     #[serde(with = "as_tuples")]
     pub(crate) first_rejected: Vec<RejectedRecord>,
+    pub(crate) filled: Filled,
+}
+
+/// The positions of the target's columns in which some row has a value, as bits.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Filled(Vec<u64>);
+
+impl Filled {
+    pub(crate) fn of(columns: &[ArrayRef]) -> Self {
+        let has_value = |column: &ArrayRef| {
+            let values = column.as_any_dictionary_opt().map_or(column, |it| it.values());
+            column.null_count() < column.len() && values.null_count() < values.len()
+        };
+        let word =
+            |group: &[ArrayRef]| group.iter().rfold(0, |bits, it| bits << 1 | u64::from(has_value(it)));
+        Self(columns.chunks(64).map(word).collect())
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
+    }
 }
 
 impl Summary {
     pub(crate) fn add(&mut self, later: &Self) {
         self.counts += &later.counts;
+        self.filled.add(&later.filled);
         let room = KEPT_EXAMPLES.saturating_sub(self.first_rejected.len());
         self.first_rejected.extend(later.first_rejected.iter().take(room).cloned());
+    }
+
+    /// The names of those `columns`, each given with its position, that have no value although there are rows.
+    pub(crate) fn unfilled(&self, columns: Vec<(usize, String)>) -> Vec<String> {
+        let is_unfilled =
+            |at: usize| self.filled.0.get(at / 64).is_some_and(|bits| bits >> (at % 64) & 1 == 0);
+        columns.into_iter().filter_map(|(at, name)| is_unfilled(at).then_some(name)).collect()
     }
 }
 

@@ -66,6 +66,13 @@ impl<'a> Options<'a> {
         self.given.get(name).map(String::as_str)
     }
 
+    /// Lets through options that are read elsewhere.
+    pub(crate) fn allow(&mut self, names: impl IntoIterator<Item = &'static str>) {
+        for name in names {
+            self.asked.insert(name);
+        }
+    }
+
     pub(crate) fn required(&mut self, name: &'a str) -> Result<&'a str> {
         self.text(name).ok_or_else(|| Error::invalid_input(format!("it needs the option {name} = '...'")))
     }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion_pipes_source as source;
 use datafusion_pipes_table::{Error, Result, Stores};
 use object_store::ObjectStore;
 use url::{Position, Url};
+
+use super::Context;
 
 #[derive(Debug)]
 pub(crate) struct HostStores {
@@ -39,6 +42,13 @@ impl HostStores {
             return Some(Ok(Arc::clone(store)));
         }
         Some(cloud_store(url)?.inspect(|store| _ = containers.insert(container, Arc::clone(store))))
+    }
+}
+
+impl Context {
+    /// The files that a path, a glob or a URL names.
+    pub(crate) async fn expand(&self, pattern: &str) -> source::Result<source::Listing> {
+        source::expand(pattern, &|url: &Url| Ok(self.stores.store(url)?)).await
     }
 }
 

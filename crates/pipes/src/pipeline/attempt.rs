@@ -53,11 +53,11 @@ impl Attempt {
         let Some(opened) = stop.run_until_cancelled(self.open(&*source, until, report)).await else {
             return Ok(());
         };
-        let mut context = opened?;
+        let (mut context, columns) = opened?;
         let ending = stop.run_until_cancelled(source.run(&mut context)).await;
         let committed = context.flush().await;
         source.close().await;
-        report.add(context.summary(), context.unfinished);
+        report.add(context, columns);
         match (ending, committed) {
             // The record that stopped the source may be one that another process has long since passed.
             (_, Err(SourceError::Fenced)) => Err(SourceError::Fenced),
@@ -71,7 +71,7 @@ impl Attempt {
         source: &dyn Source,
         until: Until,
         report: &mut DrainReport,
-    ) -> Result<SourceContext> {
+    ) -> Result<(SourceContext, Vec<(usize, String)>)> {
         let (runtime, pipeline) = (&self.runners.runtime, &self.pipeline);
         // The source or the sink may have been replaced since the pipeline was checked.
         pipeline.sink()?.check_apart_from(source).await?;
@@ -91,7 +91,8 @@ impl Attempt {
         });
         let options = RunOptions { until, policy, stop_at_bad_record };
         let target = (&bound.definition, bound.table());
-        Ok(SourceContext::new(runtime, &pipe, target, source, self.clone(), options))
+        let context = SourceContext::new(runtime, &pipe, target, source, self.clone(), options);
+        Ok((context, bound.definition.columns_to_fill(&bound.target)))
     }
 
     /// Stops the pipeline in every process, unless it has been changed since this attempt began.

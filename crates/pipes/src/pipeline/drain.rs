@@ -10,7 +10,7 @@ use super::health::Event;
 use super::{Pipeline, Runners};
 use crate::commit::{KEPT_EXAMPLES, RejectedRecord, Summary};
 use crate::error::{ErrorKind, Result};
-use crate::sources::{SourceError, UnfinishedFile, Until};
+use crate::sources::{SkippedRows, SourceContext, SourceError, UnfinishedFile, Until};
 
 /// The caller is waiting, so a retryable error is retried only this often.
 const RETRIES: usize = 2;
@@ -35,12 +35,24 @@ pub struct DrainReport {
     pub error_table: Option<String>,
     /// Files that end in the middle of a record. A later run takes that record, once it is complete.
     pub unfinished: Vec<UnfinishedFile>,
+    /// The rows of CSV files that were no records.
+    pub skipped_rows: SkippedRows,
+    /// The columns that are NULL in every row that was added.
+    pub unfilled_columns: Vec<String>,
 }
 
 impl DrainReport {
-    /// Adds the result of one attempt.
-    pub(super) fn add(&mut self, summary: Summary, unfinished: Vec<UnfinishedFile>) {
-        let Summary { counts, first_rejected } = summary;
+    /// Adds the result of one attempt, which meant to fill these `columns`.
+    pub(super) fn add(&mut self, context: SourceContext, columns: Vec<(usize, String)>) {
+        let summary = context.summary();
+        let unfilled = summary.unfilled(columns);
+        let Summary { counts, first_rejected, .. } = summary;
+        match (self.rows_inserted, counts.rows) {
+            (0, _) => self.unfilled_columns = unfilled,
+            (_, 1..) => self.unfilled_columns.retain(|column| unfilled.contains(column)),
+            _ => {}
+        }
+        self.skipped_rows.add(context.skipped);
         self.records += counts.records;
         self.rows_inserted += counts.rows;
         self.records_filtered += counts.filtered;
@@ -48,7 +60,7 @@ impl DrainReport {
         self.tombstones += counts.tombstones;
         self.first_rejected.extend(first_rejected);
         self.first_rejected.truncate(KEPT_EXAMPLES);
-        self.unfinished = unfinished;
+        self.unfinished = context.unfinished;
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 use datafusion_pipes_exec::pipe::DeclaredSource;
-use datafusion_pipes_sql::statement::{ColumnList, End, InsertInto, Reposition};
+use datafusion_pipes_sql::statement::{ColumnList, CopyInto, End, InsertInto, Reposition};
 use datafusion_pipes_sql::types::Settings;
 use futures::future::BoxFuture;
 
@@ -136,7 +136,7 @@ impl Pipeline {
             Ok(PipeDefinition {
                 id: *id,
                 name: name.clone(),
-                copy: insert.to_copy(),
+                copy: CopyInto { file_format: self.source.file_format(), ..insert.to_copy() },
                 target: self.sink()?.table,
                 default_schema: default_schema.clone(),
                 settings: Settings { time_zone, strict: *strict },

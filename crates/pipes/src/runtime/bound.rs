@@ -2,6 +2,7 @@
 //!
 //! It never changes. A chunk keeps the one under which it was accepted, and later chunks get a newer one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use datafusion_pipes_exec::pipe::{
     Dimension, IndexError, LookupIndex, PipeLimits, PipePlan, PipeSpec, SchemaChange, Target,
 };
 use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_sql::dialect::normalize;
 use datafusion_pipes_table::Table;
 use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
@@ -186,6 +188,14 @@ impl PipeDefinition {
             let message = format!("its target table {} does not exist; create it", self.target);
             Error::new(ErrorKind::NotFound, message)
         })
+    }
+
+    /// The columns that it means to fill, each with its position.
+    pub(crate) fn columns_to_fill(&self, target: &SqlTable) -> Vec<(usize, String)> {
+        let listed: Option<HashSet<_>> =
+            self.copy.columns.as_ref().map(|it| it.iter().map(normalize).collect());
+        let names = target.columns().iter().map(|column| column.name.clone()).enumerate();
+        names.filter(|(_, name)| listed.as_ref().is_none_or(|listed| listed.contains(name))).collect()
     }
 
     fn keeps_rejected(&self, target: &SqlTable) -> bool {

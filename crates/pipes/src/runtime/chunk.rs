@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion_pipes_exec::pipe::{ChunkInput, LookupIndex};
+use datafusion_pipes_exec::pipe::{ChunkInput, LookupIndex, OpenFile};
 use datafusion_pipes_source::{Data, Refused};
 
 use crate::commit::ChunkEnd;
@@ -35,6 +35,11 @@ pub(crate) trait Origin: Send + Sync {
     /// The values of the source's `METADATA` columns for some of the records.
     fn metadata(&self, _records: Range<usize>) -> Vec<ArrayRef> {
         Vec::new()
+    }
+
+    /// What the chunks of its file share, if it is of one.
+    fn file(&self) -> Option<Arc<OpenFile>> {
+        None
     }
 
     /// The part of the chunk before `line`, if there is one at whose end the input can resume.
@@ -79,6 +84,7 @@ impl Chunk {
             metadata: self.origin.as_ref().map(|origin| origin.metadata(records.clone())).unwrap_or_default(),
             data: self.data.slice(records)?,
             source_name,
+            file: self.origin.as_ref().and_then(|origin| origin.file()),
             scan_time: now_micros(),
             indexes,
         })

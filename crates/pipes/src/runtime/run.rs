@@ -7,7 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion_pipes_exec::pipe::ChunkReport;
 
 use super::{BoundPipe, Chunk, RunningPipe};
-use crate::commit::{Stage, replaced};
+use crate::commit::{Filled, Stage, replaced};
 use crate::error::Result;
 
 /// A chunk, and the pipe that is to run on it.
@@ -37,6 +37,7 @@ pub(crate) enum Mode {
 #[derive(Default)]
 pub(crate) struct Piece {
     pub(super) rows_written: u64,
+    pub(super) filled: Filled,
     pub(crate) rows_kept: Vec<RecordBatch>,
     /// Its rejections are numbered from the start of the chunk.
     pub(crate) report: ChunkReport,
@@ -66,27 +67,30 @@ impl Run {
         let input = self.chunk.input(records, Arc::clone(&self.input), self.records_before, indexes)?;
         let running = self.pipe.workers.run(move || {
             let mut piece = Piece::default();
-            piece.report = run.bound.plan.run(input, |batch| {
+            let report = run.bound.plan.run(input, |batch| {
                 match &mode {
-                    Mode::Write(stage) => piece.rows_written += run.write_rows(stage, batch)?,
+                    Mode::Write(stage) => run.write_rows(stage, batch, &mut piece)?,
                     Mode::UntilBad | Mode::DryRun => piece.rows_kept.push(batch),
                 }
                 Ok(())
             })?;
+            piece.report = report;
             piece.report.rejections.iter_mut().for_each(|rejection| rejection.record += first_record);
             Ok(piece)
         });
         running.await
     }
 
-    /// Blocks while `batch` is encoded, and returns its number of rows.
-    pub(super) fn write_rows(&self, stage: &Stage, batch: RecordBatch) -> Result<u64> {
+    /// Blocks while `batch` is encoded, and counts it in `piece`.
+    pub(super) fn write_rows(&self, stage: &Stage, batch: RecordBatch, piece: &mut Piece) -> Result<()> {
         let (_, columns, rows) = batch.into_parts();
+        piece.filled.add(&Filled::of(&columns));
         stage.write_rows(
             self.bound.table(),
             &self.bound.target.to_storage(columns)?,
             &self.pipe.workers.pool,
         )?;
-        Ok(rows as u64)
+        piece.rows_written += rows as u64;
+        Ok(())
     }
 }

@@ -36,7 +36,7 @@ impl Run {
             let (run, stage) = (self.clone(), stage.clone());
             let writing = self.pipe.workers.run(move || {
                 for batch in std::mem::take(&mut piece.rows_kept) {
-                    piece.rows_written += run.write_rows(&stage, batch)?;
+                    run.write_rows(&stage, batch, &mut piece)?;
                 }
                 Ok(vec![(run, piece)])
             });
@@ -64,7 +64,10 @@ impl Run {
             ..Counts::default()
         };
         let mut rejections = Vec::new();
-        for (run, Piece { rows_written, report, .. }) in pieces {
+        let mut output =
+            ChunkOutput { dimension_snapshots: self.bound.dimension_snapshots(), ..<_>::default() };
+        for (run, Piece { rows_written, filled, report, .. }) in pieces {
+            output.summary.filled.add(&filled);
             counts.rows += rows_written;
             counts.rejected += report.rejections.len() as u64;
             counts.filtered -= report.clean_records + report.rejections.len() as u64;
@@ -74,8 +77,6 @@ impl Run {
             }
             rejections.extend(report.rejections);
         }
-        let mut output =
-            ChunkOutput { dimension_snapshots: self.bound.dimension_snapshots(), ..<_>::default() };
         output.summary.counts = counts;
         (output, rejections)
     }

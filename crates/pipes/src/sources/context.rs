@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion_pipes_source::Skipped;
 use datafusion_pipes_sql::statement::SourceColumn;
 use datafusion_pipes_table::Table;
 use futures::future::{self, BoxFuture};
@@ -66,6 +67,8 @@ pub(crate) struct SourceContext {
     pub(crate) columns: Vec<SourceColumn>,
     /// The inputs that the source found to end in the middle of a record.
     pub(crate) unfinished: Vec<UnfinishedFile>,
+    /// The rows that it passed over.
+    pub(crate) skipped: Skipped,
     /// An input that a worker cannot decode does not end the run, and waits for [`Self::close_undecodable`].
     pub(crate) outlives_undecodable: bool,
     properties: &'static InputProperties,
@@ -105,6 +108,7 @@ impl SourceContext {
             cores: policy.and_then(|own| own.parallelism).unwrap_or(usize::MAX).min(runtime.cores()),
             columns: definition.reads.iter().flat_map(|reads| reads.source.columns.clone()).collect(),
             unfinished: Vec::new(),
+            skipped: Skipped::default(),
             outlives_undecodable: false,
             properties,
             stop_at_bad_record,

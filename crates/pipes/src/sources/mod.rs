@@ -17,10 +17,13 @@ pub(crate) mod table_stream;
 
 use std::sync::Arc;
 
+use datafusion_pipes_exec::pipe::Notation;
+use datafusion_pipes_source::FileFormat;
+
 pub(crate) use self::context::{CHECK_INTERVAL, Owner, RunOptions, SourceContext, Until};
 pub(crate) use self::positions::{PipeId, Positions};
-pub use self::source::UnfinishedFile;
 pub(crate) use self::source::{Moves, Source, SourceError};
+pub use self::source::{SkippedRows, UnfinishedFile};
 use crate::context::definitions::ConnectorDefinition;
 use crate::context::{Context, Options};
 use crate::error::Result;
@@ -37,7 +40,9 @@ pub(crate) fn connect(context: &Arc<Context>, definition: &ConnectorDefinition) 
     let mut options = Options::new(&definition.options);
     let source = options.required_choice("connector", CONNECTORS)?(context, definition, &mut options)?;
     options.bad_data()?;
+    options.allow(FileFormat::VALUE_OPTIONS);
     options.finish("this source")?;
+    Notation::of(&FileFormat::parse(&definition.file_format())?)?;
     Ok(source)
 }
 

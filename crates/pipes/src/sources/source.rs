@@ -3,6 +3,7 @@
 //! The futures are boxed by hand. Under `async_trait` each method proves anew that all that it awaits is `Send`,
 //! which takes the compiler minutes.
 
+use datafusion_pipes_source::Skipped;
 use datafusion_pipes_sql::statement::{Reposition, SourceColumn};
 use datafusion_pipes_sql::types::SqlType;
 use futures::future::{self, BoxFuture};
@@ -125,4 +126,26 @@ pub struct UnfinishedFile {
     pub line: u64,
     /// The size of that part. It is 0 when only the `]` of a top-level array is missing.
     pub bytes: u64,
+    /// In a watched folder: that part lacks only a line end, and lands anyway once the file has been quiet for a minute.
+    pub awaits_line_end: bool,
+}
+
+/// How many rows of CSV files were passed over, being no records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SkippedRows {
+    /// Those above a header.
+    pub titles: u64,
+    /// Those with no value in any field.
+    pub empty: u64,
+    /// Those that repeat a header.
+    pub repeated_headers: u64,
+}
+
+impl SkippedRows {
+    pub(crate) fn add(&mut self, Skipped { titles, empty_rows, repeated_headers }: Skipped) {
+        self.titles += titles;
+        self.empty += empty_rows;
+        self.repeated_headers += repeated_headers;
+    }
 }

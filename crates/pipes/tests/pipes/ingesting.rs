@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use datafusion_pipes::datafusion::prelude::SessionContext;
-use datafusion_pipes::{Channel, ChannelStatus};
+use datafusion_pipes::{Channel, ChannelStatus, LoadReport};
 use serde_json::Value;
 
 use crate::fixture::Fixture;
@@ -18,6 +18,12 @@ pub(crate) const NEVER: Duration = Duration::MAX;
 /// One record `{"id": n}` a line.
 pub(crate) fn records(ids: RangeInclusive<u32>) -> String {
     ids.map(|id| format!("{{\"id\": {id}}}")).collect::<Vec<_>>().join("\n") + "\n"
+}
+
+pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }
 
 impl Fixture {
@@ -49,6 +55,18 @@ impl Fixture {
         channel.append(records, "token").await?;
         channel.flush().await?;
         Ok(channel.status())
+    }
+
+    /// Writes a file, and loads it through `pipe` with `options`.
+    pub(crate) async fn load_file(
+        &self,
+        pipe: &str,
+        (name, bytes): (&str, impl AsRef<[u8]>),
+        options: &[(&str, &str)],
+    ) -> datafusion_pipes::Result<LoadReport> {
+        self.write(name, bytes);
+        let load = self.pipes.load(pipe).file(self.dir().join(name).to_str().unwrap());
+        options.iter().fold(load, |load, (name, value)| load.option(name, *value)).run().await
     }
 
     /// Checks that `t` holds each id of `ranges` once, and nothing else.

@@ -1,82 +1,112 @@
-//! Splits CSV rows into columns of text, which are views into the rows. An empty field is NULL.
+//! Turns CSV rows into columns of text, which are views into the rows.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
-use arrow::datatypes::{self, DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_pipes_json::TextColumn;
 
 use super::ENCODING_REMEDY;
-use super::row::{self, End, Field};
+use super::header::{Header, unnamed};
+use super::split::{End, Kind, Splitter, Syntax};
 use crate::data::{Batches, Decoded, Decoder, Malformed, sparse};
 use crate::error::Result;
 
-const BAD_QUOTES: &str = "a quoted CSV field is not closed, or text follows its closing quote; \
-                          write a quote inside a field as \"\"";
+pub(super) const BAD_QUOTES: &str = "a quoted CSV field is not closed, or text follows its closing quote; \
+    write a quote inside a field as \"\", or set ESCAPE, or FIELD_OPTIONALLY_ENCLOSED_BY = NONE if quotes are text";
 
 /// Of the columns without a name at the end of a header, this many are kept, or as many as come before them. Rows
 /// need no fields for them, so more would take memory out of proportion to the text.
 const SPARE_COLUMNS: usize = 16;
 
+/// The keys in a field's metadata for [`csv_separator`] and [`written_name`].
+const SEPARATOR: &str = "pipes.csv.separator";
+const WRITTEN: &str = "pipes.csv.written";
+
+/// The separator of the CSV file that `field` is a column of, if it is one.
+pub fn csv_separator(field: &Field) -> Option<u8> {
+    field.metadata().get(SEPARATOR)?.bytes().next()
+}
+
+/// The name of a column as its file has it. The field's own is the one that the pipe wants.
+pub fn written_name(field: &Field) -> &String {
+    field.metadata().get(WRITTEN).unwrap_or(field.name())
+}
+
 /// What the header says of every row.
 pub(super) struct Columns {
-    pub(super) separator: u8,
+    pub(super) syntax: Syntax,
     /// A row needs a field for each column up to the last that has a name.
     pub(super) required: usize,
+    null_if: Option<Vec<String>>,
     schema: SchemaRef,
 }
 
 impl Columns {
-    pub(super) fn new(separator: u8, names: &[Option<String>]) -> Self {
-        let text = |name: String| datatypes::Field::new(name, DataType::Utf8View, true);
-        let required = names.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+    pub(super) fn new(syntax: Syntax, header: &Header, null_if: Option<Vec<String>>) -> Self {
+        let required = header.written.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let field = |(at, written): (usize, &Option<String>)| {
+            let mut marks = HashMap::from([(SEPARATOR.to_owned(), char::from(syntax.separator).into())]);
+            let name = header.renamed.get(&at).or(written.as_ref());
+            marks.extend(written.clone().filter(|it| Some(it) != name).map(|it| (WRITTEN.to_owned(), it)));
+            let text = |name: String| Field::new(name, DataType::Utf8View, true).with_metadata(marks);
+            match name {
+                Some(name) => text(name.clone()),
+                None => sparse(text(unnamed(at))),
+            }
+        };
         let fields =
-            names.iter().take(required + required.max(SPARE_COLUMNS)).enumerate().map(|(index, name)| {
-                match name {
-                    Some(name) => text(name.clone()),
-                    None => sparse(text(format!("column_{}", index + 1))),
-                }
-            });
-        Self { separator, required, schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())) }
+            header.written.iter().take(required + required.max(SPARE_COLUMNS)).enumerate().map(field);
+        Self { syntax, required, null_if, schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())) }
     }
 
     pub(super) fn width(&self) -> usize {
         self.schema.fields().len()
     }
 
-    pub(super) fn split<'a>(&self, text: &'a [u8], fields: &mut Vec<Field<'a>>) -> End {
-        row::split(text, self.separator, self.width(), fields)
-    }
-
     /// Splits one whole row, or says what is wrong with it.
-    fn check<'a>(&self, row: &'a [u8], fields: &mut Vec<Field<'a>>) -> Result<(), String> {
-        if self.split(row, fields) != End::Text {
-            return Err(BAD_QUOTES.to_owned());
-        }
-        if fields.len() > self.width() {
+    fn check(&self, row: &[u8], splitter: &mut Splitter) -> Result<(), String> {
+        let (end, cells) = (splitter.split(row), splitter.cells.len());
+        if cells > self.width() {
             return Err(format!(
                 "the CSV row has more fields than the {} of the header; put quotes around a value that holds {:?}",
                 self.width(),
-                char::from(self.separator)
+                char::from(self.syntax.separator)
             ));
         }
-        if fields.len() < self.required {
-            return Err(format!(
-                "the CSV row has only {} of the header's {} fields",
-                fields.len(),
-                self.required
-            ));
+        if end != End::Text {
+            return Err(BAD_QUOTES.to_owned());
+        }
+        if cells < self.required {
+            return Err(format!("the CSV row has only {cells} of the header's {} fields", self.required));
         }
         Ok(())
     }
 
-    fn text<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, String> {
-        // A separator outside ASCII would split characters.
-        let text = simdutf8::basic::from_utf8(bytes).ok().filter(|_| self.separator.is_ascii());
-        text.ok_or_else(|| format!("the CSV row is not UTF-8; {ENCODING_REMEDY}"))
+    #[inline]
+    fn is_null(&self, kind: Kind, content: &[u8]) -> bool {
+        match &self.null_if {
+            None => kind == Kind::Bare && matches!(content, b"" | b"\\N"),
+            Some(marks) => {
+                kind == Kind::Bare && content.is_empty()
+                    || marks.iter().any(|mark| mark.as_bytes() == content)
+            }
+        }
     }
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str, String> {
+    simdutf8::basic::from_utf8(bytes).map_err(|_| format!("the CSV row is not UTF-8; {ENCODING_REMEDY}"))
+}
+
+/// `content` as text. If it lies in `outer`, its UTF-8 needs no second check.
+#[inline]
+fn text_of<'a>(content: &'a [u8], outer: &'a str) -> Option<&'a str> {
+    let start = content.as_ptr().addr().wrapping_sub(outer.as_ptr().addr());
+    outer.get(start..start.wrapping_add(content.len())).or_else(|| str::from_utf8(content).ok())
 }
 
 /// Rows that share one buffer.
@@ -108,20 +138,26 @@ impl Decoder for Rows {
         // A header may be far wider than its rows, so the rows that fit it are counted by their bytes.
         let room = self.spans.len().min(self.text.len() / self.columns.required.max(1) + 1);
         let mut values: Vec<_> = columns.iter().map(|_| TextColumn::new(&self.text, room)).collect();
-        let (mut records, mut malformed, mut fields) = (Vec::with_capacity(room), Vec::new(), Vec::new());
-        let all = self.columns.text(&self.text).ok();
+        let (mut records, mut malformed) = (Vec::with_capacity(room), Vec::new());
+        let mut splitter = Splitter::new(self.columns.syntax, self.columns.width());
+        let all = utf8(&self.text).ok();
         for (record, span) in (0..).zip(&self.spans) {
-            let bytes = &self.text[span.start as usize..span.end as usize];
-            let text = || all.map_or_else(|| self.columns.text(bytes), Ok);
-            match self.columns.check(bytes, &mut fields).and_then(|()| text()) {
+            let row = &self.text[span.start as usize..span.end as usize];
+            match self.columns.check(row, &mut splitter).and_then(|()| all.map_or_else(|| utf8(row), Ok)) {
                 Ok(text) => {
                     records.push(record);
                     for (values, &column) in values.iter_mut().zip(columns) {
-                        let field = fields.get(column).filter(|field| !field.is_empty());
-                        values.push(field.and_then(|field| field.text_in(text)).as_deref());
+                        values.push(splitter.cells.get(column).and_then(|cell| {
+                            let content = splitter.content(cell, row);
+                            if self.columns.is_null(cell.kind, content) {
+                                None
+                            } else {
+                                text_of(content, text)
+                            }
+                        }));
                     }
                 }
-                Err(reason) => malformed.push(Malformed { record, bytes: bytes.to_vec(), reason }),
+                Err(reason) => malformed.push(Malformed { record, bytes: row.to_vec(), reason }),
             }
         }
         let columns = values.into_iter().map(|values| Arc::new(values.finish()) as ArrayRef).collect();

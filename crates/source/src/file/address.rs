@@ -25,6 +25,7 @@ pub struct Address {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Place {
     File(OsString),
+    Unreadable(String),
     Object { key: String, e_tag: Option<String> },
 }
 
@@ -36,6 +37,7 @@ impl Input {
             Origin::Object(Object { meta, .. }) => {
                 Place::Object { key: meta.location.to_string(), e_tag: meta.e_tag.clone() }
             }
+            Origin::Unreadable(reason) => Place::Unreadable(reason.to_string()),
             Origin::Special(_) | Origin::Stream(_) => return None,
         };
         Some(Address { name: self.name().to_owned(), size: self.size()?, place })
@@ -46,7 +48,8 @@ impl Address {
     /// The input, which has no time of modification. `stores` gives the object store behind a URL.
     pub fn input(&self, stores: &Stores<'_>) -> Result<Input> {
         let origin = match &self.place {
-            Place::File(path) => Origin::File { path: path.into(), size: self.size, modified: None },
+            Place::File(path) => Origin::File { path: path.into(), size: self.size, identity: None },
+            Place::Unreadable(reason) => Origin::Unreadable(reason.as_str().into()),
             Place::Object { key, e_tag } => Origin::Object(
                 self.object(key, e_tag.clone(), stores).map_err(|error| Error::read(&self.name, error))?,
             ),

@@ -12,13 +12,21 @@ use twox_hash::XxHash3_128;
 use super::format::Format;
 
 const BLOCK_BYTES: u64 = 256 << 10;
+/// A head is the longest start of the content whose length is a power of two, up to this.
+pub(super) const MAX_HEAD_BYTES: u64 = 64 << 10;
 
 /// Where to resume reading an input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark {
     version: Version,
     offset: u64,
-    fingerprint: String,
+    pub(super) fingerprint: String,
+    /// The hash of the head, by which the file is found under another name. Release 0.1.0 had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) head: Option<u32>,
+    /// The hashes of two early records, by which an edited file is told from a new one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) samples: Vec<u32>,
     /// Release 0.1.0 did not say, and read Parquet as JSON text.
     #[serde(default)]
     pub(crate) hashed: Option<Hashed>,
@@ -47,7 +55,7 @@ pub(crate) enum Hashed {
 enum Version {
     #[serde(rename = "1")]
     One,
-    /// Only Parquet needs it.
+    /// For Parquet, and for CSV with no header.
     #[serde(rename = "2")]
     Two,
 }
@@ -63,11 +71,14 @@ enum StoredLayout {
 
 impl Bookmark {
     /// The place of `stop`, where `prefix` is all the text up to it.
-    pub(crate) fn new(prefix: &Prefix, stop: &Stop, format: Format) -> Self {
+    pub(crate) fn new(prefix: &Prefix, stop: &Stop, format: Format, samples: Vec<u32>) -> Self {
+        let is_headerless = matches!(format, Format::Csv(dialect) if dialect.headerless);
         Self {
-            version: Version::One,
+            version: if is_headerless { Version::Two } else { Version::One },
+            head: prefix.head,
+            samples,
             offset: prefix.length,
-            fingerprint: fingerprint(&prefix.hasher),
+            fingerprint: prefix.fingerprint(),
             hashed: Some(Hashed::Text),
             line: stop.last_line,
             format,
@@ -80,8 +91,10 @@ impl Bookmark {
     pub(crate) fn in_parquet(prefix: &Prefix, hashed: Hashed, rows: u64) -> Self {
         Self {
             version: Version::Two,
+            head: prefix.head,
+            samples: Vec::new(),
             offset: prefix.length,
-            fingerprint: fingerprint(&prefix.hasher),
+            fingerprint: prefix.fingerprint(),
             hashed: Some(hashed),
             line: rows,
             format: Format::Parquet,
@@ -96,7 +109,7 @@ impl Bookmark {
     }
 
     pub(crate) fn follows(&self, prefix: &Prefix) -> bool {
-        self.offset == prefix.length && self.fingerprint == fingerprint(&prefix.hasher)
+        self.offset == prefix.length && self.fingerprint == prefix.fingerprint()
     }
 }
 
@@ -105,6 +118,7 @@ impl Bookmark {
 pub(crate) struct Prefix {
     length: u64,
     hasher: XxHash3_128,
+    pub(super) head: Option<u32>,
     /// Of the text since the start of the current section, once a survey has made a cut.
     since_cut: Option<Box<XxHash3_128>>,
 }
@@ -120,8 +134,14 @@ impl Prefix {
     }
 
     pub(crate) fn extend(&mut self, text: &[u8]) {
-        self.length += text.len() as u64;
-        self.hasher.write(text);
+        let length = self.length + text.len() as u64;
+        let (in_head, rest) = text.split_at(head_length(length).saturating_sub(self.length) as usize);
+        if !in_head.is_empty() {
+            self.hasher.write(in_head);
+            self.head = Some(self.hasher.finish_128() as u32);
+        }
+        self.hasher.write(rest);
+        self.length = length;
         if let Some(since_cut) = &mut self.since_cut {
             since_cut.write(text);
         }
@@ -147,9 +167,17 @@ impl Prefix {
         self.since_cut.insert(Box::default()).write(latest);
     }
 
+    pub(super) fn fingerprint(&self) -> String {
+        fingerprint(&self.hasher)
+    }
+
     pub(crate) fn fingerprint_since_cut(&self) -> String {
         fingerprint(self.since_cut.as_deref().unwrap_or(&self.hasher))
     }
+}
+
+pub(super) fn head_length(length: u64) -> u64 {
+    length.min(MAX_HEAD_BYTES).checked_ilog2().map_or(0, |power| 1 << power)
 }
 
 fn fingerprint(hasher: &XxHash3_128) -> String {

@@ -71,7 +71,8 @@ impl Chunk {
                 let stops = span.stops.partition_point(|stop| stop.first_line < line);
                 let Some(last) = span.stops[..stops].last() else { return Ok(None) };
                 let records = span.lines.partition_point(|&start| start < line);
-                (records, stops - records, Bookmark::new(&span.prefix(stops), last, self.end.format))
+                let end = Bookmark::new(&span.prefix(stops), last, self.end.format, self.end.samples.clone());
+                (records, stops - records, end)
             }
             Span::Parquet(_) if line <= 1 => return Ok(None),
             Span::Parquet(file) => {

@@ -1,7 +1,8 @@
 //! Turns a path, folder, glob or URL into inputs, in the order of their names.
 //!
 //! A name that exists is taken literally, whatever characters it has. Folders are searched all the
-//! way down, passing over what starts with `.` or `_`, as `.DS_Store` and `_SUCCESS` do.
+//! way down, passing over what starts with `.` or `_`, as `.DS_Store` and `_SUCCESS` do. An entry that
+//! cannot be listed becomes an input that fails when it is opened, so that it holds up no other.
 
 use std::collections::HashSet;
 use std::fs;
@@ -15,8 +16,8 @@ use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use url::Url;
 
-use super::input::Input;
-use super::input::Origin;
+use super::identity::Identity;
+use super::input::{Input, Origin};
 use super::object::Object;
 use crate::error::{BoxError, Error, Result};
 
@@ -26,9 +27,21 @@ const AS_A_SHELL: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
 
+/// Our clients of S3 list a key that they could not request with this in place of each part that they cannot express.
+const INVALID_PART: &str = "\u{FFFD}";
+
+/// What a search found.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// In the order of their names.
+    pub inputs: Vec<Input>,
+    /// How many names in folders it passed over because of how they start.
+    pub hidden: usize,
+}
+
 /// The inputs that `pattern` names: at least one. `stores` gives the object store behind a URL.
-pub async fn expand(pattern: &str, stores: &Stores<'_>) -> Result<Vec<Input>> {
-    let (shown, mut inputs) = match Location::parse(pattern)? {
+pub async fn expand(pattern: &str, stores: &Stores<'_>) -> Result<Listing> {
+    let (shown, Listing { mut inputs, hidden }) = match Location::parse(pattern)? {
         Location::Local(path) => {
             let found = tokio::task::spawn_blocking(move || local(&path)).await;
             (pattern.to_owned(), found.map_err(|error| Error::read(pattern, error))??)
@@ -37,7 +50,7 @@ pub async fn expand(pattern: &str, stores: &Stores<'_>) -> Result<Vec<Input>> {
             let shown = format!("{root}{key}");
             let found = remote(&root, &key, stores).await.map_err(|error| Error::read(&shown, error))?;
             // What looks like a query may be the rest of a glob, without which too much would be loaded.
-            if has_query && found.iter().any(|input| input.name() != shown) {
+            if has_query && found.inputs.iter().any(|input| input.name() != shown) {
                 return Err(misplaced_query(&shown));
             }
             (shown, found)
@@ -45,7 +58,7 @@ pub async fn expand(pattern: &str, stores: &Stores<'_>) -> Result<Vec<Input>> {
     };
     inputs.sort_by(|left, right| left.name().cmp(right.name()));
     inputs.dedup_by(|left, right| left.name() == right.name());
-    if inputs.is_empty() { Err(Error::NotFound { pattern: shown }) } else { Ok(inputs) }
+    if inputs.is_empty() { Err(Error::NotFound { pattern: shown }) } else { Ok(Listing { inputs, hidden }) }
 }
 
 pub(crate) enum Location {
@@ -101,28 +114,33 @@ fn misplaced_query(shown: &str) -> Error {
     ))
 }
 
-pub(crate) fn is_hidden(name: &str) -> bool {
-    name.starts_with(['.', '_'])
+/// Whether a search passes over some part of a relative `path`. A folder such as `_day=1` is a partition.
+pub(crate) fn is_hidden(path: &str) -> bool {
+    let is_partition = |part: &str| part.starts_with('_') && part.contains('=') && part.ends_with('/');
+    path.split_inclusive('/').any(|part| part.starts_with(['.', '_']) && !is_partition(part))
 }
 
-fn local(path: &Path) -> Result<Vec<Input>> {
+fn local(path: &Path) -> Result<Listing> {
     let mut search = Search::default();
     let text = path.to_string_lossy();
     match fs::metadata(path) {
         Ok(found) if !found.is_file() && !found.is_dir() => {
-            return Ok(vec![Input::new(&text, Origin::Special(path.to_owned()))]);
+            return Ok(Listing {
+                inputs: vec![Input::new(&text, Origin::Special(path.to_owned()))],
+                hidden: 0,
+            });
         }
-        Ok(_) => search.add(path)?,
+        Ok(_) => search.add(path),
         Err(_) if text.contains(WILDCARDS) => {
             let is_listed = path.file_name().is_some_and(|name| name.to_string_lossy().contains(WILDCARDS));
             for found in matches(path)? {
-                if is_listed { search.add_listed(&found) } else { search.add(&found) }?;
+                if is_listed { search.add_listed(&found) } else { search.add(&found) }
             }
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(Error::read(&text, error)),
     }
-    Ok(search.inputs)
+    Ok(search.listing)
 }
 
 /// What a shell would make of `glob`.
@@ -148,7 +166,7 @@ fn matches(glob: &Path) -> Result<Vec<PathBuf>> {
 
 #[derive(Default)]
 struct Search {
-    inputs: Vec<Input>,
+    listing: Listing,
     /// Links can lead back to a folder that is already being searched.
     folders: HashSet<PathBuf>,
     /// The folder of a glob's latest match, as written and resolved.
@@ -156,68 +174,87 @@ struct Search {
 }
 
 impl Search {
-    fn add(&mut self, path: &Path) -> Result<()> {
-        let failed = |error| Error::read(&path.to_string_lossy(), error);
-        let path = fs::canonicalize(path).map_err(failed)?;
-        let found = fs::metadata(&path).map_err(failed)?;
-        self.add_canonical(path, &found)
+    fn add(&mut self, path: &Path) {
+        match fs::canonicalize(path).and_then(|path| Ok((fs::metadata(&path)?, path))) {
+            Ok((found, path)) => self.add_canonical(path, &found),
+            Err(error) => self.add_unreadable(path, &error),
+        }
     }
 
     /// For a name as its folder lists it. Resolving every path of a glob would take longer than reading small files.
-    fn add_listed(&mut self, path: &Path) -> Result<()> {
-        let (Some(folder), Some(name), Ok(found)) =
-            (path.parent(), path.file_name(), fs::symlink_metadata(path))
-        else {
-            return self.add(path);
-        };
+    fn add_listed(&mut self, path: &Path) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return self.add(path) };
         if self.parent.as_ref().is_none_or(|(written, _)| written != folder) {
             let resolved = fs::canonicalize(Path::new(".").join(folder)).ok();
             self.parent = resolved.map(|resolved| (folder.to_owned(), resolved));
         }
         match &self.parent {
-            Some((_, resolved)) if !found.is_symlink() => self.add_canonical(resolved.join(name), &found),
-            _ => self.add(path),
+            Some((_, resolved)) => self.add_entry(resolved.join(name), fs::symlink_metadata(path)),
+            None => self.add(path),
         }
     }
 
-    fn add_canonical(&mut self, path: PathBuf, found: &fs::Metadata) -> Result<()> {
+    /// For an entry of a folder that is resolved. Only a link has to be resolved too.
+    fn add_entry(&mut self, path: PathBuf, found: io::Result<fs::Metadata>) {
+        match found {
+            Ok(found) if !found.is_symlink() => self.add_canonical(path, &found),
+            _ => self.add(&path),
+        }
+    }
+
+    fn add_canonical(&mut self, path: PathBuf, found: &fs::Metadata) {
         if found.is_file() {
-            // The name is the file's identity, so bytes that are not Unicode must stay distinct.
-            let escaped = || path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
-            let name = path.to_str().map_or_else(escaped, str::to_owned);
-            let origin = Origin::File { path, size: found.len(), modified: found.modified().ok() };
-            self.inputs.push(Input::new(&name, origin));
-        } else if found.is_dir() && self.folders.insert(path.clone()) {
-            let failed = |error| Error::read(&path.to_string_lossy(), error);
-            for entry in fs::read_dir(&path).map_err(failed)? {
-                self.add_entry(&entry.map_err(failed)?)?;
+            let (name, identity) = (name_of(&path), Some(Identity::of(found)));
+            self.listing.inputs.push(Input::new(&name, Origin::File { path, size: found.len(), identity }));
+        } else if found.is_dir()
+            && self.folders.insert(path.clone())
+            && let Err(error) = self.add_folder(&path)
+        {
+            self.add_unreadable(&path, &error);
+        }
+    }
+
+    fn add_folder(&mut self, path: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            let (mut name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            if is_hidden(&name) && path.is_dir() {
+                name.push('/');
             }
+            if is_hidden(&name) { self.listing.hidden += 1 } else { self.add_entry(path, entry.metadata()) }
         }
         Ok(())
     }
 
-    /// Only a link has to be resolved, which matters in a large folder that is listed again and again.
-    fn add_entry(&mut self, entry: &fs::DirEntry) -> Result<()> {
-        if is_hidden(&entry.file_name().to_string_lossy()) {
-            return Ok(());
+    fn add_unreadable(&mut self, path: &Path, error: &io::Error) {
+        // A dangling link, or a file that was rotated away since the listing, holds nothing.
+        if error.kind() != io::ErrorKind::NotFound {
+            self.listing
+                .inputs
+                .push(Input::new(&name_of(path), Origin::Unreadable(error.to_string().into())));
         }
-        let added = match entry.metadata() {
-            Ok(found) if !found.is_symlink() => self.add_canonical(entry.path(), &found),
-            _ => self.add(&entry.path()),
-        };
-        // A dangling link, or a file that was rotated away since the listing.
-        added.or_else(|error| if matches!(fs::exists(entry.path()), Ok(false)) { Ok(()) } else { Err(error) })
     }
 }
 
-async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Vec<Input>, BoxError> {
+/// Positions are stored by name, so bytes that are not Unicode must stay distinct.
+fn name_of(path: &Path) -> String {
+    let escaped = || path.as_os_str().as_encoded_bytes().escape_ascii().to_string();
+    path.to_str().map_or_else(escaped, str::to_owned)
+}
+
+async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Listing, BoxError> {
     let store = stores(root)?;
     let input = |meta: ObjectMeta| {
-        Input::new(&format!("{root}{}", meta.location), Origin::Object(Object::new(store.clone(), meta)))
+        let name = format!("{root}{}", meta.location);
+        if meta.location.parts().any(|part| part.as_ref() == INVALID_PART) {
+            let reason = "its key has //, /./, /../ or a control character there; copy it to a key without";
+            return Input::new(&name, Origin::Unreadable(reason.into()));
+        }
+        Input::new(&name, Origin::Object(Object::new(store.clone(), meta)))
     };
     if !key.is_empty() && !key.ends_with('/') {
         match store.head(&Key::parse(key)?).await {
-            Ok(meta) => return Ok(vec![input(meta)]),
+            Ok(meta) => return Ok(Listing { inputs: vec![input(meta)], hidden: 0 }),
             Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(error.into()),
         }
@@ -229,20 +266,26 @@ async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Vec<Input>
     let is_glob =
         key.contains(WILDCARDS) && !listed.iter().any(|meta| meta.location.prefix_matches(&literal));
     let glob = is_glob.then(|| Pattern::new(key)).transpose()?;
-    let is_wanted = |meta: &ObjectMeta| match &glob {
-        Some(glob) => is_found_by(glob, meta.location.as_ref()),
-        None => meta
-            .location
-            .prefix_match(&literal)
-            .is_some_and(|mut parts| parts.all(|part| !is_hidden(part.as_ref()))),
-    };
-    Ok(listed.into_iter().filter(is_wanted).map(input).collect())
+    let mut listing = Listing::default();
+    for meta in listed {
+        let key = meta.location.as_ref();
+        let below = match &glob {
+            Some(glob) => below_match(glob, key),
+            None => meta.location.prefix_matches(&literal).then(|| &key[literal.as_ref().len()..]),
+        };
+        match below.map(is_hidden) {
+            Some(false) => listing.inputs.push(input(meta)),
+            Some(true) => listing.hidden += 1,
+            None => {}
+        }
+    }
+    Ok(listing)
 }
 
-/// Whether `glob` matches `key`, or a folder whose search would reach it.
-fn is_found_by(glob: &Pattern, key: &str) -> bool {
+/// The rest of `key` below the last folder that `glob` matches, which is nothing if it matches the key itself.
+fn below_match<'a>(glob: &Pattern, key: &'a str) -> Option<&'a str> {
     let is_match = |text: &str| glob.matches_with(text, AS_A_SHELL);
-    let slashes = key.rmatch_indices('/').map(|(at, _)| at);
-    let mut folder_ends = slashes.take_while(|&at| !is_hidden(&key[at + 1..]));
-    is_match(key) || folder_ends.any(|at| is_match(&key[..at]) || is_match(&key[..=at]))
+    let mut slashes = key.rmatch_indices('/').map(|(at, _)| at);
+    let folder_end = || slashes.find(|&at| is_match(&key[..at]) || is_match(&key[..=at]));
+    is_match(key).then_some(key.len()).or_else(folder_end).map(|at| &key[at..])
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 
 use super::expand::{Location, Stores, WILDCARDS, is_hidden};
+use super::input::Origin;
 use super::{Input, expand};
 use crate::error::{Error, Result};
 
@@ -56,7 +57,7 @@ impl Folder {
     /// Whether the files of another folder, given by its path or URL, would be listed as this one's.
     pub fn contains(&self, other: &str) -> bool {
         let Ok(other) = Self::new(other, None) else { return false };
-        let is_visible = |rest: &Path| rest.iter().all(|part| !is_hidden(&part.to_string_lossy()));
+        let is_visible = |rest: &Path| !is_hidden(&format!("{}/", rest.display()));
         other.resolved().strip_prefix(self.resolved()).is_ok_and(is_visible)
     }
 
@@ -65,21 +66,23 @@ impl Folder {
         canonical.unwrap_or_else(|| self.location.clone().into())
     }
 
-    /// The files that are there now, in the order of their names.
+    /// All the files that are there now, in the order of their names.
     pub async fn list(&self, stores: &Stores<'_>) -> Result<Vec<Input>> {
         let is_missing = |path: &PathBuf| !path.exists();
-        let mut inputs = match expand(&self.location, stores).await {
+        match expand(&self.location, stores).await {
             Err(Error::NotFound { .. }) if self.path.as_ref().is_some_and(is_missing) => {
-                return Err(Error::read(&self.location, "there is no such folder; create it"));
+                Err(Error::read(&self.location, "there is no such folder; create it"))
             }
-            Err(Error::NotFound { .. }) => Vec::new(),
-            listed => listed?,
-        };
-        inputs.retain(|input| {
-            let name = input.name().rsplit(std::path::is_separator).next().unwrap_or_default();
-            input.is_repeatable() && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
-        });
-        Ok(inputs)
+            Err(Error::NotFound { .. }) => Ok(Vec::new()),
+            listed => Ok(listed?.inputs.into_iter().filter(Input::is_repeatable).collect()),
+        }
+    }
+
+    /// Whether the pattern takes `input`. What cannot be listed may be a folder of files that it takes.
+    pub fn takes(&self, input: &Input) -> bool {
+        let name = input.name().rsplit(std::path::is_separator).next().unwrap_or_default();
+        matches!(input.origin, Origin::Unreadable(_))
+            || self.pattern.as_ref().is_none_or(|it| it.matches(name))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Decides whether text is JSON or CSV, from its first lines and its file name.
+//! Decides whether text is JSON or CSV, from its first lines and its file name, unless an option says.
 //!
 //! One line that looks like JSON is enough, so a damaged first line cannot turn a file into CSV.
 
@@ -6,11 +6,19 @@ use datafusion_pipes_json::frame::{BYTE_ORDER_MARK, is_line_end};
 use datafusion_pipes_json::validate;
 use serde::{Deserialize, Serialize};
 
-use crate::csv::Dialect;
+use super::codec::EXTENSIONS;
+use super::content::{Stream, peek};
+use crate::csv::{Dialect, LOOK_AHEAD_LINES};
 use crate::error::Cause;
+use crate::options::{Kind, ReadOptions};
+
+use super::Input;
 
 const SAMPLE_BYTES: usize = 256 << 10;
-const SAMPLE_LINES: usize = 64;
+/// A CSV file's header must end within this many bytes.
+pub(super) const HEADER_BYTES: usize = 4 << 20;
+/// How many lines are searched for it. A stream may be slow, and has fewer.
+const HEADER_LINES: usize = 1000;
 
 /// How a file holds its records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,53 +29,55 @@ pub(crate) enum Format {
     Parquet,
 }
 
-/// Whether `head` is as much text as [`detect`] needs.
-pub(crate) fn is_sample(head: &[u8]) -> bool {
-    head.len() >= SAMPLE_BYTES
-        || starts_object(content(head))
-        || memchr::memchr_iter(b'\n', head).nth(SAMPLE_LINES).is_some()
-}
-
-pub(crate) fn detect(head: &[u8], name: &str) -> Result<Format, Cause> {
-    let text = content(head);
-    let extension = extension(name);
-    let named_csv = matches!(extension.as_str(), "csv" | "tsv");
+/// `stream` is at the start of the text, and stays there.
+pub(crate) fn detect(stream: &mut Stream, input: &Input, options: &ReadOptions) -> Result<Format, Cause> {
+    let has_lines = |head: &[u8], lines| memchr::memchr_iter(b'\n', head).nth(lines).is_some();
+    let head = peek(stream, |head| {
+        head.len() >= SAMPLE_BYTES || starts_object(content(head)) || has_lines(head, LOOK_AHEAD_LINES)
+    })?;
+    let (text, extension, kind) = (content(&head), extension(input.name()), options.format.kind);
+    let is_csv = kind.map_or(matches!(extension.as_str(), "csv" | "tsv"), |kind| kind == Kind::Csv);
     let mut lines = text.split(|&byte| is_line_end(byte)).map(<[u8]>::trim_ascii);
-    if text.is_empty() || starts_object(text) || !named_csv && lines.any(is_json_line) && !is_markup(text) {
+    let first_line = lines.clone().next().unwrap_or(text);
+    if text.is_empty()
+        || starts_object(text) && kind != Some(Kind::Csv)
+        || !is_csv && lines.any(is_json_line) && !is_markup(text)
+    {
         return Ok(Format::Json);
     }
     let unsupported = |reason: &str| Err(Cause::Unsupported(reason.to_owned()));
     if is_markup(text) {
         return unsupported("it is XML or HTML; convert it to JSON, CSV or Parquet");
     }
-    if text.iter().filter(|&&byte| byte < b'\t').count() * 16 > text.len() {
+    if text.iter().filter(|&&byte| byte < b'\t' && Some(byte) != options.format.separator).count() * 16
+        > text.len()
+    {
         return unsupported(
-            "it is binary data in no format that can be loaded; convert it to JSON, CSV or Parquet",
+            "it is binary data, or UTF-16 with no byte-order mark; \
+             convert it to JSON, CSV or Parquet, or set ENCODING to UTF16LE or UTF16BE",
         );
     }
-    let first_line = text.split(|&byte| is_line_end(byte)).next().unwrap_or(text);
-    if matches!(extension.as_str(), "json" | "jsonl" | "ndjson" | "geojson")
-        || !named_csv && (matches!(text[0], b'[' | b'{') || validate(first_line.trim_ascii_end(), 1).is_ok())
-    {
+    let is_json = matches!(extension.as_str(), "json" | "jsonl" | "ndjson" | "geojson")
+        || !is_csv && (matches!(text[0], b'[' | b'{') || validate(first_line, 1).is_ok());
+    if kind.map_or(is_json, |kind| kind == Kind::Json) {
         return Ok(Format::Json);
     }
-    match Dialect::detect(head, !is_sample(head), named_csv) {
-        Some(dialect) => Ok(Format::Csv(dialect)),
-        None => unsupported(
-            "it is neither JSON nor CSV with a header and commas, semicolons, tabs or bars between its fields; \
-             give a CSV file with one column a name that ends in .csv",
-        ),
-    }
+    let lines =
+        options.format.skip_header + if input.is_repeatable() { HEADER_LINES } else { LOOK_AHEAD_LINES };
+    let head = peek(stream, |head| head.len() >= HEADER_BYTES || has_lines(head, lines))?;
+    Ok(Format::Csv(Dialect::find(&head, options, is_csv)?))
 }
 
 fn content(head: &[u8]) -> &[u8] {
-    head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii_start()
+    let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
+    // A log that was truncated under its writer starts with NUL bytes.
+    &text[text.iter().take_while(|&&byte| byte == 0 || byte.is_ascii_whitespace()).count()..]
 }
 
 /// The extension that says what is inside, in lower case: `csv` for `DATA.CSV.gz`.
 fn extension(name: &str) -> String {
     let name = name.to_ascii_lowercase();
-    let inner = name.rsplit('.').find(|part| !matches!(*part, "gz" | "gzip" | "zst" | "zstd"));
+    let inner = name.rsplit('.').find(|part| !EXTENSIONS.contains(part));
     inner.unwrap_or_default().to_owned()
 }
 

@@ -5,29 +5,19 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::content::Raw;
+use super::identity::Identity;
 use super::object::Object;
+use crate::error::Error;
 
-/// Bounds on what reading an input may hold or produce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// About how much text makes one chunk.
-    pub chunk_bytes: usize,
-    /// A larger record is refused. No record can exceed 1 GiB, whatever this says.
-    pub max_record_bytes: usize,
-    /// Reading fails once a compressed input has expanded to more than this.
-    pub max_decompressed_bytes: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { chunk_bytes: 1 << 20, max_record_bytes: 128 << 20, max_decompressed_bytes: 1 << 40 }
-    }
-}
+/// A local file that was written this recently may be in the middle of a line.
+const QUIET_TIME: Duration = Duration::from_mins(1);
+/// A copy that has written nothing for this long is complete.
+const COPY_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a listing tells of a file's version. While it is the same, the file need not be opened again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,8 +38,10 @@ pub(crate) enum Origin {
     File {
         path: PathBuf,
         size: u64,
-        modified: Option<SystemTime>,
+        identity: Option<Identity>,
     },
+    /// Something that a listing shows and that cannot be read, with the reason.
+    Unreadable(Arc<str>),
     Object(Object),
     /// A named pipe or a device, which is opened only when its turn comes.
     Special(PathBuf),
@@ -76,19 +68,47 @@ impl Input {
         match &self.origin {
             Origin::File { size, .. } => Some(*size),
             Origin::Object(object) => Some(object.size()),
+            Origin::Unreadable(_) => Some(0),
             Origin::Special(_) | Origin::Stream(_) => None,
         }
     }
 
     /// Its version when it was found. A stream has none.
     pub fn stamp(&self) -> Option<Stamp> {
-        let modified = match &self.origin {
-            Origin::File { modified, .. } => *modified,
-            Origin::Object(object) => Some(object.modified()),
-            Origin::Special(_) | Origin::Stream(_) => None,
+        Some(Stamp {
+            size: self.size()?,
+            modified_micros: self.identity().map_or(0, |it| it.modified_micros),
+        })
+    }
+
+    /// Which file it was when it was found, whatever its name.
+    pub fn identity(&self) -> Option<Identity> {
+        match &self.origin {
+            Origin::File { identity, .. } => *identity,
+            Origin::Object(object) => Some(Identity::of_object(object.modified())),
+            Origin::Unreadable(_) | Origin::Special(_) | Origin::Stream(_) => None,
+        }
+    }
+
+    /// Whether it is a local file whose writer may be in the middle of a line.
+    pub fn may_be_growing(&self) -> bool {
+        matches!(self.origin, Origin::File { identity: Some(it), .. } if is_within(it.modified_micros, QUIET_TIME))
+    }
+
+    /// Whether it is a new local file that a copy may still be writing.
+    pub fn may_be_half_copied(&self) -> bool {
+        let Origin::File { identity: Some(identity), .. } = self.origin else { return false };
+        is_within(identity.modified_micros, COPY_PAUSE) && is_within(identity.born_micros(), QUIET_TIME)
+    }
+
+    /// An input of the same name that fails with `error` when it is opened.
+    pub fn unreadable(&self, error: &Error) -> Self {
+        let reason = match error {
+            Error::Read { source, .. } => source.to_string(),
+            Error::Unsupported { reason, .. } => reason.clone(),
+            other => other.to_string(),
         };
-        let age = modified.and_then(|modified| modified.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-        Some(Stamp { size: self.size()?, modified_micros: age.as_micros() as u64 })
+        Self::new(&self.name, Origin::Unreadable(reason.into()))
     }
 
     /// Whether opening it again gives the same bytes, so that a load can resume.
@@ -99,11 +119,20 @@ impl Input {
     /// The stored bytes from `offset` on. A stream is always read from its start.
     pub(crate) fn raw(&self, offset: u64) -> io::Result<Raw> {
         Ok(match &self.origin {
-            Origin::File { path, .. } => {
+            Origin::File { path, identity, .. } => {
                 let mut file = File::open(path)?;
-                file.seek(SeekFrom::Start(offset))?;
+                // Its position was chosen for the file that was listed.
+                if let Some(listed) = identity
+                    && listed.is_other_file_than(&Identity::of(&file.metadata()?))
+                {
+                    return Err(io::Error::other("it was replaced after it was listed; load it again"));
+                }
+                if offset > 0 {
+                    file.seek(SeekFrom::Start(offset))?;
+                }
                 Raw::File(file)
             }
+            Origin::Unreadable(reason) => return Err(io::Error::other(reason.to_string())),
             Origin::Object(object) => Raw::Stream(Box::new(object.reader(offset))),
             Origin::Special(path) => Raw::Stream(Box::new(File::open(path)?)),
             Origin::Stream(slot) => {
@@ -112,6 +141,11 @@ impl Input {
             }
         })
     }
+}
+
+fn is_within(micros: u64, time: Duration) -> bool {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    now.abs_diff(Duration::from_micros(micros)) < time
 }
 
 impl fmt::Debug for Input {

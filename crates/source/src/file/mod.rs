@@ -1,12 +1,15 @@
 //! Finds files, objects and streams, and cuts each into chunks that end in a bookmark.
 
+mod account;
 mod address;
 mod bookmark;
 mod chunk;
+mod codec;
 mod content;
 mod expand;
 mod folder;
 mod format;
+mod identity;
 mod input;
 mod object;
 mod reader;
@@ -15,11 +18,13 @@ mod section;
 mod text;
 mod trickle;
 
+pub use self::account::{Account, Skipped};
 pub use self::address::Address;
 pub use self::bookmark::Bookmark;
 pub use self::chunk::Chunk;
-pub use self::expand::expand;
+pub use self::expand::{Listing, expand};
 pub use self::folder::Folder;
-pub use self::input::{Input, Limits, Stamp};
+pub use self::identity::{Bookmarks, Identity, codec_extension};
+pub use self::input::{Input, Stamp};
 pub use self::reader::Reader;
 pub use self::section::{Section, Survey};

@@ -1,14 +1,14 @@
 //! An open input, whatever its format.
 
-use datafusion_pipes_json::frame::Unfinished;
-
+use super::account::Account;
 use super::bookmark::Bookmark;
 use super::chunk::Chunk;
-use super::content::{Content, decode};
-use super::input::{Input, Limits};
+use super::content::Content;
+use super::input::Input;
 use super::row_groups::RowGroupReader;
 use super::text::TextReader;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Result};
+use crate::options::{Kind, ReadOptions};
 
 /// Hands out an input in chunks.
 pub struct Reader(pub(super) Inner);
@@ -20,14 +20,33 @@ pub(super) enum Inner {
 
 impl Input {
     /// Starts reading, after `resume` if given. All that precedes it is read and checked first.
-    pub fn open(&self, resume: Option<&Bookmark>, limits: &Limits) -> Result<Reader> {
-        let raw = self.raw(0).map_err(|error| Error::read(self.name(), error))?;
+    pub fn open(&self, resume: Option<&Bookmark>, options: &ReadOptions) -> Result<Reader> {
+        self.reader(Content::verified(self, options), resume, options)
+    }
+
+    /// Reads from the start without waiting for a checksum, so no row of it may land.
+    pub fn peek(&self, options: &ReadOptions) -> Result<Reader> {
+        self.reader(Content::unverified(self, options), None, options)
+    }
+
+    fn reader(
+        &self,
+        content: Result<Content, Cause>,
+        resume: Option<&Bookmark>,
+        options: &ReadOptions,
+    ) -> Result<Reader> {
         let named = |cause: Cause| cause.of(self.name());
-        Ok(Reader(match decode(raw, limits.max_decompressed_bytes).map_err(named)? {
-            Content::Text(text) => {
-                Inner::Text(Box::new(TextReader::open(self.clone(), text, resume, limits).map_err(named)?))
-            }
-            Content::Parquet(file) => Inner::Parquet(Box::new(RowGroupReader::open(self, file, resume)?)),
+        let content = content.map_err(named)?;
+        if options.format.kind.is_some_and(|kind| (kind == Kind::Parquet) != content.is_parquet) {
+            let is = if content.is_parquet { "is" } else { "is not" };
+            let reason = format!("it {is} Parquet, against its file format; set TYPE to what it is");
+            return Err(named(Cause::Unsupported(reason)));
+        }
+        Ok(Reader(if content.is_parquet {
+            let file = content.into_file().map_err(|error| named(error.into()))?;
+            Inner::Parquet(Box::new(RowGroupReader::open(self, file, resume)?))
+        } else {
+            Inner::Text(Box::new(TextReader::open(self.clone(), content, resume, options).map_err(named)?))
         }))
     }
 }
@@ -49,13 +68,13 @@ impl Reader {
         }
     }
 
-    /// After the last chunk: the record that the input ends in the middle of, left for a later run.
+    /// After the last chunk: what was passed over, or left for a later run.
     ///
-    /// An input that cannot be read again passes such a record on instead, to be rejected and kept.
-    pub fn unfinished(&self) -> Option<Unfinished> {
+    /// An input that cannot be read again passes on a record that is cut off, to be rejected and kept.
+    pub fn account(&self) -> Account {
         match &self.0 {
-            Inner::Text(text) => text.unfinished,
-            Inner::Parquet(_) => None,
+            Inner::Text(text) => text.account(),
+            Inner::Parquet(_) => Account::default(),
         }
     }
 }

@@ -6,14 +6,14 @@
 
 use std::mem;
 
-use datafusion_pipes_json::frame::Unfinished;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Span, TextSpan};
 use super::reader::Inner;
 use super::text::TextReader;
-use super::{Bookmark, Chunk, Input, Limits, Reader, content};
+use super::{Account, Bookmark, Chunk, Input, Reader, content};
 use crate::error::{Error, Result};
+use crate::options::ReadOptions;
 
 /// The records between two bookmarks of a file that is stored as plain text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,8 +38,8 @@ pub(crate) struct Extent {
 pub struct Survey {
     /// In order. Each starts where the one before it ends, and the first where the head does.
     pub sections: Vec<Section>,
-    /// The record that the file ends in the middle of.
-    pub unfinished: Option<Unfinished>,
+    /// Of the head and the sections together.
+    pub account: Account,
 }
 
 /// Where a reader stops.
@@ -65,17 +65,16 @@ impl Section {
 }
 
 impl Input {
-    /// Whether it can be read from the middle: it is neither compressed, nor UTF-16, nor Parquet.
-    pub fn is_plain(&self) -> Result<bool> {
-        let raw = self.raw(0).map_err(|error| Error::read(self.name(), error))?;
-        content::is_plain(raw).map_err(|cause| cause.of(self.name()))
+    /// Whether it can be read from the middle: it is UTF-8 text, and not compressed.
+    pub fn is_plain(&self, options: &ReadOptions) -> Result<bool> {
+        content::is_plain(self, options).map_err(|cause| cause.of(self.name()))
     }
 
     /// Reads one of the sections that a survey of this input found.
     ///
     /// Only the last chunk's bookmark is a place to resume at, and only that chunk shows that the text is unchanged.
-    pub fn open_section(&self, section: &Section, limits: &Limits) -> Result<Reader> {
-        let mut reader = TextReader::open_at(self.clone(), &section.start, limits)
+    pub fn open_section(&self, section: &Section, options: &ReadOptions) -> Result<Reader> {
+        let mut reader = TextReader::open_at(self.clone(), &section.start, options)
             .map_err(|cause| cause.of(self.name()))?;
         reader.until = Until::Section(Box::new(section.extent.clone()));
         Ok(Reader(Inner::Text(Box::new(reader))))
@@ -132,7 +131,7 @@ impl TextReader {
         if let Some(chunk) = uncut {
             cutter.cut_after(&chunk);
         }
-        Ok(Survey { sections: cutter.sections, unfinished: self.unfinished })
+        Ok(Survey { sections: cutter.sections, account: self.account() })
     }
 }
 

@@ -13,14 +13,16 @@ use datafusion_pipes_json::frame::{Framed, Framer, Layout, Rest, Unfinished};
 
 use super::bookmark::Prefix;
 use super::chunk::{Span, TextSpan};
-use super::content::{Stream, Text, peek};
-use super::format::{self, Format};
+use super::content::{Content, Stream, peek};
+use super::format::{self, Format, HEADER_BYTES};
+use super::identity::{SAMPLES, codec_extension, sample};
 use super::section::Until;
 use super::trickle::Trickle;
-use super::{Bookmark, Chunk, Input, Limits};
-use crate::csv;
+use super::{Account, Bookmark, Chunk, Input};
+use crate::csv::{self, LOOK_AHEAD_LINES};
 use crate::data::Data;
 use crate::error::{Cause, Error, Result};
+use crate::options::ReadOptions;
 
 /// Keeps every offset in a buffer well within Arrow's 32 bits.
 const MAX_RECORD_BYTES: usize = 1 << 30;
@@ -41,12 +43,16 @@ pub(super) struct TextReader {
     rest: Rest,
     /// Reported once the records that were read before it have been handed out.
     failure: Option<io::Error>,
-    pub(super) unfinished: Option<Unfinished>,
+    /// Whether a last line with no end is left for a later run.
+    waits_for_line_end: bool,
+    account: Account,
+    samples: Vec<u32>,
+    pub(super) most_samples: usize,
 }
 
 enum Splitter {
-    Json(Framer),
-    Csv(csv::Framer),
+    Json(Box<Framer>),
+    Csv(Box<csv::Framer>),
 }
 
 impl Splitter {
@@ -54,21 +60,24 @@ impl Splitter {
     fn new(
         format: Format,
         resume: Option<&Bookmark>,
-        limits: &Limits,
+        options: &ReadOptions,
         head: &mut Stream,
     ) -> Result<Self, Cause> {
-        let limit = limits.max_record_bytes.min(MAX_RECORD_BYTES);
+        let limit = options.limits.max_record_bytes.min(MAX_RECORD_BYTES);
         let line = resume.map(|bookmark| bookmark.line);
         Ok(match format {
             Format::Json => {
                 let layout = resume.map_or(Layout::Unknown, |bookmark| bookmark.layout);
-                Self::Json(Framer::new(layout, line.unwrap_or(1), limit))
+                Self::Json(Box::new(Framer::new(layout, line.unwrap_or(1), limit)))
             }
             Format::Csv(dialect) => {
-                let head = peek(head, |head| dialect.has_header(head))?;
-                let framer = csv::Framer::new(dialect, &head, line, limit);
-                // The header was good when the bookmark was made.
-                Self::Csv(framer.map_err(|cause| if resume.is_some() { Cause::Changed } else { cause })?)
+                let head = peek(head, |head| {
+                    let below = head.get(dialect.header..).unwrap_or_default();
+                    below.len() >= HEADER_BYTES
+                        || csv::count_line_ends(below) as usize
+                            > LOOK_AHEAD_LINES.max(options.format.skip_header)
+                })?;
+                Self::Csv(Box::new(csv::Framer::new(dialect, &head, line, options, limit)?))
             }
             Format::Parquet => return Err(Cause::Changed),
         })
@@ -78,46 +87,50 @@ impl Splitter {
 impl TextReader {
     pub(crate) fn open(
         input: Input,
-        text: Text,
+        Content { mut stream, stored_bytes, .. }: Content,
         resume: Option<&Bookmark>,
-        limits: &Limits,
+        options: &ReadOptions,
     ) -> Result<Self, Cause> {
-        let mut stream = text.stream;
         let format = match resume {
             Some(bookmark) => bookmark.format,
-            None => format::detect(&peek(&mut stream, format::is_sample)?, input.name())?,
+            None => format::detect(&mut stream, &input, options)?,
         };
-        let splitter = Splitter::new(format, resume, limits, &mut stream)?;
+        let splitter = Splitter::new(format, resume, options, &mut stream);
+        // A change comes first, since it may be why the header is bad.
         let before =
             resume.map_or_else(|| Ok(Prefix::default()), |bookmark| skip_to(bookmark, &mut stream))?;
         if !input.is_repeatable() {
             stream = Box::new(Trickle::new(stream)?);
         }
         Ok(Self {
-            stored_bytes: text.stored_bytes,
+            waits_for_line_end: options.is_watched
+                && input.may_be_growing()
+                && codec_extension(input.name()).is_none(),
+            samples: resume.map(|bookmark| bookmark.samples.clone()).unwrap_or_default(),
+            stored_bytes,
             before,
-            ..Self::new(input, stream, format, splitter, limits)
+            ..Self::new(input, stream, format, splitter?, options)
         })
     }
 
     /// Starts at `start` in a plain input, without reading what precedes it.
-    pub(crate) fn open_at(input: Input, start: &Bookmark, limits: &Limits) -> Result<Self, Cause> {
+    pub(crate) fn open_at(input: Input, start: &Bookmark, options: &ReadOptions) -> Result<Self, Cause> {
         let mut head: Stream = match start.format {
             Format::Json | Format::Parquet => Box::new(io::empty()),
             Format::Csv(_) => input.raw(0)?.into_stream(),
         };
-        let splitter = Splitter::new(start.format, Some(start), limits, &mut head)?;
+        let splitter = Splitter::new(start.format, Some(start), options, &mut head)?;
         let stream = input.raw(start.offset())?.into_stream();
         let before = Prefix::cut_at(start.offset());
-        Ok(Self { before, ..Self::new(input, stream, start.format, splitter, limits) })
+        Ok(Self { before, ..Self::new(input, stream, start.format, splitter, options) })
     }
 
-    fn new(input: Input, stream: Stream, format: Format, splitter: Splitter, limits: &Limits) -> Self {
+    fn new(input: Input, stream: Stream, format: Format, splitter: Splitter, options: &ReadOptions) -> Self {
         Self {
             input,
             stream,
             stored_bytes: None,
-            chunk_bytes: limits.chunk_bytes.clamp(1, MAX_CHUNK_BYTES),
+            chunk_bytes: options.limits.chunk_bytes.clamp(1, MAX_CHUNK_BYTES),
             format,
             splitter,
             held: Vec::new(),
@@ -125,7 +138,17 @@ impl TextReader {
             until: Until::End,
             rest: Rest::More,
             failure: None,
-            unfinished: None,
+            waits_for_line_end: false,
+            account: Account::default(),
+            samples: Vec::new(),
+            most_samples: SAMPLES,
+        }
+    }
+
+    pub(super) fn account(&self) -> Account {
+        match &self.splitter {
+            Splitter::Json(_) => self.account,
+            Splitter::Csv(framer) => Account { skipped: framer.skipped, ..self.account },
         }
     }
 
@@ -142,15 +165,21 @@ impl TextReader {
             if let Some(failure) = &self.failure {
                 return Err(Error::read(self.input.name(), failure.to_string()));
             }
+            if let Splitter::Csv(framer) = &self.splitter
+                && let Some(reason) = &framer.failure
+            {
+                return Err(Cause::Unsupported(reason.clone()).of(self.input.name()));
+            }
             if self.rest != Rest::More {
                 return Ok(None);
             }
             self.fill();
-            let framed = match &mut self.splitter {
+            let mut framed = match &mut self.splitter {
                 Splitter::Json(framer) => framer.split(&self.held, self.rest),
                 Splitter::Csv(framer) => framer.split(&self.held, self.rest),
             };
-            self.unfinished = framed.unfinished;
+            self.account.awaits_line_end = self.waits_for_line_end && leave_open_line(&mut framed);
+            self.account.unfinished = framed.unfinished.map(|Unfinished { line, bytes }| (line, bytes));
             if let Some(chunk) = self.take(framed) {
                 return Ok(Some(chunk));
             }
@@ -200,7 +229,9 @@ impl TextReader {
 
         let before = Box::new(self.before.clone());
         self.before.extend(&text[..last.end as usize]);
-        let end = Bookmark::new(&self.before, last, self.format);
+        let records = spans.iter().map(|span| &text[span.start as usize..span.end as usize]);
+        self.samples.extend(records.take(self.most_samples.saturating_sub(self.samples.len())).map(sample));
+        let end = Bookmark::new(&self.before, last, self.format, self.samples.clone());
         self.before.extend(&text[last.end as usize..consumed]);
 
         let data = match &self.splitter {
@@ -209,6 +240,18 @@ impl TextReader {
         };
         Some(Chunk { data, refused, end, span: Span::Text(TextSpan { lines, stops, text, before }) })
     }
+}
+
+/// Takes back the last record, if more text on its line would make it another.
+fn leave_open_line(framed: &mut Framed) -> bool {
+    let (Some(stop), Some(span)) = (framed.stops.last(), framed.spans.last()) else { return false };
+    if !stop.open_ended || stop.end != span.end {
+        return false;
+    }
+    framed.consumed = span.start as usize;
+    framed.unfinished = Some(Unfinished { line: stop.first_line, bytes: span.len() as u64 });
+    _ = (framed.stops.pop(), framed.spans.pop(), framed.lines.pop());
+    true
 }
 
 /// Reads up to `bookmark`, checking that the text is what it was.

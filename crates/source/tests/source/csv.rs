@@ -1,5 +1,7 @@
 //! CSV as spreadsheets and people write it.
 
+use datafusion_pipes_source::Skipped;
+
 use crate::support::{Sample, records};
 
 const ROWS: [&str; 2] =
@@ -22,15 +24,17 @@ fn habits_of_spreadsheets_give_the_same_objects() {
         format!("Exported by,Ann,\nOn,Monday,\n,,\n{PLAIN}"),
         format!("sep=;\r\n{semicolons}"),
         semicolons.to_owned(),
+        PLAIN.replace("\n2,", "\n\u{FEFF}id,name,note\n2,"),
+        PLAIN.replace("id,name,note", "ID,Na me,_NO-TE"),
         semicolons.replace(';', "\t"),
         semicolons.replace(';', "|"),
         "id , name , note\n1 , \"Zoë, \"\"Z\"\"\" , \n2 , Bo , x\n".to_owned(),
-        "\"id\",\"name\",\"note\"\n\"1\",\"Zoë, \"\"Z\"\"\",\"\"\n\"2\",\"Bo\",\"x\"\n".to_owned(),
+        "\"id\",\"name\",\"note\"\n\"1\",\"Zoë, \"\"Z\"\"\",\\N\n\"2\",\"Bo\",\"x\"\n".to_owned(),
     ];
     for text in variants {
-        let read = Sample::new("data", &text).read();
+        let read = Sample::new("data", &text).wanting(&["id", "name", "note", "absent"]).read();
         assert_eq!(read.records(), ROWS, "{text:?}");
-        assert!(read.refusals().is_empty() && read.unfinished.is_none(), "{text:?}");
+        assert!(read.refusals().is_empty() && read.account.unfinished.is_none(), "{text:?}");
     }
 }
 
@@ -62,9 +66,10 @@ fn equal_names_are_numbered_past_those_that_are_taken() {
 }
 
 #[test]
-fn one_column_needs_the_name_to_say_csv() {
+fn one_column_needs_its_name_to_be_wanted_or_the_files_to_say_csv() {
     let text = "city\nOslo\nRome\n";
     assert_eq!(Sample::new("a.CSV", text).read().records(), [r#"{"city":"Oslo"}"#, r#"{"city":"Rome"}"#]);
+    assert_eq!(Sample::new("a.txt", text).wanting(&["city"]).read().lines(), [2, 3]);
     assert!(Sample::new("a.txt", text).error().contains("neither JSON nor CSV"));
 }
 
@@ -89,26 +94,74 @@ fn a_bad_row_is_refused_alone() {
 }
 
 #[test]
-fn a_missing_header_is_an_error() {
-    assert!(Sample::new("a.csv", "1,Ann\n2,Bo\n").error().contains("not a header"));
+fn an_unclosed_quote_costs_only_its_line() {
+    for (bad, good) in [("1,\"cut,x", "2,b,c\n"), ("\"1,cut,x", "2,\"\",c\n"), ("1,a,\"cut\nnote", "2,b,c\n")]
+    {
+        let read = Sample::new("a.csv", format!("id,v,w\n{bad}\n{}", good.repeat(1000))).read();
+        assert_eq!((read.records().len(), read.account.unfinished), (1000, None), "{bad}");
+        assert!(read.refusals()[0].starts_with("2: a quoted CSV field is not closed"));
+    }
 }
 
 #[test]
-fn titles_are_told_from_the_header_and_its_rows() {
-    assert_eq!(records("id,name,\nx1,a,\nx2,b,\n\nx3,c,note\nx4,d,\n").len(), 4);
-    assert_eq!(
-        records("Who,,What,\nid,name,kind,size\nx1,a,b,c\n"),
-        [r#"{"id":"x1","name":"a","kind":"b","size":"c"}"#]
-    );
-    assert_eq!(records("Who,,What\nid,name,size\n1,a,2\n"), [r#"{"id":"1","name":"a","size":"2"}"#]);
-    assert_eq!(records("id,,size\n1,a,2\n2,b,3\n").len(), 2);
-    let unquoted = Sample::new("names.csv", "name\nSmith, John\nDoe, Jane\n").read();
-    assert_eq!((unquoted.records().len(), unquoted.refusals().len()), (0, 2));
+fn the_header_is_the_first_row_with_the_most_wanted_names() {
+    let text =
+        "Account,Main\nday,Monday\n\nday,,,amount\n1,a,b,2\nday,x,y,amount \n,,,\nday,,,amount\n3,c,d,4\n";
+    let read = Sample::new("data", text).wanting(&["day", "amount"]).read();
+    assert_eq!(read.lines(), [5, 6, 9]);
+    assert_eq!(read.account.skipped, Skipped { titles: 2, empty_rows: 1, repeated_headers: 1 });
+
+    let commas_in_names = Sample::new("data", "id;price, net, in EUR\n1;2,5\n").wanting(&["id"]);
+    assert_eq!(commas_in_names.read().records(), [r#"{"id":"1","price, net, in EUR":"2,5"}"#]);
+    let one_column = Sample::new("data", "name\nSmith, John\n\n\"\"\n").wanting(&["name"]).read();
+    assert_eq!(one_column.records(), [r#"{"name":"Smith, John"}"#, r#"{"name":""}"#]);
+    assert_eq!(one_column.account.skipped.empty_rows, 1);
+}
+
+#[test]
+fn what_cannot_be_told_is_an_error_that_names_the_remedy() {
+    let cases = [
+        ("1,Ann\n2,Bo\n", "PARSE_HEADER = FALSE"),
+        ("id,First Name,first-name\n1,a,b\n", "both match first_name"),
+        ("id,first_name\n1,a\nfirst_name,id\nb,2\n", "line 3 is a header with the columns in another order"),
+        ("id\tfirst_name\n1\t\"a\n2\tb\n3\t12\"\n", "on line 2, a quoted field would swallow a whole row"),
+    ];
+    for (text, reason) in cases {
+        let error = Sample::new("a.csv", text).wanting(&["id", "first_name"]).error();
+        assert!(error.contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn options_say_what_the_file_does_not() {
+    type Options<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(&[u8], Options, &str); 11] = [
+        (b"1;a,b\n", &[("parse_header", "false")], r#""a,b""#),
+        (b"Nr,Text\n1,a\n", &[("skip_header", "1")], r#""a""#),
+        (b"id,v\n#,text\n1,a\n", &[("skip_header", "2")], r#""a""#),
+        (b"id,v\n#,text\nv,id\n1,a\n", &[("skip_header", "3"), ("parse_header", "false")], r#""a""#),
+        (b"id\x01v\n1\x01a\n", &[("field_delimiter", "0x01")], r#""a""#),
+        (b"id\tv\n1\t\"a\n", &[("field_optionally_enclosed_by", "none")], r#""\"a""#),
+        (b"id\tv\n1\t\"a\tb\nc\"\n", &[("field_optionally_enclosed_by", "\"")], r#""a\tb\nc""#),
+        (b"id,v\n1,'a,''b'\n", &[("field_optionally_enclosed_by", "'")], r#""a,'b""#),
+        (b"id,v\n1,\"a\\\",\\\\\"\n", &[("escape", "\\")], r#""a\",\\""#),
+        (b"id,v\n1,\"n/a\"\n", &[("null_if", "('NA', 'n/a')")], "null"),
+        (b"id,v\n1,\x80\n", &[("encoding", "WINDOWS1252")], r#""€""#),
+    ];
+    for (text, options, value) in cases {
+        let read = Sample::new("data", text).wanting(&["id", "v"]).with(options).read();
+        assert_eq!(read.records(), [format!(r#"{{"id":"1","v":{value}}}"#)], "{options:?}");
+    }
+}
+
+#[test]
+fn only_a_bare_cell_is_null() {
+    assert_eq!(records("a,b,c,d\n,\"\",\\N,\"\\N\"\n"), [r#"{"a":null,"b":"","c":null,"d":"\\N"}"#]);
 }
 
 #[test]
 fn a_quoted_field_that_is_still_being_written_gives_no_row() {
     let read = Sample::new("data.csv", "id,text\nw0,done\nw1,\"line one\nsecond, part").read();
     assert_eq!((read.records().len(), read.refusals().len()), (1, 0));
-    assert!(read.unfinished.is_some());
+    assert!(read.account.unfinished.is_some());
 }

@@ -78,7 +78,7 @@ fn assert_sections_agree(sample: &Sample, bytes: u64, whole: &Read, shown: &str)
             .extend(sample.section(section).unwrap_or_else(|error| panic!("{shown}: {error}")).chunks);
     }
     assert_eq!(contents(&parts), contents(whole), "{shown}");
-    assert_eq!((parts.end(), survey.unfinished), (whole.end(), whole.unfinished), "{shown}");
+    assert_eq!((parts.end(), survey.account), (whole.end(), whole.account), "{shown}");
 }
 
 fn assert_cuts_agree(rng: &mut Rng, name: &str, text: &[u8]) {
@@ -90,7 +90,7 @@ fn assert_cuts_agree(rng: &mut Rng, name: &str, text: &[u8]) {
     sample.limits.chunk_bytes = rng.usize(1..60);
     let mut pieces = sample.read();
     assert_eq!(contents(&pieces), contents(&whole), "{shown}");
-    assert_eq!((pieces.end(), pieces.unfinished), (whole.end(), whole.unfinished), "{shown}");
+    assert_eq!((pieces.end(), pieces.account), (whole.end(), whole.account), "{shown}");
     assert!(pieces.chunks.is_sorted_by(|earlier, later| earlier.end().offset() < later.end().offset()));
 
     assert_sections_agree(&sample, rng.u64(1..80), &whole, &shown.to_string());
@@ -102,7 +102,7 @@ fn assert_cuts_agree(rng: &mut Rng, name: &str, text: &[u8]) {
     let rest = sample.resume(pieces.end()).unwrap();
     pieces.chunks.extend(rest.chunks);
     assert_eq!(contents(&pieces), contents(&whole), "{shown}");
-    assert_eq!((pieces.end(), rest.unfinished), (whole.end(), whole.unfinished), "{shown}");
+    assert_eq!((pieces.end(), rest.account.unfinished), (whole.end(), whole.account.unfinished), "{shown}");
 }
 
 #[test]

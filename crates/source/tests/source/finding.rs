@@ -3,14 +3,15 @@
 use std::fs;
 use std::sync::Arc;
 
-use datafusion_pipes_source::{Error, Input, Limits, Result, expand};
+use datafusion_pipes_source::{Error, Input, ReadOptions, Result, expand};
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
 
 use crate::support::{Read, find};
 
-const FILES: [&str; 10] = [
+const FILES: [&str; 11] = [
+    "z/_day=1/j.json",
     "b.json",
     "a.json",
     "c[1].csv",
@@ -23,11 +24,11 @@ const FILES: [&str; 10] = [
     "y[1]/i.csv",
 ];
 const SEARCHES: [(&str, &[&str]); 9] = [
-    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json", "x/day=1/g.csv", "y[1]/i.csv"]),
+    ("", &["a.json", "b.json", "c[1].csv", "sub/d.json", "x/day=1/g.csv", "y[1]/i.csv", "z/_day=1/j.json"]),
     ("?/day=1/*.csv", &["x/day=1/g.csv"]),
     ("sub", &["sub/d.json"]),
     ("?.json", &["a.json", "b.json"]),
-    ("**/*.json", &["a.json", "b.json", "sub/d.json"]),
+    ("**/*.json", &["a.json", "b.json", "sub/d.json", "z/_day=1/j.json"]),
     ("c[1].csv", &["c[1].csv"]),
     ("[ax]*", &["a.json", "x/day=1/g.csv"]),
     ("[ax]*/", &["x/day=1/g.csv"]),
@@ -39,7 +40,7 @@ fn names<'a>(inputs: &'a [Input], root: &str) -> Vec<&'a str> {
 }
 
 async fn find_in(store: &Arc<InMemory>, pattern: &str) -> Result<Vec<Input>> {
-    expand(pattern, &|_| Ok(store.clone() as Arc<dyn ObjectStore>)).await
+    expand(pattern, &|_| Ok(store.clone() as Arc<dyn ObjectStore>)).await.map(|listing| listing.inputs)
 }
 
 #[test]
@@ -134,8 +135,9 @@ async fn an_object_is_read_in_ranges_of_one_version() {
     let line = format!("{{\"a\":\"{}\"}}\n", "x".repeat(991));
     store.put(&"big".into(), line.repeat(9000).into()).await.unwrap();
     let input = find_in(&store, "mem://bucket/big").await.unwrap().remove(0);
-    let read =
-        |input: Input| tokio::task::spawn_blocking(move || Read::all(input.open(None, &Limits::default())?));
+    let read = |input: Input| {
+        tokio::task::spawn_blocking(move || Read::all(input.open(None, &ReadOptions::default())?))
+    };
     let whole = read(input.clone()).await.unwrap().unwrap();
     assert_eq!((whole.lines().len(), Some(whole.stored_bytes)), (9000, input.size()));
 

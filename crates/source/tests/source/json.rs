@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use datafusion_pipes_json::frame;
-use datafusion_pipes_source::{Data, Input, Limits, Unfinished};
+use datafusion_pipes_source::{Data, Input, ReadOptions};
 
 use crate::support::{Read, Sample, records};
 
@@ -53,7 +53,7 @@ fn a_top_level_array_gives_its_elements() {
         [("[", ",", "]"), ("[\n", ",\n", "\n]\n"), (" [ ", "\r\n, ", ",]"), ("[", ",\n", "]\n")]
     {
         let read = Sample::new("data", format!("{open}{}{close}", elements.join(comma))).read();
-        assert_eq!((read.records(), read.unfinished), (elements.map(String::from).to_vec(), None));
+        assert_eq!((read.records(), read.account.unfinished), (elements.map(String::from).to_vec(), None));
     }
     assert_eq!(records("[1,2]\n"), ["1", "2"]);
     assert_eq!(records("[\n1\n]\n[\n2\n]\n"), ["1", "2"]);
@@ -125,7 +125,7 @@ fn a_broken_element_costs_no_other() {
             Sample::new("data", format!("[\n  {broken},\n  {element},\n  {element},\n  {broken}\n]")).read();
         let found = read.records();
         assert_eq!(
-            (found.len(), &found[1..3], read.unfinished),
+            (found.len(), &found[1..3], read.account.unfinished),
             (4, &[element; 2].map(String::from)[..], None)
         );
     }
@@ -139,16 +139,16 @@ fn lines_that_all_stay_open_are_each_a_record() {
 #[test]
 fn a_stream_passes_on_its_cut_off_last_line() {
     let input = Input::from_reader("-", Box::new(Cursor::new(format!("{A}\n{{\"a\":"))));
-    let read = Read::all(input.open(None, &Limits::default()).unwrap()).unwrap();
-    assert_eq!((read.records(), read.unfinished), (vec![A.to_owned(), "{\"a\":".to_owned()], None));
-    assert!(!input.is_repeatable() && input.open(None, &Limits::default()).is_err());
+    let read = Read::all(input.open(None, &ReadOptions::default()).unwrap()).unwrap();
+    assert_eq!((read.records(), read.account.unfinished), (vec![A.to_owned(), "{\"a\":".to_owned()], None));
+    assert!(!input.is_repeatable() && input.open(None, &ReadOptions::default()).is_err());
 }
 
 #[test]
 fn a_slow_stream_hands_over_what_it_has() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     std::io::Write::write_all(&mut writer, format!("{A}\n").as_bytes()).unwrap();
-    let mut reader = Input::from_reader("-", Box::new(reader)).open(None, &Limits::default()).unwrap();
+    let mut reader = Input::from_reader("-", Box::new(reader)).open(None, &ReadOptions::default()).unwrap();
     let first = reader.next_chunk().unwrap().unwrap().data;
     assert!(matches!(first, Data::Json(records) if records.get(0) == A.as_bytes()));
     drop(writer);
@@ -158,7 +158,7 @@ fn a_slow_stream_hands_over_what_it_has() {
 #[test]
 fn an_array_that_is_never_closed_is_reported() {
     let read = Sample::new("data", format!("[\n{A},\n{A}\n")).read();
-    assert_eq!((read.records().len(), read.unfinished), (2, Some(Unfinished { line: 4, bytes: 0 })));
+    assert_eq!((read.records().len(), read.account.unfinished), (2, Some((4, 0))));
 }
 
 #[test]

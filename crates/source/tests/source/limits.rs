@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read as _};
 
-use datafusion_pipes_source::{Input, Limits};
+use datafusion_pipes_source::{Input, Limits, ReadOptions};
 
 use crate::support::{Read, Sample, gzip, held_bytes};
 
@@ -16,11 +16,12 @@ fn an_oversized_record_is_refused_and_its_neighbours_load() {
         ("[\n1,\n[\"", "\"],\n2]", 3, [2, 4]),
         ("a,b\n1,2\n3,\"x\n", "\"\n4,5\n", 3, [2, 5]),
     ];
+    let options = ReadOptions { limits: LIMITS, ..ReadOptions::default() };
     for (before, after, line, lines) in cases {
         for size in [101, 2_000_000] {
             let text = Cursor::new(before).chain(io::repeat(b'x').take(size)).chain(Cursor::new(after));
             let read =
-                Read::all(Input::from_reader("-", Box::new(text)).open(None, &LIMITS).unwrap()).unwrap();
+                Read::all(Input::from_reader("-", Box::new(text)).open(None, &options).unwrap()).unwrap();
             assert_eq!(read.lines(), lines, "{before:?}");
             let refusals = read.refusals();
             assert_eq!(refusals.len(), 1);

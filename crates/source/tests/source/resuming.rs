@@ -1,6 +1,6 @@
 //! Files that are read again after they grew, changed or shrank.
 
-use datafusion_pipes_source::{Error, Unfinished};
+use datafusion_pipes_source::Error;
 
 use crate::support::{Sample, gzip};
 
@@ -48,7 +48,7 @@ fn a_record_still_being_written_waits_for_its_end() {
         for cut in (1..record.len()).filter(|&cut| !record[..cut].ends_with("y\",")) {
             let sample = Sample::new("data", format!("{start}{}", &record[..cut]));
             let first = sample.read();
-            assert_eq!(first.unfinished, Some(Unfinished { line: whole.lines()[1], bytes: cut as u64 }));
+            assert_eq!(first.account.unfinished, Some((whole.lines()[1], cut as u64)));
 
             sample.append(format!("{}{end}", &record[cut..]));
             let second = sample.resume(first.end()).unwrap();

@@ -38,7 +38,7 @@ fn the_last_section_leaves_what_was_appended_since_the_survey() {
 
 #[test]
 fn only_plain_text_can_be_cut() {
-    let utf16: Vec<u8> = TEXT.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let is_plain = |bytes: &[u8]| Sample::new("data", bytes).elsewhere().is_plain().unwrap();
+    let utf16: Vec<u8> = "\u{FEFF}{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let is_plain = |bytes: &[u8]| Sample::new("data", bytes).elsewhere().is_plain(&<_>::default()).unwrap();
     assert_eq!([TEXT.as_bytes(), &gzip(TEXT), &utf16].map(is_plain), [true, false, false]);
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use arrow::util::display::array_value_to_string;
 use datafusion_pipes_source::{
-    Bookmark, Chunk, Data, Input, Limits, Reader, Result, Section, Unfinished, expand, is_sparse,
+    Account, Bookmark, Chunk, Data, FileFormat, Input, Limits, ReadOptions, Reader, Result, Section, Wanted,
+    expand, is_sparse,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -15,15 +16,34 @@ use tempfile::TempDir;
 pub(crate) struct Sample {
     path: PathBuf,
     pub(crate) limits: Limits,
+    options: ReadOptions,
     _folder: TempDir,
 }
 
 impl Sample {
     pub(crate) fn new(name: &str, bytes: impl AsRef<[u8]>) -> Self {
         let folder = TempDir::new().unwrap();
-        let sample = Self { path: folder.path().join(name), limits: Limits::default(), _folder: folder };
+        let (limits, options) = Default::default();
+        let sample = Self { path: folder.path().join(name), limits, options, _folder: folder };
         sample.write(bytes);
         sample
+    }
+
+    /// As it is read for a table with these columns.
+    pub(crate) fn wanting(mut self, names: &[&str]) -> Self {
+        let names = names.iter().map(ToString::to_string).collect();
+        self.options.wanted = Wanted { names, are_columns: true, takes_others: false, ..Wanted::default() };
+        self
+    }
+
+    pub(crate) fn with(mut self, options: &[(&str, &str)]) -> Self {
+        let options = options.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        self.options.format = FileFormat::parse(&options.collect()).unwrap();
+        self
+    }
+
+    pub(crate) fn options(&self) -> ReadOptions {
+        ReadOptions { limits: self.limits, ..self.options.clone() }
     }
 
     pub(crate) fn write(&self, bytes: impl AsRef<[u8]>) {
@@ -35,7 +55,7 @@ impl Sample {
     }
 
     pub(crate) fn open(&self, resume: Option<&Bookmark>) -> Result<Reader> {
-        find(&self.path)?[0].open(resume, &self.limits)
+        find(&self.path)?[0].open(resume, &self.options())
     }
 
     /// The file as another machine finds it.
@@ -45,7 +65,7 @@ impl Sample {
     }
 
     pub(crate) fn section(&self, section: &Section) -> Result<Read> {
-        Read::all(self.elsewhere().open_section(section, &self.limits)?)
+        Read::all(self.elsewhere().open_section(section, &self.options())?)
     }
 
     pub(crate) fn read(&self) -> Read {
@@ -67,14 +87,14 @@ impl Sample {
 #[derive(Debug)]
 pub(crate) struct Read {
     pub(crate) chunks: Vec<Chunk>,
-    pub(crate) unfinished: Option<Unfinished>,
+    pub(crate) account: Account,
     pub(crate) stored_bytes: u64,
 }
 
 impl Read {
     pub(crate) fn all(mut reader: Reader) -> Result<Self> {
         let chunks = std::iter::from_fn(|| reader.next_chunk().transpose()).collect::<Result<_>>()?;
-        Ok(Self { chunks, unfinished: reader.unfinished(), stored_bytes: reader.bytes_read() })
+        Ok(Self { chunks, account: reader.account(), stored_bytes: reader.bytes_read() })
     }
 
     pub(crate) fn records(&self) -> Vec<String> {
@@ -145,6 +165,7 @@ fn decode(chunk: &Chunk) -> Vec<(u64, Result<String, Bad>)> {
 
 pub(crate) fn find(pattern: &Path) -> Result<Vec<Input>> {
     block_on(expand(pattern.to_str().unwrap(), &|url| Err(format!("no store for {url}").into())))
+        .map(|it| it.inputs)
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {

@@ -50,6 +50,8 @@ fn agrees(source: &SqlType, target: &SqlType) -> bool {
             false
         }
         (_, SqlType::Varchar(_)) => matches!(source, SqlType::Varchar(_)),
+        // In JSON, the size of a number says its unit.
+        _ if source.is_numeric() && target.is_temporal() => false,
         _ => !source.is_json() && !target.is_json(),
     }
 }

@@ -5,7 +5,7 @@ use datafusion_pipes_json::Value;
 
 use super::scalar::{Reason, parsed, wrong_kind};
 use super::{Cast, failure};
-use crate::format::auto::{FixedIso, parse_epoch, parse_time, parse_timestamp};
+use crate::format::auto::{FixedIso, epoch_scale, parse_epoch, parse_time, parse_timestamp};
 use crate::format::datetime::DateFormat;
 use crate::format::numeral::Numeral;
 use crate::kernel::{Cached, Viewed, quoted};
@@ -15,6 +15,10 @@ use crate::types::{Decimal, Rounding, SqlType, Zoned};
 const MICROSECOND_SCALE: i8 = 6;
 const NOT_SECONDS: &str = "a number counts seconds, and the year is outside 0 to 9999; \
                            for milliseconds, write TO_TIMESTAMP(x::NUMBER, 3)";
+const TOO_SHORT: &str = "so few digits are no date; for a spreadsheet's serial number write \
+    DATEADD(day, x::INT, '1899-12-30'::DATE), and for days since 1970 DATEADD(day, x::INT, '1970-01-01'::DATE)";
+/// A smaller number with a fraction is more likely a spreadsheet's days than seconds since 1970.
+const LEAST_FRACTIONAL_EPOCH: u128 = 100_000_000;
 
 pub(super) fn to_temporal(cast: Cast, value: Expr) -> Option<Expr> {
     let Cast { source, target, settings, .. } = cast;
@@ -48,16 +52,14 @@ pub(super) fn to_temporal(cast: Cast, value: Expr) -> Option<Expr> {
 fn parse(clock: &mut Clock, value: Value) -> Result<Zoned, Reason> {
     match value {
         Value::String(text) => parse_text(clock, &text),
-        Value::Number(seconds) if clock.sql_type().is_timestamp() => {
-            let micros = micros_of(seconds, 0);
+        Value::Number(count) if clock.sql_type().is_timestamp() => {
+            let seconds = micros_of(count, 0).filter(|&micros| in_range(micros).is_ok());
             let moment =
-                clock.in_session(micros.and_then(|micros| in_range(micros).ok()).ok_or(NOT_SECONDS)?);
+                clock.in_session(in_range(seconds.or_else(|| micros_by_size(count)).ok_or(OUT_OF_RANGE)?)?);
             Ok(clock.store(moment)?)
         }
-        Value::Number(_) => {
-            Err(format!("it is a number; for seconds since 1970, write x::TIMESTAMP::{}", clock.sql_type())
-                .into())
-        }
+        Value::Number(digits) if *clock.sql_type() == SqlType::Date => parse_text(clock, digits),
+        Value::Number(_) => Err("it is a number; for seconds since 1970, write x::TIMESTAMP::TIME".into()),
         other => Err(wrong_kind(&other)),
     }
 }
@@ -67,13 +69,26 @@ fn micros_of(count: &str, scale: i8) -> Option<i128> {
     Some(Numeral::parse(count)?.unscaled(MICROSECOND_SCALE + 3 - scale)?.div_euclid(1000))
 }
 
+/// The microseconds in a large count since 1970, whose size says its unit.
+fn micros_by_size(count: &str) -> Option<i128> {
+    let whole =
+        Numeral::parse(count)?.unscaled(0).filter(|it| it.unsigned_abs() >= LEAST_FRACTIONAL_EPOCH)?;
+    micros_of(count, epoch_scale(whole))
+}
+
 fn parse_text(clock: &mut Clock, text: &str) -> Result<Zoned, Reason> {
     let is_time = *clock.sql_type() == SqlType::Time;
-    if let Some(micros) = parse_epoch(text) {
-        let whole_seconds = || micros.rem_euclid(DAY.into()) - micros.rem_euclid(SECOND.into());
-        return Ok(clock.store_epoch(if is_time { whole_seconds() } else { micros })?);
-    }
     let moment = if is_time { parse_time(text).map(Moment::naive) } else { parse_timestamp(text) };
+    if moment.is_none() {
+        let is_short = |number: Numeral| number.exponent.is_none() && (1..=5).contains(&number.whole.len());
+        if *clock.sql_type() == SqlType::Date && Numeral::parse(text.trim_ascii()).is_some_and(is_short) {
+            return Err(TOO_SHORT.into());
+        }
+        if let Some(micros) = parse_epoch(text).or_else(|| micros_by_size(text.trim_ascii())) {
+            let whole_seconds = || micros.rem_euclid(DAY.into()) - micros.rem_euclid(SECOND.into());
+            return Ok(clock.store_epoch(if is_time { whole_seconds() } else { micros })?);
+        }
+    }
     let moment = moment.ok_or(match clock.sql_type() {
         SqlType::Time => {
             "it is not a valid time in a known form; give its format, as in TO_TIME(x, 'HH24.MI')"

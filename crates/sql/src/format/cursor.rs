@@ -57,6 +57,23 @@ impl Cursor<'_> {
         (count > 0).then(|| digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0')))
     }
 
+    /// A year of two or four digits.
+    pub(super) fn year(&mut self) -> Option<u32> {
+        let before = self.0.len();
+        let year = self.number(4)?;
+        match before - self.0.len() {
+            2 => Some(year_of_century(year)),
+            digits => (digits == 4).then_some(year),
+        }
+    }
+
+    /// Takes any of `marks` if it is next, and the blanks after it. Whether there was either.
+    pub(super) fn skip_mark(&mut self, marks: &[&str]) -> bool {
+        let before = self.0.len();
+        _ = marks.iter().any(|mark| self.eat(mark));
+        self.skip_blanks().0.len() < before
+    }
+
     /// One to nine digits after a point, cut to microseconds.
     #[inline]
     pub(super) fn fraction(&mut self) -> Option<i64> {
@@ -91,6 +108,11 @@ impl Cursor<'_> {
         });
         Some(sign * time_of_day(hours, minutes.unwrap_or(0), 0)?)
     }
+}
+
+/// Two digits stand for 1970 to 2069.
+pub(super) fn year_of_century(digits: u32) -> u32 {
+    1970 + (digits + 30) % 100
 }
 
 /// Microseconds since midnight, if there is such a time.

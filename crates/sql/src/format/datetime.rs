@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use chrono::{Datelike, NaiveDate, Timelike};
 
-use super::cursor::{Cursor, MONTHS, WEEKDAYS, hour_of_day, time_of_day};
+use super::cursor::{Cursor, MONTHS, WEEKDAYS, hour_of_day, time_of_day, year_of_century};
 use crate::message::quoted;
 use crate::time::{HOUR, MINUTE, Moment, SECOND, midnight};
 use crate::types::SqlType;
@@ -134,6 +134,22 @@ impl DateFormat {
         }
     }
 
+    /// Whether the day comes before the month. `None` unless it has a day, a month and a year.
+    pub fn is_day_first(&self) -> Option<bool> {
+        let position = |is: fn(&Element) -> bool| self.0.iter().position(is);
+        position(|it| matches!(it, Element::Number(Field::Year | Field::YearOfCentury, _)))?;
+        let month = position(|it| {
+            matches!(it, Element::Number(Field::Month, _) | Element::MonthName | Element::MonthAbbreviation)
+        })?;
+        Some(position(|it| matches!(it, Element::Number(Field::Day, _)))? < month)
+    }
+
+    /// Whether it ends its date with the year, after a day and a month that are both numbers.
+    pub fn is_year_last(&self) -> bool {
+        let mut fields = self.0.iter().filter(|it| matches!(it, Element::Number(..)));
+        matches!(fields.nth(2), Some(Element::Number(Field::Year | Field::YearOfCentury, _)))
+    }
+
     /// Reads `text`. Fields that the model lacks are those of the start of 1970.
     pub fn parse(&self, text: &str) -> Option<Moment> {
         let mut cursor = Cursor(text.trim_ascii().as_bytes());
@@ -144,8 +160,10 @@ impl DateFormat {
             match *element {
                 Element::Literal(' ') => _ = cursor.skip_blanks(),
                 Element::Literal(character) => _ = cursor.expect(character.encode_utf8(&mut [0; 4]))?,
-                Element::Number(Field::Year, _) => year = cursor.number(4)?,
-                Element::Number(Field::YearOfCentury, _) => year = 1970 + (cursor.number(2)? + 30) % 100,
+                Element::Number(Field::Year, _) => {
+                    year = cursor.attempt(Cursor::year).or_else(|| cursor.number(4))?;
+                }
+                Element::Number(Field::YearOfCentury, _) => year = year_of_century(cursor.number(2)?),
                 Element::Number(Field::Month, _) => month = cursor.number(2)?,
                 Element::Number(Field::Day, _) => day = cursor.number(2)?,
                 Element::Number(Field::Hour, _) => hour = cursor.number(2)?,

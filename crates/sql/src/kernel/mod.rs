@@ -155,6 +155,12 @@ pub fn as_variant_cast(expr: &Expr) -> Option<(&Expr, &SqlType, bool)> {
     Some((variant, target, is_try))
 }
 
+/// If `expr` is a cast that can fail, or one that gives NULL instead: its argument, and the type that it gives.
+pub fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    Some((as_conversion(expr)?.0, &call.func.inner().downcast_ref::<Function>()?.identity.returns))
+}
+
 fn as_conversion(expr: &Expr) -> Option<(&Expr, &Conversion, bool)> {
     let Expr::ScalarFunction(call) = expr else { return None };
     let function = call.func.inner().downcast_ref::<Function>()?;

@@ -150,7 +150,7 @@ impl Cursor<'_> {
                     "option {number} must have the form name = 'value', or `)` must end the list"
                 )
             })?;
-            let value = self.string().or_else(|_| self.value()).ok();
+            let value = self.option_value().ok();
             let ends = self.take_token(&Token::Comma) || *self.peek(0) == Token::RParen;
             let Some(value) = value.filter(|_| ends) else {
                 return plan_err!("the option {name} needs one value, in single quotes, and then `,` or `)`");

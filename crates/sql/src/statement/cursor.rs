@@ -149,6 +149,18 @@ impl<'a> Cursor<'a> {
         Ok(format!("{sign}{text}"))
     }
 
+    /// A [value](Self::value), or a list of strings in the form `('a', 'b')`.
+    pub(super) fn option_value(&mut self) -> Result<String> {
+        let items = |cursor: &mut Self| match cursor.peek(0) {
+            Token::RParen => Ok(Vec::new()),
+            _ => cursor.list(|cursor| Ok(format!("'{}'", cursor.string()?.replace('\'', "''")))),
+        };
+        match self.if_parenthesized(items)? {
+            Some(items) => Ok(format!("({})", items.join(", "))),
+            None => self.string().or_else(|_| self.value()),
+        }
+    }
+
     /// The `= 'text'` after an option's name.
     pub(super) fn assigned_string(&mut self) -> Result<String> {
         self.expect_token(&Token::Eq)?;

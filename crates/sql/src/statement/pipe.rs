@@ -2,6 +2,8 @@
 //!
 //! Only the form is checked here. Whether a query can run as a pipe is decided when it is planned.
 
+use std::collections::BTreeMap;
+
 use datafusion::common::{Result, TableReference, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::ast::{Ident, Query};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -35,6 +37,8 @@ pub struct CopyInto {
     pub match_by_column_name: Option<MatchCase>,
     /// What an error sets aside.
     pub on_error_skips: Skip,
+    /// The options of `FILE_FORMAT` as text, by their names in lower case.
+    pub file_format: BTreeMap<String, String>,
     /// The statement as written, which [`CopyInto::parse`] reads back.
     pub text: String,
 }
@@ -110,6 +114,7 @@ impl Cursor<'_> {
                 source: cursor.copy_source()?,
                 match_by_column_name: None,
                 on_error_skips: Skip::Record,
+                file_format: BTreeMap::new(),
                 text: String::new(),
             };
             cursor.options(|cursor, option| cursor.copy_option(option, &mut copy))?;
@@ -161,7 +166,11 @@ impl Cursor<'_> {
             }
             "FILE_FORMAT" => {
                 self.expect_token(&Token::Eq)?;
-                self.parenthesized(|cursor| cursor.options(Cursor::file_format_option))?;
+                let option = |cursor: &mut Self, name: &str| {
+                    cursor.expect_token(&Token::Eq)?;
+                    Ok((name.to_ascii_lowercase(), cursor.option_value()?))
+                };
+                copy.file_format.extend(self.parenthesized(|cursor| cursor.options(option))?);
             }
             _ => {
                 return not_impl_err!(
@@ -171,15 +180,6 @@ impl Cursor<'_> {
             }
         }
         Ok(())
-    }
-
-    fn file_format_option(&mut self, option: &str) -> Result<()> {
-        if option != "TYPE" {
-            return not_impl_err!(
-                "the file format option {option} is not supported; a file's layout is detected when it is loaded"
-            );
-        }
-        self.assigned("FILE_FORMAT TYPE", &[("JSON", ())])
     }
 
     /// What follows `ALTER PIPE`.

@@ -100,6 +100,7 @@ impl InsertInto {
             source: CopySource::Query(self.query.clone()),
             match_by_column_name: None,
             on_error_skips: Skip::Record,
+            file_format: BTreeMap::new(),
             text: self.text.clone(),
         }
     }

@@ -8,6 +8,8 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use url::Url;
 
+use super::listing::LenientListings;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Cloud {
     Amazon,
@@ -30,8 +32,16 @@ impl Cloud {
 pub fn cloud_store(url: &Url) -> Option<object_store::Result<Arc<dyn ObjectStore>>> {
     let bucket = format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort]);
     Some(match Cloud::of(url)? {
-        Cloud::Amazon => AmazonS3Builder::from_env().with_url(bucket).build().map(shared),
-        Cloud::Google => GoogleCloudStorageBuilder::from_env().with_url(bucket).build().map(shared),
+        Cloud::Amazon => AmazonS3Builder::from_env()
+            .with_url(bucket)
+            .with_http_connector(LenientListings)
+            .build()
+            .map(shared),
+        Cloud::Google => GoogleCloudStorageBuilder::from_env()
+            .with_url(bucket)
+            .with_http_connector(LenientListings)
+            .build()
+            .map(shared),
         Cloud::Azure => {
             // The user part is the container. A password would be quoted in an error.
             let mut container = url.clone();

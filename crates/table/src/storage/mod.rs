@@ -11,6 +11,8 @@ pub(crate) mod cloud;
 mod document;
 mod failures;
 mod grants;
+#[cfg(feature = "cloud")]
+mod listing;
 mod local;
 mod local_file;
 mod remote;

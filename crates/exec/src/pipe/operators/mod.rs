@@ -8,6 +8,7 @@ mod filter;
 mod flatten;
 mod land;
 mod lookup;
+mod respell;
 mod source;
 
 use std::fmt::{self, Debug, Formatter};
@@ -29,7 +30,8 @@ pub(super) use self::filter::Filter;
 pub(super) use self::flatten::{Flatten, FlattenColumn};
 pub(super) use self::land::{ElementColumns, Land};
 pub(super) use self::lookup::LookupJoin;
-pub(super) use self::source::{Reads, RequiredKey, SourceColumn, StreamingSourceExec};
+pub(super) use self::respell::{Respell, Respelled};
+pub(super) use self::source::{Reads, SourceColumn, StreamingSourceExec};
 use super::run::ChunkRun;
 
 /// The row logic of an operator with one input.

@@ -5,9 +5,8 @@
 
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, lit, when};
-use datafusion_pipes_json::{self as json, Value};
+use datafusion_pipes_json::Path;
 use datafusion_pipes_sql::cast::{Mode, cast};
-use datafusion_pipes_sql::kernel::Kernel;
 use datafusion_pipes_sql::types::SqlType;
 
 use super::outline::{Outline, OutlineBuilder};
@@ -29,8 +28,7 @@ impl OutlineBuilder<'_> {
                     None => self.default_of(position)?,
                 }
             } else {
-                let member =
-                    self.source_slot(&format!("$1:{}", column.name), SourceColumn::Matched(position));
+                let member = self.matched(position, &column.name);
                 let value = self.convert(member.clone(), &column.name, column, spec)?;
                 if column.default.is_some() {
                     let default = self.default_of(position)?;
@@ -44,6 +42,11 @@ impl OutlineBuilder<'_> {
         Ok(self.outline)
     }
 
+    /// The member of a JSON record that matches the column at `position`.
+    pub(super) fn matched(&mut self, position: usize, name: &str) -> Expr {
+        self.source_slot(&format!("$1:{name}"), SourceColumn::Matched(position, Path(Vec::new())))
+    }
+
     /// The VARIANT under `key` as a value of `column`.
     fn convert(&mut self, member: Expr, key: &str, column: &Column, spec: &PipeSpec) -> Result<Expr> {
         let is_base64 = column.sql_type == SqlType::Binary && spec.binary == BinaryText::Base64;
@@ -52,6 +55,7 @@ impl OutlineBuilder<'_> {
                 self.schema.and_then(|schema| schema.fields().iter().rfind(|field| field.name() == key));
             field.is_some_and(|field| typed::holds_bytes(field))
         };
+        let original = member.clone();
         let value = match column.sql_type {
             _ if is_base64 && !holds_bytes() => {
                 let text =
@@ -60,26 +64,15 @@ impl OutlineBuilder<'_> {
             }
             // Any other type's cast turns `null` into NULL by itself.
             SqlType::Variant => self.without_json_null(member, key)?,
-            SqlType::Object => parse_object(member, spec.limits.max_nesting),
+            _ if let Some(parsed) = self.parsed_cell(&member, &column.sql_type) => {
+                let converted = self.assign(parsed.clone(), column)?;
+                return self.exactly(converted, parsed, column);
+            }
+            // An OBJECT column also takes a string that holds an object.
+            SqlType::Object => self.parse_json_text(member, &['{'], true),
             _ => self.read_typed(&member, &column.sql_type, false).unwrap_or(member),
         };
-        self.assign(value, column)
+        let converted = self.assign(value, column)?;
+        self.exactly(converted, original, column)
     }
-}
-
-/// An OBJECT column also takes a string that holds an object.
-fn parse_object(variant: Expr, max_nesting: usize) -> Expr {
-    let kernel = Kernel::new("parse_object", SqlType::Variant, [variant]).with(max_nesting);
-    kernel.write(move |out: &mut String, value: &str| {
-        match Value::of(value) {
-            Value::String(text)
-                if text.trim_ascii_start().starts_with('{')
-                    && json::validate(text.as_bytes(), max_nesting).is_ok() =>
-            {
-                out.push_str(text.trim_ascii());
-            }
-            _ => out.push_str(value),
-        }
-        Ok(())
-    })
 }

@@ -1,62 +1,53 @@
-//! The outline of a pipeline. Each declared column of its source is a cast of a path that the scan finds.
+//! The outline of a pipeline. Each declared column of its source is a cast of the member that matches it by name.
 
 use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::logical_expr::{Expr, lit, when};
+use datafusion::logical_expr::{Expr, lit};
 use datafusion_pipes_sql::cast::{Mode, cast};
 use datafusion_pipes_sql::statement::SourceColumn as DeclaredColumn;
 use datafusion_pipes_sql::types::SqlType;
 
 use super::outline::{Outline, OutlineBuilder};
 use crate::pipe::declared::{DeclaredSource, Offered, PipelineQuery};
-use crate::pipe::operators::{RequiredKey, SourceColumn};
-
-impl DeclaredSource {
-    /// The keys that every record must have, if it must be an object at all.
-    pub(super) fn required_keys(&self) -> Option<Vec<RequiredKey>> {
-        let required = self.columns.iter().filter(|column| !column.nullable && column.metadata.is_none());
-        let key = |column: &DeclaredColumn| RequiredKey {
-            column: column.name.clone(),
-            spellings: column.spelling.iter().chain([&column.name]).cloned().collect(),
-        };
-        self.declares_keys().then(|| required.map(key).collect())
-    }
-}
+use crate::pipe::matching::Matcher;
+use crate::pipe::operators::SourceColumn;
 
 impl OutlineBuilder<'_> {
-    pub(super) fn pipeline(mut self, query: &PipelineQuery) -> Result<Outline> {
-        let columns = query.offered.iter().map(|column| match column {
-            Offered::Declared(column) => self.declared(column, &query.source),
-            Offered::Standard(name, column) => Ok(self.source_slot(name, column.clone())),
-        });
-        self.scanned = columns.collect::<Result<_>>()?;
+    /// `matcher` has the source's columns that come from keys, if there are any.
+    pub(super) fn pipeline(mut self, query: &PipelineQuery, matcher: Option<&Matcher>) -> Result<Outline> {
+        let typed = self.schema.zip(matcher).map(|(schema, it)| (schema, it.match_fields(schema).fields));
+        let (mut position, mut scanned) = (0, Vec::new());
+        for offered in &query.offered {
+            let (column, value) = match offered {
+                Offered::Standard(name, column) => {
+                    scanned.push(self.source_slot(name, column.clone()));
+                    continue;
+                }
+                Offered::Declared(column @ DeclaredColumn { metadata: Some(key), .. }) => {
+                    (column, self.metadata(key, &column.sql_type, &query.source)?)
+                }
+                Offered::Declared(column) => {
+                    let field = typed.as_ref().and_then(|(schema, it)| Some(schema.field(it[position]?)));
+                    let key = field.map_or(&column.name, |field| field.name());
+                    let member = if typed.is_some() { self.member(key) } else { self.matched(position, key) };
+                    position += 1;
+                    (column, self.declared_member(member, key, &column.sql_type)?)
+                }
+            };
+            let value = cast(self.typed(value)?, &column.sql_type, Mode::Explicit, self.planner.settings())
+                .map_err(|error| {
+                plan_datafusion_err!("the source's column {}: {}", column.name, error.message())
+            })?;
+            scanned.push(self.simplify(value)?);
+        }
+        self.scanned = scanned;
         self.select(&query.plan, &query.names)
     }
 
-    fn declared(&mut self, column: &DeclaredColumn, source: &DeclaredSource) -> Result<Expr> {
-        let value = match &column.metadata {
-            Some(key) => self.metadata(key, &column.sql_type, source)?,
-            None => self.declared_member(column)?,
-        };
-        let value = cast(self.typed(value)?, &column.sql_type, Mode::Explicit, self.planner.settings())
-            .map_err(|error| {
-                plan_datafusion_err!("the source's column {}: {}", column.name, error.message())
-            })?;
-        self.simplify(value)
-    }
-
-    /// The value under the column's name as it was written or, failing that, in lower case.
-    fn declared_member(&mut self, column: &DeclaredColumn) -> Result<Expr> {
-        let is_possible =
-            |key: &&String| self.schema.is_none_or(|schema| schema.fields().find(key).is_some());
-        let key = column.spelling.as_ref().filter(is_possible).unwrap_or(&column.name);
-        let mut member = self.member(key);
-        if self.schema.is_none() && *key != column.name {
-            member = when(member.clone().is_null(), self.member(&column.name)).otherwise(member)?;
-        }
-        match self.read_typed(&member, &column.sql_type, false) {
+    fn declared_member(&mut self, member: Expr, key: &str, sql_type: &SqlType) -> Result<Expr> {
+        match self.read_typed(&member, sql_type, false) {
             Some(value) => Ok(value),
             // Any other type's cast turns `null` into NULL by itself.
-            None if column.sql_type == SqlType::Variant => self.without_json_null(member, key),
+            None if *sql_type == SqlType::Variant => self.without_json_null(member, key),
             None => Ok(member),
         }
     }

@@ -12,19 +12,23 @@
 
 mod by_name;
 mod declared;
+mod exact;
 mod outline;
 mod physical;
 mod schedule;
 mod slots;
+mod text;
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, plan_datafusion_err};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_pipes_json::Path;
+use datafusion_pipes_source::FileFormat;
 use datafusion_pipes_sql::planner::Planner;
 
 use self::outline::{OutlineBuilder, check_column_list};
@@ -32,7 +36,7 @@ use self::schedule::Schedule;
 use super::grammar::{self, Mapping};
 use super::matching::Matcher;
 use super::operators::Reads;
-use super::{Dimension, PipeSpec, PipelineQuery, rules};
+use super::{Dimension, Notation, PipeSpec, PipelineQuery, rules};
 use crate::table::plan_default;
 
 /// A pipe that is planned as far as it can be without knowing the format of its input.
@@ -40,6 +44,7 @@ use crate::table::plan_default;
 pub(super) struct Query {
     pub(super) spec: PipeSpec,
     pub(super) planner: Planner,
+    notation: Arc<Notation>,
     body: Body,
     /// For each column of the target, its default, if it has one and may need it.
     defaults: Vec<Option<Expr>>,
@@ -52,7 +57,8 @@ enum Body {
         plan: LogicalPlan,
         columns: Vec<String>,
     },
-    Pipeline(PipelineQuery),
+    /// With the matcher of its source's columns, if that declares any.
+    Pipeline(PipelineQuery, Option<Arc<Matcher>>),
     ByName(Arc<Matcher>),
 }
 
@@ -62,6 +68,8 @@ pub(super) struct Operators {
     pub(super) root: Arc<dyn ExecutionPlan>,
     /// The ascending positions of the columns that it decodes of typed input.
     pub(super) columns_read: Vec<usize>,
+    /// The paths that it reads of a JSON record.
+    pub(super) paths_read: Vec<Path>,
     /// The same for every form.
     pub(super) dimensions: Vec<Dimension>,
     pub(super) flattens: bool,
@@ -69,9 +77,11 @@ pub(super) struct Operators {
 
 impl Query {
     pub(super) async fn plan(spec: &PipeSpec, planner: &Planner) -> Result<Self> {
-        let body = Body::plan(spec, planner).await?;
+        let format =
+            FileFormat::parse(&spec.copy.file_format).map_err(|error| plan_datafusion_err!("{error}"))?;
+        let (notation, body) = (Arc::new(Notation::of(&format)?), Body::plan(spec, planner).await?);
         let selected = match &body {
-            Body::Select { columns, .. } | Body::Pipeline(PipelineQuery { names: columns, .. }) => {
+            Body::Select { columns, .. } | Body::Pipeline(PipelineQuery { names: columns, .. }, _) => {
                 &columns[..]
             }
             Body::ByName(_) => &[],
@@ -81,26 +91,28 @@ impl Query {
             let is_needed = column.default.is_some() && !selected.contains(&column.name);
             defaults.push(if is_needed { plan_default(column, planner.settings()).await? } else { None });
         }
-        Ok(Self { spec: spec.clone(), planner: planner.clone(), body, defaults })
+        Ok(Self { spec: spec.clone(), planner: planner.clone(), notation, body, defaults })
     }
 
     /// The operators for typed rows of `schema`, or without one for JSON.
     pub(super) fn operators(&self, schema: Option<&SchemaRef>) -> Result<Operators> {
         let builder = OutlineBuilder::new(self, schema.map(AsRef::as_ref));
-        let mut reads = Reads { schema: schema.cloned(), by_name: None, required: None };
         let mut outline = match &self.body {
             Body::Select { plan, columns } => builder.select(plan, columns)?,
-            Body::Pipeline(query) => {
-                reads.required = query.source.required_keys();
-                builder.pipeline(query)?
-            }
-            Body::ByName(matcher) => {
-                reads.by_name = Some(Arc::clone(matcher));
-                builder.by_name(matcher, &self.spec)?
-            }
+            Body::Pipeline(query, matcher) => builder.pipeline(query, matcher.as_deref())?,
+            Body::ByName(matcher) => builder.by_name(matcher, &self.spec)?,
         };
         outline.check_storable(&self.spec.target);
+        let reads = Reads { schema: schema.cloned(), by_name: self.matcher().cloned() };
         physical::build(self, &Schedule::of(outline, &self.spec)?, reads)
+    }
+
+    pub(super) fn matcher(&self) -> Option<&Arc<Matcher>> {
+        match &self.body {
+            Body::Select { .. } => None,
+            Body::Pipeline(_, matcher) => matcher.as_ref(),
+            Body::ByName(matcher) => Some(matcher),
+        }
     }
 }
 
@@ -109,7 +121,7 @@ impl Body {
         if let Some(source) = &spec.source {
             let query = PipelineQuery::plan(&spec.copy, source, planner).await?;
             query.check_fits(&spec.target)?;
-            return Ok(Self::Pipeline(query));
+            return Ok(Self::Pipeline(query, source.matcher().map(Arc::new)));
         }
         match grammar::check(spec, planner)? {
             Mapping::Query { query, columns } => {

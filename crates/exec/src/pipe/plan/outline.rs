@@ -104,6 +104,7 @@ pub(super) struct OutlineBuilder<'a> {
     pub(super) outline: Outline,
     pub(super) planner: &'a Planner,
     pub(super) target: &'a Target,
+    pub(super) max_nesting: usize,
     defaults: &'a [Option<Expr>],
     /// The columns of the input, unless it is JSON.
     pub(super) schema: Option<&'a Schema>,
@@ -119,7 +120,8 @@ impl<'a> OutlineBuilder<'a> {
         let mut outline = Outline::default();
         let source = streaming_source::columns().map(|(name, column)| outline.slots.add_source(name, column));
         let scanned = source.map(|slot| outline.slots.expr(slot)).to_vec();
-        Self { outline, planner, target: &spec.target, defaults, schema, scanned, stripped: Vec::new() }
+        let (target, max_nesting) = (&spec.target, spec.limits.max_nesting);
+        Self { outline, planner, target, max_nesting, defaults, schema, scanned, stripped: Vec::new() }
     }
 
     /// The outline in which `plan` fills these `columns` of the target.
@@ -306,11 +308,15 @@ impl<'a> OutlineBuilder<'a> {
 
     pub(super) fn simplify(&mut self, expr: Expr) -> Result<Expr> {
         let expr = expr.transform_up(|expr| {
-            let cast = as_variant_cast(&expr);
-            let typed = cast.and_then(|(variant, target, is_try)| self.read_typed(variant, target, is_try));
-            Ok(typed.map_or(Transformed::no(expr), Transformed::yes))
+            let Some((variant, target, is_try)) = as_variant_cast(&expr) else {
+                return Ok(Transformed::no(expr));
+            };
+            if let Some(parsed) = self.parsed_cell(variant, target) {
+                return expr.map_children(|_| Ok(Transformed::yes(parsed.clone())));
+            }
+            Ok(self.read_typed(variant, target, is_try).map_or(Transformed::no(expr), Transformed::yes))
         });
-        let expr = expr.data()?;
+        let expr = expr.data()?.transform_up(|expr| self.respelled(expr)).data()?;
         let schema = Arc::new(self.outline.slots.schema_for(&expr)?);
         let expr = coerce(expr, &schema)?;
         let options = Arc::clone(self.planner.state().config_options());
@@ -325,6 +331,7 @@ impl<'a> OutlineBuilder<'a> {
     /// `value` as the type of `column`.
     pub(super) fn assign(&mut self, value: Expr, column: &Column) -> Result<Expr> {
         let Column { name, sql_type, .. } = column;
+        let value = self.parsed_cell(&value, sql_type).unwrap_or(value);
         let cast = casts::cast(self.typed(value)?, sql_type, Mode::Implicit, self.planner.settings())
             .map_err(|error| {
                 plan_datafusion_err!(
@@ -356,6 +363,7 @@ impl<'a> OutlineBuilder<'a> {
         if place.is_some_and(|place| holds_json(&place.data_type)) {
             return Ok(variant);
         }
+        let variant = self.parsed_cell(&variant, &SqlType::Variant).unwrap_or(variant);
         let slot = self.outline.slots.as_slot(&variant);
         let value = self.simplify(self.call("strip_null_value", vec![variant])?)?;
         self.stripped.extend(slot.map(|slot| (value.clone(), slot)));

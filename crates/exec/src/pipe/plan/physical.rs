@@ -15,7 +15,7 @@ use super::{Operators, Query};
 use crate::pipe::Dimension;
 use crate::pipe::operators::{
     Computation, Compute, ElementColumns, Filter, Flatten, FlattenColumn, Land, LookupJoin, Operator,
-    OperatorExec, Reads, SourceColumn, StreamingSourceExec,
+    OperatorExec, Reads, Respell, Respelled, SourceColumn, StreamingSourceExec,
 };
 use crate::pipe::row_expr::RowExpr;
 use crate::pipe::rules::LookupJoinNode;
@@ -45,6 +45,17 @@ fn live_slots(schedule: &Schedule) -> (SlotSet, Vec<(&Stage, SlotSet)>) {
                     continue;
                 }
                 live.extend(needed.iter().flat_map(|it| schedule.slots.read_by(&it.expr)));
+            }
+            Stage::Respell(group) => {
+                let input = |slot: &SlotId| match schedule.slots[*slot].producer {
+                    Producer::Respelled(input, ..) if live.remove(slot) => Some(input),
+                    _ => None,
+                };
+                let inputs: Vec<_> = group.iter().filter_map(input).collect();
+                if inputs.is_empty() {
+                    continue;
+                }
+                live.extend(inputs);
             }
             Stage::Filter(predicate) => live.extend(schedule.slots.read_by(predicate)),
             Stage::Flatten { level, input, .. } => {
@@ -103,10 +114,15 @@ impl<'a> Builder<'a> {
         fields.extend(columns.iter().map(|(_, name, column)| Field::new(name, column.data_type(), true)));
         let layout =
             [Carried::Origins].into_iter().chain(columns.iter().map(|(carried, ..)| *carried)).collect();
-        let columns = columns.into_iter().map(|(.., column)| column).collect();
+        let columns: Vec<_> = columns.into_iter().map(|(.., column)| column).collect();
+        let path = |column: &SourceColumn| match column {
+            SourceColumn::Value(path) | SourceColumn::Elements { array: path, .. } => Some(path.clone()),
+            _ => None,
+        };
+        let paths_read = columns.iter().filter_map(path).collect();
         let source = StreamingSourceExec::new(columns, reads, Arc::new(Schema::new(fields)), &query.spec);
         let (columns_read, root) = (source.columns_read.to_vec(), Arc::new(source));
-        let built = Operators { root, columns_read, dimensions: Vec::new(), flattens: false };
+        let built = Operators { root, columns_read, paths_read, dimensions: Vec::new(), flattens: false };
         Self { query, schedule, built, layout }
     }
 
@@ -124,6 +140,10 @@ impl<'a> Builder<'a> {
             Stage::Compute(group) => {
                 let needed: Vec<_> = group.iter().filter(|it| live.contains(&it.slot)).collect();
                 (self.compute(&needed)?, needed.iter().map(|it| it.slot).collect())
+            }
+            Stage::Respell(group) => {
+                let needed: Vec<_> = group.iter().copied().filter(|slot| live.contains(slot)).collect();
+                (self.respell(&needed)?, needed)
             }
             Stage::Filter(predicate) => (self.filter(predicate)?, Vec::new()),
             Stage::Flatten { level, input, options } => {
@@ -158,6 +178,22 @@ impl<'a> Builder<'a> {
             described.push(format!("{name} = {}", expr.human_display()));
         }
         Ok((Arc::new(Compute { computations }), described.join(", ")))
+    }
+
+    fn respell(&self, group: &[SlotId]) -> Result<Described> {
+        let (slots, mut columns) = (&self.schedule.slots, Vec::new());
+        for &slot in group {
+            let Producer::Respelled(input, kind, separator) = slots[slot].producer else { continue };
+            let name = match &slots[input].producer {
+                Producer::Source(SourceColumn::Typed(path, _)) => format!("$1:{path}"),
+                _ => slots[input].name.clone(),
+            };
+            columns.push(Respelled { position: self.position(input)?, name: name.into(), kind, separator });
+        }
+        let Query { notation, planner, .. } = self.query;
+        let (notation, input) = (Arc::clone(notation), Arc::clone(&self.built.root));
+        let description = group.iter().map(|&slot| &slots[slot].name).join(", ");
+        Ok((Arc::new(Respell { columns, notation, input, planner: planner.clone() }), description))
     }
 
     fn filter(&self, predicate: &Expr) -> Result<Described> {

@@ -35,6 +35,8 @@ pub(super) enum Stage {
     /// None of these reads another.
     Compute(Vec<Computed>),
     Filter(Expr),
+    /// These slots, whose inputs have just been made.
+    Respell(Vec<SlotId>),
     Flatten {
         level: Level,
         input: SlotId,
@@ -69,6 +71,12 @@ impl Schedule {
 
         for (level, step) in steps.into_iter().map(Some).chain([None]).enumerate() {
             scheduler.level = level;
+            // Before any filter, so that every value of a column has a say in its reading.
+            let slots = scheduler.schedule.slots.iter();
+            let respelled =
+                slots.filter(|(_, it)| it.level == level && matches!(it.producer, Producer::Respelled(..)));
+            let respelled = respelled.map(|(id, _)| id).collect();
+            scheduler.schedule.stages.push(Stage::Respell(respelled));
             for (_, conjunct) in conjuncts.iter().filter(|(earliest, _)| *earliest == level) {
                 let predicate = scheduler.share(conjunct.clone())?;
                 scheduler.schedule.stages.push(Stage::Filter(predicate));

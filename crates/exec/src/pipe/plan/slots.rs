@@ -4,8 +4,10 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, ident};
 use datafusion_pipes_json::Path;
+use datafusion_pipes_sql::types::holds_json;
 use foldhash::HashMap;
 
+use crate::pipe::notation::Kind;
 use crate::pipe::operators::{FlattenColumn, SourceColumn};
 use crate::pipe::run::{SlotId, SlotSet};
 
@@ -22,6 +24,8 @@ pub(super) enum Producer {
     Flatten(FlattenColumn),
     /// A column of a lookup's dimension.
     Lookup(Column),
+    /// Another slot's text as SQL spells it, for a cast to this kind. A column of CSV has its file's separator.
+    Respelled(SlotId, Kind, Option<u8>),
     /// The nth expression to be computed.
     Computed(usize),
 }
@@ -71,6 +75,12 @@ impl Slots {
         self.add(name, column.data_type(), 0, Producer::Source(column))
     }
 
+    pub(super) fn add_respelled(&mut self, input: SlotId, kind: Kind, separator: Option<u8>) -> SlotId {
+        let Slot { name, data_type, level, .. } = &self[input];
+        let data_type = if holds_json(data_type) { data_type.clone() } else { DataType::Utf8View };
+        self.add(&format!("{name}'"), data_type, *level, Producer::Respelled(input, kind, separator))
+    }
+
     /// The slot for `path` inside `base`, if the operator that fills `base` can find paths as it goes.
     pub(super) fn add_path(&mut self, base: SlotId, path: &Path) -> Option<SlotId> {
         let Slot { name, data_type, level, producer } = &self[base];
@@ -78,6 +88,9 @@ impl Slots {
         let producer = match producer {
             Producer::Source(SourceColumn::Value(prefix)) => {
                 Producer::Source(SourceColumn::Value(extended(prefix)))
+            }
+            Producer::Source(SourceColumn::Matched(column, prefix)) => {
+                Producer::Source(SourceColumn::Matched(*column, extended(prefix)))
             }
             Producer::Flatten(FlattenColumn::Value(prefix)) => {
                 Producer::Flatten(FlattenColumn::Value(extended(prefix)))

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use datafusion_pipes_source::FileFormat;
 use datafusion_pipes_sql::statement::End;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -51,6 +52,14 @@ pub(crate) struct PipelineDefinition {
     /// Grows when its runners must look at their positions again, though nothing else here has changed.
     pub(crate) revision: u64,
     pub(crate) created_on_ms: i64,
+}
+
+impl ConnectorDefinition {
+    /// Those of a source's options that a pipe has in its `FILE_FORMAT`.
+    pub(crate) fn file_format(&self) -> BTreeMap<String, String> {
+        let options = FileFormat::options().filter_map(|name| self.options.get_key_value(name));
+        options.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
 }
 
 impl PipelineDefinition {

@@ -2,18 +2,21 @@
 //!
 //! A file that cannot be read holds up no other. It shows in the status and in the lag until it is dealt with.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion_pipes_source::{Folder, Input, Stamp};
+use datafusion_pipes_source::{FileFormat, Folder, Input, Stamp};
 use datafusion_pipes_sql::statement::Reposition;
 use futures::future::{self, BoxFuture};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::part::{IfChanged, OpenOptions};
+use super::renames::{Followed, Scope, follow};
 use super::source::{File, FileSource};
-use super::{FILE, STAMP};
+use super::{BOOKMARK, FILE, STAMP};
 use crate::commit::{InputProperties, InputState, SourcePosition};
 use crate::context::definitions::ConnectorDefinition;
 use crate::context::{Context, ObjectName, Options};
@@ -31,12 +34,14 @@ pub(crate) fn connect(
     _: &ConnectorDefinition,
     options: &mut Options,
 ) -> Result<Box<dyn Source>> {
+    options.allow(FileFormat::options());
     Ok(Box::new(WatchedFolder {
         context: Arc::clone(context),
         folder: Folder::new(options.required("path")?, options.text("pattern"))?,
         poll_interval: options.duration("poll_interval")?,
         complete: HashMap::new(),
         incomplete: BTreeMap::new(),
+        uncommitted: Vec::new(),
     }))
 }
 
@@ -48,6 +53,8 @@ struct WatchedFolder {
     complete: HashMap<String, Stamp>,
     /// The files that could not be, each with the time of that attempt.
     incomplete: BTreeMap<String, (File, Instant)>,
+    /// The versions whose rows may still wait for their commit.
+    uncommitted: Vec<Input>,
 }
 
 impl Source for WatchedFolder {
@@ -61,10 +68,10 @@ impl Source for WatchedFolder {
             self.complete = stamps(&context.positions().await?)?;
             loop {
                 let began = Instant::now();
-                let files = self.list().await?;
+                let (files, left_out) = self.list().await?;
                 let default_interval = DEFAULT_POLL_INTERVAL.max(began.elapsed() * SLEEP_PER_LISTING);
                 let broken = self.incomplete.len();
-                self.read_new(context, &files).await?;
+                self.read_new(context, &files, &left_out).await?;
                 // A file is known to be mended only once the workers have decoded it.
                 if context.until == Until::CaughtUp || self.incomplete.len() < broken {
                     context.flush().await?;
@@ -77,7 +84,7 @@ impl Source for WatchedFolder {
                     (None, Until::CaughtUp) => {
                         context
                             .unfinished
-                            .extend(self.incomplete.values().filter_map(|(file, _)| file.unfinished.clone()));
+                            .extend(self.incomplete.values().filter_map(|(file, _)| file.unfinished()));
                         return Ok(());
                     }
                 }
@@ -102,13 +109,16 @@ impl Source for WatchedFolder {
     }
 
     fn describe(&self, stored: &Positions) -> Result<Value> {
-        let latest = stored.iter().max_by_key(|(_, state)| state.committed_on);
-        Ok(json!({ "files": stored.iter().count(), "latest": latest.map(|(file, _)| file) }))
+        // A name that was reset, or whose file was renamed, keeps an empty position.
+        let has = |state: &InputState, field| matches!(state.get::<IgnoredAny>(field), Ok(Some(_)));
+        let files = || stored.iter().filter(|(_, state)| has(state, BOOKMARK) || has(state, STAMP));
+        let latest = files().max_by_key(|(_, state)| state.committed_on);
+        Ok(json!({ "files": files().count(), "latest": latest.map(|(file, _)| file) }))
     }
 
     fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(async move {
-            let (complete, files) = (stamps(stored)?, self.list().await?);
+            let (complete, (files, _)) = (stamps(stored)?, self.list().await?);
             Ok(Some(
                 files.iter().filter(|file| complete.get(file.name()).copied() != file.stamp()).count() as u64
             ))
@@ -135,7 +145,7 @@ impl Source for WatchedFolder {
                     named
                 }
             };
-            let mut files = self.list().await?;
+            let (mut files, _) = self.list().await?;
             files.retain(|file| file.name() == named || file.name().ends_with(&format!("/{named}")));
             let [file] = files.as_slice() else {
                 return Err(Error::invalid_input(format!(
@@ -154,18 +164,83 @@ impl Source for WatchedFolder {
 }
 
 impl WatchedFolder {
-    async fn list(&self) -> Result<Vec<Input>> {
-        Ok(self.folder.list(&|url: &url::Url| Ok(self.context.stores.store(url)?)).await?)
+    /// The files that the pattern takes, and the others.
+    async fn list(&self) -> Result<(Vec<Input>, Vec<Input>)> {
+        let all = self.folder.list(&|url: &url::Url| Ok(self.context.stores.store(url)?)).await?;
+        Ok(all.into_iter().partition(|input| self.folder.takes(input)))
     }
 
-    async fn read_new(&mut self, context: &mut SourceContext, listed: &[Input]) -> Result<(), SourceError> {
+    async fn read_new(
+        &mut self,
+        context: &mut SourceContext,
+        taken: &[Input],
+        left_out: &[Input],
+    ) -> Result<(), SourceError> {
         context.close_settled();
+        self.uncommitted.retain(|input| context.is_open(input.name()));
+        if self.may_have_rotated(taken) {
+            context.flush().await?;
+            context.close_settled();
+        }
+        let mut due = self.due(context, taken);
+        if due.is_empty() {
+            return Ok(());
+        }
+
+        let bound = context.binding().await?;
+        let (format, wanted) = (&bound.definition.copy.file_format, bound.plan.wanted());
+        let options = OpenOptions::new(format, wanted, self.context.limits(), IfChanged::Report)?;
+        drop(bound);
+        let Followed { moved, lookalikes } =
+            follow(context, &mut due, &Scope::Folder { taken, left_out }, &options.read).await?;
+        for name in &moved {
+            self.complete.remove(name);
+        }
+        // Between copying a log and truncating it, the copy would pass for a new file.
+        let is_watching = context.until == Until::Stopped;
+        due.retain(|input| !(is_watching && lookalikes.contains(input.name()) && input.may_be_half_copied()));
+
+        let mut source = FileSource::new(due, options);
+        source.pass(context).await?;
+        for file in source.files {
+            let name = file.input.name().to_owned();
+            context.skipped += file.account.skipped;
+            self.uncommitted.push(file.input.clone());
+            if file.error.is_some() || file.account.unfinished.is_some() {
+                self.incomplete.insert(name, (file, Instant::now()));
+            } else {
+                self.complete.extend(file.input.stamp().map(|stamp| (name, stamp)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a file with uncommitted rows may now have another name, under which only its position can show it.
+    fn may_have_rotated(&self, listed: &[Input]) -> bool {
+        let is_new =
+            |it: &Input| !self.complete.contains_key(it.name()) && !self.incomplete.contains_key(it.name());
+        let has_new = LazyCell::new(|| listed.iter().any(is_new));
+        self.uncommitted.iter().any(|read| match listed.binary_search_by(|it| it.name().cmp(read.name())) {
+            Ok(at) if listed[at].stamp() == read.stamp() => false,
+            Ok(at) => {
+                let identities = read.identity().zip(listed[at].identity());
+                listed[at].size() < read.size()
+                    || identities.is_some_and(|(old, new)| old.is_other_file_than(&new))
+                    || *has_new
+            }
+            Err(_) => true,
+        })
+    }
+
+    /// The files to read now. Those that are incomplete and not among them stay so, if they are still there.
+    fn due(&mut self, context: &SourceContext, listed: &[Input]) -> Vec<Input> {
         let (mut due, mut earlier) = (Vec::new(), std::mem::take(&mut self.incomplete));
         for input in listed.iter().filter(|input| self.complete.get(input.name()).copied() != input.stamp()) {
             let known = earlier.remove_entry(input.name());
             let is_worth_a_try = known.as_ref().is_none_or(|(_, (file, tried))| {
                 file.input.stamp() != input.stamp()
                     || (file.error.is_some() && tried.elapsed() >= RETRY_INTERVAL)
+                    || (file.account.awaits_line_end && !input.may_be_growing())
             });
             // What an open file has grown by waits for the commit of the part before.
             if is_worth_a_try && !context.is_open(input.name()) {
@@ -174,19 +249,7 @@ impl WatchedFolder {
                 self.incomplete.extend(known);
             }
         }
-
-        let options = OpenOptions { limits: self.context.limits().of_files(), if_changed: IfChanged::Fail };
-        let mut source = FileSource { is_watched: true, ..FileSource::new(due, options) };
-        source.pass(context).await?;
-        for file in source.files {
-            let name = file.input.name().to_owned();
-            if file.error.is_some() || file.unfinished.is_some() {
-                self.incomplete.insert(name, (file, Instant::now()));
-            } else {
-                self.complete.extend(file.input.stamp().map(|stamp| (name, stamp)));
-            }
-        }
-        Ok(())
+        due
     }
 
     /// A Parquet file is decoded on the workers, so its damage may show only after it was read to its end.
@@ -208,10 +271,11 @@ impl WatchedFolder {
         let mut errors = self.incomplete.iter().filter_map(|(name, (file, tried))| {
             // A file that ends in the middle of a record is at first taken to be still being written.
             let is_stuck = context.until == Until::Stopped && tried.elapsed() >= RETRY_INTERVAL;
-            let cut_off =
-                file.unfinished.as_ref().filter(|_| is_stuck).map(|UnfinishedFile { line, .. }| {
+            let cut_off = file.unfinished().filter(|it| is_stuck && !it.awaits_line_end).map(
+                |UnfinishedFile { line, .. }| {
                     Error::invalid_input(format!("{name}:{line}: the file is cut off, and is not growing"))
-                });
+                },
+            );
             Some((name, file.error.clone().or(cut_off)?))
         });
         let (file, error) = errors.next()?;

@@ -1,15 +1,17 @@
 //! A load: the file source, run on the files that its caller names until it has caught up.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Debug, Formatter};
 use std::io::Read;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion_pipes_source::{self as source, Input};
+use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_source::{Input, Listing, Wanted};
 use uuid::Uuid;
 
 use super::part::{IfChanged, OpenOptions};
+use super::renames::{Scope, follow};
 use super::source::{FileSource, OnProgress};
 use super::{LoadProgress, LoadReport};
 use crate::commit::Summary;
@@ -23,14 +25,15 @@ const ABORT_ADVICE: &str =
 
 /// A load that is being set up. [`Pipes::load`](crate::Pipes::load) starts one.
 ///
-/// A file is known by its absolute path or URL. Loading it again adds only what has been appended to it.
+/// Loading a file again adds only what has been appended to it, even if it has since been renamed or compressed.
 #[must_use = "a load does nothing until it is run"]
 pub struct Load {
     pub(super) runtime: Arc<Runtime>,
     pub(super) pipe: String,
     pub(super) on_error: OnError,
     named: Vec<Named>,
-    if_changed: IfChanged,
+    options: BTreeMap<String, String>,
+    pub(super) if_changed: IfChanged,
     on_progress: OnProgress,
 }
 
@@ -57,6 +60,7 @@ impl Load {
             pipe: pipe.to_owned(),
             on_error: OnError::default(),
             named: Vec::new(),
+            options: BTreeMap::new(),
             if_changed: IfChanged::SuggestForce,
             on_progress: Arc::new(|_| {}),
         }
@@ -71,6 +75,12 @@ impl Load {
     /// Adds a stream, such as standard input. It cannot be recognised later, so loading it again repeats its rows.
     pub fn reader(mut self, name: &str, reader: impl Read + Send + 'static) -> Self {
         self.named.push(Named::Reader(Input::from_reader(name, Box::new(reader))));
+        self
+    }
+
+    /// Sets an option of `FILE_FORMAT`, such as `ENCODING`, in place of the pipe's own.
+    pub fn option(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.options.insert(name.to_ascii_lowercase(), value.into());
         self
     }
 
@@ -103,40 +113,75 @@ impl Load {
 
     async fn land(self) -> Result<LoadReport> {
         let pipe = self.runtime.pipe(&self.runtime.context.pipe_name(&self.pipe).await?);
-        let mut source = self.source().await?;
-        let can_race = source.files.iter().any(|file| file.input.is_repeatable());
+        let Listing { inputs, hidden } = self.inputs().await?;
+        let can_race = inputs.iter().any(Input::is_repeatable);
         let _turn = if can_race { Some(pipe.take_turn().await) } else { None };
 
         let bound = pipe.checked().await?;
+        let mut source = self.source(inputs, &bound.definition, bound.plan.wanted())?;
         let stop_at_bad_record = (self.on_error == OnError::Abort).then(|| ABORT_ADVICE.to_owned());
         let options = RunOptions { stop_at_bad_record, ..RunOptions::default() };
-        let (target, owner) = ((&bound.definition, bound.table()), LoadOwner(bound.definition.id));
-        let mut context = SourceContext::new(&self.runtime, &pipe, target, &source, owner, options);
-        let error_table = bound.error_table_name();
+        let (definition, target) = (bound.definition.clone(), bound.target.clone());
+        let (filled, owner) = ((&definition, target.table()), LoadOwner(definition.id));
+        let mut context = SourceContext::new(&self.runtime, &pipe, filled, &source, owner, options);
         // A long load must not keep the first binding's lookup indexes alive.
         drop(bound);
 
+        self.follow_renames(&mut source, &mut context).await?;
         source.run(&mut context).await.map_err(SourceError::into_error)?;
-        Ok(report(source, error_table))
+        Ok(report(source, hidden, &definition, &target))
     }
 
-    /// The source of everything to read, in the order given. A file that is named twice is read once.
-    pub(super) async fn source(&self) -> Result<FileSource> {
-        let stores = |url: &url::Url| Ok(self.runtime.context.stores.store(url)?);
-        let mut inputs = Vec::new();
+    /// Everything to read, in the order given. A file that is named twice is read once.
+    pub(super) async fn inputs(&self) -> Result<Listing> {
+        let mut all = Listing::default();
         for named in &self.named {
             match named {
-                Named::Pattern(pattern) => inputs.extend(source::expand(pattern, &stores).await?),
-                Named::Reader(input) => inputs.push(input.clone()),
+                Named::Pattern(pattern) => {
+                    let Listing { inputs, hidden } = self.runtime.context.expand(pattern).await?;
+                    all.inputs.extend(inputs);
+                    all.hidden += hidden;
+                }
+                Named::Reader(input) => all.inputs.push(input.clone()),
             }
         }
         let mut seen = HashSet::new();
-        inputs.retain(|input| !input.is_repeatable() || seen.insert(input.name().to_owned()));
-        let options =
-            OpenOptions { limits: self.runtime.context.limits().of_files(), if_changed: self.if_changed };
+        all.inputs.retain(|input| !input.is_repeatable() || seen.insert(input.name().to_owned()));
+        Ok(all)
+    }
+
+    /// The pipe's options, with the load's in their place.
+    pub(super) fn file_format(&self, pipe: &PipeDefinition) -> BTreeMap<String, String> {
+        pipe.copy.file_format.clone().into_iter().chain(self.options.clone()).collect()
+    }
+
+    pub(super) fn source(
+        &self,
+        inputs: Vec<Input>,
+        pipe: &PipeDefinition,
+        wanted: Wanted,
+    ) -> Result<FileSource> {
+        let limits = self.runtime.context.limits();
+        let options = OpenOptions::new(&self.file_format(pipe), wanted, limits, self.if_changed)?;
         let mut source = FileSource::new(inputs, options);
         source.on_progress = Arc::clone(&self.on_progress);
         Ok(source)
+    }
+
+    pub(super) async fn follow_renames(
+        &self,
+        source: &mut FileSource,
+        context: &mut SourceContext,
+    ) -> Result<()> {
+        let mut inputs: Vec<_> = source.files.iter().map(|file| file.input.clone()).collect();
+        if inputs.iter().any(Input::is_repeatable) {
+            let scope = Scope::Anywhere(&self.runtime.context);
+            follow(context, &mut inputs, &scope, &source.options.read)
+                .await
+                .map_err(SourceError::into_error)?;
+            source.files.iter_mut().zip(inputs).for_each(|(file, input)| file.input = input);
+        }
+        Ok(())
     }
 }
 
@@ -155,8 +200,13 @@ impl Owner for LoadOwner {
     }
 }
 
-pub(super) fn report(source: FileSource, error_table: Option<String>) -> LoadReport {
-    let (mut report, mut total) = (LoadReport { error_table, ..LoadReport::default() }, Summary::default());
+pub(super) fn report(
+    source: FileSource,
+    hidden_names: usize,
+    pipe: &PipeDefinition,
+    target: &SqlTable,
+) -> LoadReport {
+    let (mut report, mut total) = (LoadReport::default(), Summary::default());
     for file in source.files {
         let before = total.counts.records;
         file.writers.iter().for_each(|writer| total.add(&writer.summary()));
@@ -165,9 +215,13 @@ pub(super) fn report(source: FileSource, error_table: Option<String>) -> LoadRep
         } else {
             &mut report.files_skipped
         }) += 1;
-        report.unfinished.extend(file.unfinished);
+        report.unfinished.extend(file.unfinished());
+        report.skipped_rows.add(file.account.skipped);
     }
     LoadReport {
+        hidden_names,
+        error_table: pipe.error_table_name(target),
+        unfilled_columns: total.unfilled(pipe.columns_to_fill(target)),
         records: total.counts.records,
         rows_inserted: total.counts.rows,
         records_filtered: total.counts.filtered,

@@ -9,6 +9,7 @@ mod load;
 mod part;
 mod preview;
 mod reader;
+mod renames;
 mod report;
 mod source;
 
@@ -27,3 +28,5 @@ const READ_ONCE: &InputProperties = &InputProperties { kind: "stream", ..*FILE }
 const BOOKMARK: &str = "bookmark";
 /// The field that holds the version of a watched file that was last read to its end, or skipped.
 const STAMP: &str = "stamp";
+/// The field that says which file had the name when it was last read.
+const IDENTITY: &str = "identity";

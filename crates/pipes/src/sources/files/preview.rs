@@ -33,11 +33,12 @@ impl Load {
     /// `max_rows` rows. Input is read about a megabyte at a time, so more records than that may be checked.
     pub async fn preview(self, max_rows: usize) -> Result<Preview> {
         let pipe = self.runtime.pipe(&self.runtime.context.pipe_name(&self.pipe).await?);
-        let (mut bound, source) = (pipe.checked().await?, self.source().await?);
+        let mut bound = pipe.checked().await?;
+        let source = self.source(self.inputs().await?.inputs, &bound.definition, bound.plan.wanted())?;
         let parts = source.files.iter().enumerate();
         let parts =
             parts.map(|(id, file)| Part { id, input: file.input.clone(), extent: Extent::After(None) });
-        let mut reader = FileReader::new(parts.collect(), source.options, Order::Strict, 1);
+        let mut reader = FileReader::new(parts.collect(), source.options.clone(), Order::Strict, 1);
 
         let (mut batches, mut first_rejected) = (Vec::<RecordBatch>::new(), Vec::new());
         let (mut rows, mut records, mut records_rejected, mut records_before) = (0, 0, 0, 0);

@@ -10,12 +10,14 @@ use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 use std::task::Poll;
 
-use datafusion_pipes_source::{Input, Reader, Unfinished};
+use datafusion_pipes_exec::pipe::OpenFile;
+use datafusion_pipes_source::{Account, Input, Reader};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::part::{OpenOptions, Part, Start, chunk_of};
+use super::part::{FileChunk, OpenOptions, Part, Start};
 use crate::error::{Error, Result};
 use crate::runtime::Chunk;
 
@@ -43,8 +45,7 @@ pub(super) enum Event {
 
 pub(super) struct End {
     pub(super) bytes_read: u64,
-    /// The record that the input ends in the middle of.
-    pub(super) unfinished: Option<Unfinished>,
+    pub(super) account: Account,
     /// Whether only a head or a section was read.
     pub(super) has_stopped_early: bool,
 }
@@ -151,7 +152,7 @@ impl FileReader {
             let mut reader = GroupReader {
                 parts: self.waiting.drain(..count).collect(),
                 open: None,
-                options: self.options,
+                options: self.options.clone(),
             };
             let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
             tokio::task::spawn_blocking(move || {
@@ -182,8 +183,8 @@ fn is_local(input: &Input) -> bool {
 /// Reads the parts of one group, one after another.
 struct GroupReader {
     parts: VecDeque<Part>,
-    /// The reader of the first of `parts`, once that is open.
-    open: Option<Reader>,
+    /// The reader of the first of `parts`, once that is open, and what its chunks share.
+    open: Option<(Reader, Option<Arc<OpenFile>>)>,
     options: OpenOptions,
 }
 
@@ -195,11 +196,26 @@ impl GroupReader {
             && let Some(part) = self.parts.front()
         {
             let event = match &mut self.open {
-                None => part.open(self.options).map_or_else(Event::Failed, |(reader, start)| {
-                    self.open = Some(reader);
+                None => part.open(&self.options).map_or_else(Event::Failed, |(reader, start)| {
+                    self.open = Some((reader, None));
                     Event::Opened(start)
                 }),
-                Some(reader) => read(reader),
+                Some((reader, file)) => match reader.next_chunk() {
+                    Ok(Some(read)) => {
+                        let file =
+                            Arc::clone(file.get_or_insert_with(|| part.open_file(&read, &self.options)));
+                        Event::Chunk(
+                            FileChunk { read, input: part.input.clone(), file }.into(),
+                            reader.bytes_read(),
+                        )
+                    }
+                    Ok(None) => Event::Ended(End {
+                        bytes_read: reader.bytes_read(),
+                        account: reader.account(),
+                        has_stopped_early: reader.has_stopped_early(),
+                    }),
+                    Err(error) => Event::Failed(error.into()),
+                },
             };
             let id = part.id;
             match &event {
@@ -214,17 +230,5 @@ impl GroupReader {
             batch.push_back((id, event));
         }
         batch
-    }
-}
-
-fn read(reader: &mut Reader) -> Event {
-    match reader.next_chunk() {
-        Ok(Some(chunk)) => Event::Chunk(chunk_of(chunk), reader.bytes_read()),
-        Ok(None) => Event::Ended(End {
-            bytes_read: reader.bytes_read(),
-            unfinished: reader.unfinished(),
-            has_stopped_early: reader.has_stopped_early(),
-        }),
-        Err(error) => Event::Failed(error.into()),
     }
 }

@@ -1,7 +1,7 @@
 //! What a load tells its caller.
 
 use crate::commit::RejectedRecord;
-use crate::sources::UnfinishedFile;
+use crate::sources::{SkippedRows, UnfinishedFile};
 
 /// How far a load has read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,4 +35,10 @@ pub struct LoadReport {
     pub error_table: Option<String>,
     /// Files that end in the middle of a record. A later load takes that record, once it is complete.
     pub unfinished: Vec<UnfinishedFile>,
+    /// The rows of CSV files that were no records.
+    pub skipped_rows: SkippedRows,
+    /// Files and folders that were passed over because their names start with `.` or `_`.
+    pub hidden_names: usize,
+    /// The columns that the pipe means to fill, and that are NULL in every row that was added.
+    pub unfilled_columns: Vec<String>,
 }

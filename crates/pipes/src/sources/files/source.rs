@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion_pipes_source::{Input, Stamp};
+use datafusion_pipes_source::{Account, Input, Stamp};
 use datafusion_pipes_table::Table;
 use futures::future::BoxFuture;
 use serde_json::json;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::part::{Extent, OpenOptions, Part, Start};
 use super::reader::{End, Event, FileReader, Order};
-use super::{BOOKMARK, FILE, LoadProgress, READ_ONCE, STAMP};
+use super::{BOOKMARK, FILE, IDENTITY, LoadProgress, READ_ONCE, STAMP};
 use crate::commit::{InputProperties, InputWriter, SourcePosition};
 use crate::error::{Error, Result};
 use crate::runtime::Chunk;
@@ -24,9 +24,6 @@ pub(super) type OnProgress = Arc<dyn Fn(LoadProgress) + Send + Sync>;
 pub(super) struct FileSource {
     pub(super) files: Vec<File>,
     pub(super) options: OpenOptions,
-    /// The files are those of a watched folder. Each is then stamped at its end and skipped while it has that stamp,
-    /// and one that cannot be read holds up no other.
-    pub(super) is_watched: bool,
     pub(super) on_progress: OnProgress,
     pub(super) progress: LoadProgress,
 }
@@ -36,7 +33,7 @@ pub(super) struct File {
     pub(super) input: Input,
     /// One for each time that it was opened.
     pub(super) writers: Vec<Arc<InputWriter>>,
-    pub(super) unfinished: Option<UnfinishedFile>,
+    pub(super) account: Account,
     /// Why a watched file could not be read to its end.
     pub(super) error: Option<Error>,
     /// Whether all that it holds is committed.
@@ -51,7 +48,7 @@ impl File {
         Self {
             input,
             writers: Vec::new(),
-            unfinished: None,
+            account: Account::default(),
             error: None,
             is_done: false,
             bytes_read: 0,
@@ -64,10 +61,15 @@ impl File {
         self.input.is_repeatable() && self.writers.last().is_some_and(|writer| writer.is_fenced())
     }
 
-    /// Records the line and the size of the incomplete record that the file ends in, if any.
-    pub(super) fn set_unfinished(&mut self, part: Option<(u64, u64)>) {
-        self.unfinished =
-            part.map(|(line, bytes)| UnfinishedFile { file: self.input.name().to_owned(), line, bytes });
+    /// The incomplete record that the file ends in, if any.
+    pub(super) fn unfinished(&self) -> Option<UnfinishedFile> {
+        let Account { unfinished, awaits_line_end, .. } = self.account;
+        unfinished.map(|(line, bytes)| UnfinishedFile {
+            file: self.input.name().to_owned(),
+            line,
+            bytes,
+            awaits_line_end,
+        })
     }
 }
 
@@ -101,7 +103,13 @@ impl FileSource {
     pub(super) fn new(inputs: Vec<Input>, options: OpenOptions) -> Self {
         let progress = LoadProgress { bytes_read: 0, total_bytes: inputs.iter().map(Input::size).sum() };
         let files = inputs.into_iter().map(File::new).collect();
-        Self { files, options, is_watched: false, on_progress: Arc::new(|_| {}), progress }
+        Self { files, options, on_progress: Arc::new(|_| {}), progress }
+    }
+
+    /// Whether the files are those of a watched folder. Each is then stamped at its end and skipped while it has that
+    /// stamp, and one that cannot be read holds up no other.
+    fn is_watched(&self) -> bool {
+        self.options.read.is_watched
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -130,15 +138,15 @@ impl FileSource {
             }
         }
         let order = if context.stops_at_bad_record() { Order::Strict } else { Order::Interleaved };
-        let mut reader = FileReader::new(parts, self.options, order, context.cores);
+        let mut reader = FileReader::new(parts, self.options.clone(), order, context.cores);
         while let Some((id, event)) = reader.next().await? {
             match self.handle(context, id, event).await {
                 Ok(()) => {}
-                Err(SourceError::Retryable(error)) if self.is_watched && error.is_undecodable() => {
+                Err(SourceError::Retryable(error)) if self.is_watched() && error.is_undecodable() => {
                     self.files[id].error = Some(error);
                     reader.skip(id);
                 }
-                Err(error) if self.is_watched => return Err(error),
+                Err(error) if self.is_watched() => return Err(error),
                 Err(_) if self.files[id].resumed.is_none() && self.files[id].is_fenced() => reader.skip(id),
                 Err(error) => {
                     reader.stop_at(id);
@@ -152,6 +160,7 @@ impl FileSource {
 
     /// Looks up a file's position, and says what is to be read of it.
     async fn resume(&mut self, context: &SourceContext, table: &Table, id: usize) -> Result<Option<Part>> {
+        let is_watched = self.is_watched();
         let File { input, is_done: false, resumed, .. } = &mut self.files[id] else { return Ok(None) };
         let writer = if input.is_repeatable() {
             context.resume(table, input.name()).await?
@@ -162,7 +171,7 @@ impl FileSource {
                 input.name(),
             )
         };
-        if self.is_watched && writer.position::<Stamp>(STAMP)? == input.stamp() {
+        if is_watched && writer.position::<Stamp>(STAMP)? == input.stamp() {
             return Ok(None);
         }
         let extent = Extent::After(resumed.insert(writer).position(BOOKMARK)?);
@@ -175,7 +184,7 @@ impl FileSource {
         id: usize,
         event: Event,
     ) -> Result<(), SourceError> {
-        let file = &mut self.files[id];
+        let (is_watched, file) = (self.is_watched(), &mut self.files[id]);
         let (chunk, bytes_read) = match event {
             Event::Opened(start) => {
                 let open = |at: InputWriter| {
@@ -184,17 +193,18 @@ impl FileSource {
                 file.writers.extend(file.resumed.take().map(open));
                 return Ok(());
             }
-            Event::Failed(error) if self.is_watched => {
+            Event::Failed(error) if is_watched => {
                 file.error = Some(error);
                 return Ok(());
             }
             Event::Failed(error) => return Err(error.into()),
             Event::Chunk(chunk, bytes_read) => (Some(chunk), bytes_read),
-            Event::Ended(End { bytes_read, unfinished, .. }) => {
-                file.set_unfinished(unfinished.map(|part| (part.line, part.bytes)));
-                let stamp = file.input.stamp().filter(|_| self.is_watched && unfinished.is_none());
+            Event::Ended(End { bytes_read, account, .. }) => {
+                file.account = account;
+                let stamp = file.input.stamp().filter(|_| is_watched && account.unfinished.is_none());
+                let position = SourcePosition::default().with(STAMP, json!(stamp));
                 (
-                    stamp.map(|stamp| Chunk::empty(SourcePosition::default().with(STAMP, json!(stamp)))),
+                    stamp.map(|_| Chunk::empty(position.with(IDENTITY, json!(file.input.identity())))),
                     bytes_read,
                 )
             }

@@ -3,6 +3,7 @@
 mod files;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod rotation;
 mod running;
 mod streams;
 

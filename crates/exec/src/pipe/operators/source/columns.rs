@@ -7,13 +7,14 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{Result, internal_err};
+use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion_pipes_json::{self as json, Path};
 use datafusion_pipes_source::{Data, Decoded, is_sparse};
 use datafusion_pipes_sql::types::{SqlType, holds_json};
 use datafusion_pipes_sql::variant;
+use itertools::Itertools;
 
-use super::{Batches, RequiredKey, Scan, SourceColumn, batch_of, oversized, paths, reject_where};
+use super::{Batches, Scan, SourceColumn, batch_of, oversized, paths, reject_where};
 use crate::pipe::evolution::{Needs, NewColumn, type_of_column};
 use crate::pipe::matching::Matcher;
 use crate::pipe::report::Failure;
@@ -28,8 +29,6 @@ pub(super) struct ColumnScan {
     outputs: Vec<Output>,
     /// The values that are read as JSON, or the whole row, each with the paths that are looked up in it.
     rendered: Vec<(Option<Place>, Vec<Path>)>,
-    /// Each with the columns that may hold its value.
-    required: Vec<(RequiredKey, Vec<usize>)>,
     by_name: Option<ByName>,
     binary: BinaryText,
     limits: PipeLimits,
@@ -50,6 +49,8 @@ struct ByName {
     /// The columns that the target lacks, of which a row needs a sparse one only if it fills it.
     unmatched: Vec<(usize, NewColumn)>,
     omitted: Vec<usize>,
+    /// The columns that must have a value, each with its field.
+    required: Vec<(usize, Option<usize>)>,
 }
 
 impl ByName {
@@ -64,11 +65,12 @@ impl ByName {
         let mut omitted = target.relaxable_columns();
         omitted.retain(|&column| found.fields[column].is_none());
         let dense = unmatched.iter().filter(|(position, _)| !is_sparse(schema.field(*position)));
-        let needs = match found.ambiguity {
+        let needs = match found.failure {
             Some(failure) => Err(failure),
             None => matcher.needs(dense.map(|(_, column)| column), omitted.clone()),
         };
-        Self { matcher, needs, unmatched, omitted }
+        let required = matcher.required.iter().map(|&column| (column, found.fields[column])).collect();
+        Self { matcher, needs, unmatched, omitted, required }
     }
 }
 
@@ -76,7 +78,6 @@ impl ColumnScan {
     pub(super) fn new(
         schema: SchemaRef,
         wanted: &[SourceColumn],
-        required: Vec<RequiredKey>,
         by_name: Option<Arc<Matcher>>,
         spec: &PipeSpec,
     ) -> Self {
@@ -106,26 +107,24 @@ impl ColumnScan {
             Output::Json(value, path)
         });
         let outputs = outputs.collect();
-        let with_columns = |key: RequiredKey| {
-            let places =
-                key.spellings.iter().filter_map(|spelling| Place::find(&schema, &Path::of_key(spelling)));
-            let columns: Vec<usize> = places.map(|place| place.positions[0]).collect();
-            (key, columns)
-        };
-        let required: Vec<_> = required.into_iter().map(with_columns).collect();
-        decoded.extend(required.iter().flat_map(|(_, columns)| columns));
         let by_name = by_name.map(|matcher| ByName::new(matcher, &schema));
+        decoded.extend(by_name.iter().flat_map(|by_name| &by_name.required).filter_map(|(_, field)| *field));
         let unmatched = by_name.iter().flat_map(|by_name| &by_name.unmatched).map(|(position, _)| *position);
         decoded.extend(unmatched.filter(|&position| is_sparse(schema.field(position))));
         let (decoded, binary, limits) = (decoded.into_iter().collect(), spec.binary, spec.limits);
-        Self { schema, decoded, outputs, rendered, required, by_name, binary, limits }
+        Self { schema, decoded, outputs, rendered, by_name, binary, limits }
     }
 
     fn batch(
         &self,
-        Decoded { records, columns, malformed }: Decoded,
+        Decoded { records, mut columns, malformed }: Decoded,
         run: &ChunkRun,
     ) -> Result<Vec<ArrayRef>> {
+        for &position in &self.decoded[columns.len()..] {
+            let value =
+                run.input.file.as_ref().and_then(|file| file.folder(self.schema.field(position).name()));
+            columns.push(ScalarValue::Utf8View(value.cloned().flatten()).to_array_of_size(records.len())?);
+        }
         for row in malformed {
             run.ledger().reject_malformed(row);
         }
@@ -142,9 +141,9 @@ impl ColumnScan {
             })
         });
         let values = values.collect::<Result<_>>()?;
-        batch.find_missing(&mut failures);
         batch.find_oversized(&mut failures)?;
         batch.note_needs(&records, run, &mut failures);
+        batch.find_missing(&mut failures);
 
         if failures.is_empty() {
             return batch_of(records, values, None);
@@ -162,7 +161,9 @@ impl Scan for ColumnScan {
         let Data::Typed(rows) = &run.input.data else {
             return internal_err!("a plan for typed rows was given JSON");
         };
-        let (mut batches, run) = (rows.decode(&self.decoded).map_err(unreadable)?, Arc::clone(run));
+        // The columns of folders come after the decoder's own.
+        let own = self.decoded.partition_point(|&position| position < rows.schema().fields().len());
+        let (mut batches, run) = (rows.decode(&self.decoded[..own]).map_err(unreadable)?, Arc::clone(run));
         Ok(Box::new(std::iter::from_fn(move || {
             // Once the target must change, the chunk runs again anyway.
             let decoded = run.ledger().schema_change.is_empty().then(|| batches.next()).flatten();
@@ -221,13 +222,12 @@ impl Batch<'_> {
     }
 
     fn find_missing(&self, failures: &mut Failures) {
-        for (key, columns) in &self.scan.required {
-            let nulls: Option<Vec<NullBuffer>> =
-                columns.iter().map(|&at| self.column(at).logical_nulls()).collect();
-            if let Some(nulls) = nulls {
-                let rows = (0..self.rows).filter(|&row| nulls.iter().all(|nulls| nulls.is_null(row)));
-                failures.extend(rows.map(|row| (row, key.missing())));
-            }
+        let Some(ByName { matcher, required, .. }) = &self.scan.by_name else { return };
+        for &(column, field) in required {
+            let nulls =
+                field.map_or(Some(NullBuffer::new_null(self.rows)), |at| self.column(at).logical_nulls());
+            let rows = nulls.iter().flat_map(|nulls| nulls.iter().positions(|is_valid| !is_valid));
+            failures.extend(rows.map(|row| (row, matcher.missing(column))));
         }
     }
 
@@ -259,7 +259,7 @@ impl Batch<'_> {
     }
 
     fn note_needs(&self, records: &[u32], run: &ChunkRun, failures: &mut Failures) {
-        let Some(ByName { matcher, needs, unmatched, omitted }) = &self.scan.by_name else { return };
+        let Some(ByName { matcher, needs, unmatched, omitted, .. }) = &self.scan.by_name else { return };
         let sparse =
             |position: usize| is_sparse(self.scan.schema.field(position)).then(|| self.column(position));
         let filled: Vec<_> = unmatched.iter().filter_map(|(position, _)| sparse(*position)).collect();

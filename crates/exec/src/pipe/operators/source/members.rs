@@ -1,4 +1,4 @@
-//! Matches the keys of JSON records to the target's columns, in the scan's one pass.
+//! Matches the keys of JSON records to the columns of the target or of a declared source, in the scan's one pass.
 //!
 //! The keys that earlier chunks had often are scanned for as paths. Any other member is listed by the scanner and
 //! matched here. So time and memory follow the keys that are present, and what was learnt changes only the speed.
@@ -10,22 +10,24 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, StringViewArray,
 };
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::interleave;
 use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::scatter;
-use datafusion_pipes_json::{OtherMembers, Scanned, Scanner};
+use datafusion_pipes_json::{self as json, OtherMembers, Path, Scanned, Scanner, Value};
 use datafusion_pipes_sql::types::SqlType;
 use datafusion_pipes_sql::variant;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::paths::{is_object, json_records, scan};
+use super::paths::{json_records, scan};
 use super::{Batches, Scan, SourceColumn, batch_of, oversized, reject_where};
-use crate::pipe::PipeLimits;
 use crate::pipe::evolution::{Needs, NewColumn, type_of_json};
+use crate::pipe::file::or_folder;
 use crate::pipe::matching::Matcher;
 use crate::pipe::report::{Cause, Failure};
 use crate::pipe::run::ChunkRun;
+use crate::pipe::{OpenFile, PipeLimits};
 
 /// A key is expected if one record in this many has it.
 const FREQUENT: usize = 8;
@@ -35,8 +37,10 @@ const MIN_LESSON: usize = 64;
 const BATCH_CELLS: usize = 1 << 19;
 
 pub(super) struct MemberScan {
-    /// The position in the target of each wanted column.
-    wanted: Vec<usize>,
+    /// The position in the target of each wanted column, and the number of the path into it, if there is one.
+    wanted: Vec<(usize, Option<usize>)>,
+    /// By that position.
+    paths: HashMap<usize, Vec<Path>>,
     matcher: Arc<Matcher>,
     relaxable: Vec<usize>,
     limits: PipeLimits,
@@ -77,16 +81,25 @@ struct Matched {
     /// By position in the target.
     columns: HashMap<usize, Values>,
     /// By row.
-    ambiguities: HashMap<u32, Failure>,
+    failures: HashMap<u32, Failure>,
     new_columns: BTreeMap<u32, Vec<NewColumn>>,
 }
 
 impl MemberScan {
     pub(super) fn new(wanted: &[SourceColumn], matcher: Arc<Matcher>, limits: PipeLimits) -> Self {
-        let position =
-            |column: &SourceColumn| if let SourceColumn::Matched(at) = column { Some(*at) } else { None };
+        let mut paths: HashMap<usize, Vec<Path>> = HashMap::default();
+        let place = |column: &SourceColumn| {
+            let SourceColumn::Matched(position, path) = column else { return None };
+            let number = (!path.0.is_empty()).then(|| {
+                let known = paths.entry(*position).or_default();
+                known.push(path.clone());
+                known.len() - 1
+            });
+            Some((*position, number))
+        };
         Self {
-            wanted: wanted.iter().filter_map(position).collect(),
+            wanted: wanted.iter().filter_map(place).collect(),
+            paths,
             relaxable: matcher.target.relaxable_columns(),
             expected: Mutex::new(Expected::new(Vec::new(), Vec::new(), limits.max_nesting)),
             matcher,
@@ -162,7 +175,7 @@ impl MemberScan {
                         rows.push(in_row[0].0);
                         chosen.push(*value);
                     }
-                    Err(failure) => _ = matched.ambiguities.insert(in_row[0].0, failure),
+                    Err(failure) => _ = matched.failures.insert(in_row[0].0, failure),
                 }
             }
             matched.columns.insert(column, Values::Sparse(rows, interleave(&sources, &chosen)?));
@@ -170,34 +183,83 @@ impl MemberScan {
         Ok(matched)
     }
 
+    /// Notes the `records` that have keys and fill no column.
+    fn find_unmatched<'a>(&self, records: impl ExactSizeIterator<Item = &'a [u8]>, matched: &mut Matched) {
+        let mut is_filled = BooleanBuffer::new_unset(records.len());
+        for values in matched.columns.values() {
+            match values.presence(&(0..records.len())) {
+                Some(present) => is_filled = &is_filled | &present,
+                None => return,
+            }
+        }
+        for (row, record) in records.enumerate().filter(|(row, _)| !is_filled.value(*row)) {
+            if let Ok(Value::Object(members)) = str::from_utf8(record).map(Value::of)
+                && let Some(failure) = self.matcher.no_match(members.map(|(key, _)| key))
+            {
+                matched.failures.entry(row as u32).or_insert(failure);
+            }
+        }
+    }
+
+    /// Gives each of `rows` the values of the file's folders, unless it has its own.
+    fn add_folders(&self, file: &OpenFile, rows: usize, matched: &mut Matched) -> Result<()> {
+        for (key, value) in &file.folders {
+            if let Some(column) = self.matcher.column_of(key) {
+                let own =
+                    matched.within(column, &(0..rows))?.unwrap_or_else(|| StringViewArray::new_null(rows));
+                matched.columns.insert(column, Values::Dense(or_folder(&own, value.as_deref())?));
+            } else if self.matcher.target.evolves {
+                for row in 0..rows as u32 {
+                    matched.new_columns.entry(row).or_default().push((key.clone(), Some(SqlType::TEXT)));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// What the record in `row` needs of the target, or why it cannot land.
     fn needs(&self, record: &[u8], row: u32, matched: &mut Matched) -> Result<Option<Arc<Needs>>, Failure> {
         if let Some(failure) = oversized(record.len(), self.limits.max_record_bytes) {
             return Err(failure);
         }
-        if !is_object(record) {
+        if !record.trim_ascii_start().starts_with(b"{") {
             let reason = "the record is not a JSON object, so it has no keys to match with columns; \
-                          read it with a pipe that selects $1";
+                          read it as $1, in a pipe or from a source that declares none";
             return Err(Failure::of_record(Cause::Malformed, reason));
         }
-        if matched.ambiguities.is_empty() && matched.new_columns.is_empty() && self.relaxable.is_empty() {
-            return Ok(None);
-        }
-        if let Some(failure) = matched.ambiguities.remove(&row) {
+        if !matched.failures.is_empty()
+            && let Some(failure) = matched.failures.remove(&row)
+        {
             return Err(failure);
         }
-        let is_omitted = |column: &usize| matched.columns.get(column).is_none_or(|values| !values.has(row));
+        let is_missing = |column: &&usize| matched.get(**column, row).is_none_or(|json| json == "null");
+        if let Some(&column) = self.matcher.required.iter().find(is_missing) {
+            return Err(self.matcher.missing(column));
+        }
+        if matched.new_columns.is_empty() && self.relaxable.is_empty() {
+            return Ok(None);
+        }
+        let is_omitted = |column: &usize| matched.get(*column, row).is_none();
         let omitted = self.relaxable.iter().copied().filter(is_omitted).collect();
         self.matcher.needs(&matched.new_columns.remove(&row).unwrap_or_default(), omitted)
     }
 
     fn columns_in(&self, matched: &Matched, rows: &Range<usize>) -> Result<Vec<ArrayRef>> {
-        let mut absent = None;
-        let column = |position| match matched.columns.get(position).map(|values| values.within(rows)) {
-            Some(json) => Ok(variant::wrap(json?, &SqlType::Variant)),
-            None => Ok(Arc::clone(absent.get_or_insert_with(|| {
-                variant::wrap(StringViewArray::new_null(rows.len()), &SqlType::Variant)
-            }))),
+        let mut inner = HashMap::default();
+        for (&position, paths) in &self.paths {
+            inner.extend(matched.within(position, rows)?.map(|json| (position, json::extract(&json, paths))));
+        }
+        let mut shared = None;
+        let column = |&(position, path): &(usize, Option<usize>)| {
+            let json = match path {
+                Some(path) => inner.get(&position).map(|found: &Vec<_>| StringViewArray::clone(&found[path])),
+                None => matched.within(position, rows)?,
+            };
+            let absent = || variant::wrap(StringViewArray::new_null(rows.len()), &SqlType::Variant);
+            Ok(json.map_or_else(
+                || Arc::clone(shared.get_or_insert_with(absent)),
+                |it| variant::wrap(it, &SqlType::Variant),
+            ))
         };
         self.wanted.iter().map(column).collect()
     }
@@ -217,6 +279,8 @@ impl Scan for MemberScan {
         let mut matched = self.match_members(&expected, &scanned.columns, &scanned.others)?;
 
         let (numbers, mut misfits) = (scanned.records, Vec::new());
+        self.find_unmatched(numbers.iter().map(|&number| records.get(number as usize)), &mut matched);
+        run.input.file.iter().try_for_each(|file| self.add_folders(file, numbers.len(), &mut matched))?;
         let keep = reject_where(&numbers, run, |row| {
             let needs = self.needs(records.get(numbers[row] as usize), row as u32, &mut matched);
             needs.map(|needs| misfits.extend(needs.map(|needs| (row, needs)))).err()
@@ -243,27 +307,51 @@ impl Scan for MemberScan {
     }
 }
 
-impl Values {
-    fn has(&self, row: u32) -> bool {
-        match self {
-            Self::Dense(values) => values.is_valid(row as usize),
-            Self::Sparse(rows, _) => rows.binary_search(&row).is_ok(),
+impl Matched {
+    /// The JSON that `row` has for `column`.
+    fn get(&self, column: usize, row: u32) -> Option<&str> {
+        match self.columns.get(&column)? {
+            Values::Dense(values) => values.is_valid(row as usize).then(|| values.value(row as usize)),
+            Values::Sparse(rows, values) => {
+                Some(values.as_string_view().value(rows.binary_search(&row).ok()?))
+            }
         }
     }
 
-    fn within(&self, range: &Range<usize>) -> Result<StringViewArray> {
-        let (rows, values) = match self {
-            Self::Dense(values) => return Ok(values.slice(range.start, range.len())),
-            Self::Sparse(rows, values) => (rows, values),
+    /// The JSON that some rows have for `column`, unless no row at all has any.
+    fn within(&self, column: usize, range: &Range<usize>) -> Result<Option<StringViewArray>> {
+        Ok(match self.columns.get(&column) {
+            None => None,
+            Some(Values::Dense(values)) => Some(values.slice(range.start, range.len())),
+            Some(sparse @ Values::Sparse(rows, values)) => {
+                let among = among(rows, range);
+                let values = values.slice(among.start, among.len());
+                let spread = sparse.presence(range).map(|it| scatter(&BooleanArray::new(it, None), &values));
+                Some(spread.transpose()?.unwrap_or(values).as_string_view().clone())
+            }
+        })
+    }
+}
+
+impl Values {
+    /// Which of the rows in `range` have a value. `None` if all do.
+    fn presence(&self, range: &Range<usize>) -> Option<BooleanBuffer> {
+        let rows = match self {
+            Self::Dense(values) => return Some(values.nulls()?.inner().slice(range.start, range.len())),
+            Self::Sparse(rows, _) => Some(&rows[among(rows, range)]).filter(|it| it.len() < range.len())?,
         };
-        let [first, end] =
-            [range.start, range.end].map(|edge| rows.partition_point(|&row| (row as usize) < edge));
         let mut present = BooleanBufferBuilder::new(range.len());
         present.append_n(range.len(), false);
-        for &row in &rows[first..end] {
+        for &row in rows {
             present.set_bit(row as usize - range.start, true);
         }
-        let json = scatter(&BooleanArray::new(present.finish(), None), &values.slice(first, end - first))?;
-        Ok(json.as_string_view().clone())
+        Some(present.finish())
     }
+}
+
+/// Where the ascending `rows` are within `range`.
+fn among(rows: &[u32], range: &Range<usize>) -> Range<usize> {
+    let [first, end] =
+        [range.start, range.end].map(|edge| rows.partition_point(|&row| (row as usize) < edge));
+    first..end
 }

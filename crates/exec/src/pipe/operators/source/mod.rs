@@ -38,8 +38,8 @@ pub(in crate::pipe) enum SourceColumn {
     Value(Path),
     /// A column of typed input, or a field in one, as it is.
     Typed(Path, DataType),
-    /// The member of a JSON record that matches this column of the target by name.
-    Matched(usize),
+    /// The member of a JSON record that matches this column by name, or a path into it.
+    Matched(usize, Path),
     /// The elements of a JSON array that will be flattened, with the paths that are read from each.
     Elements {
         array: Path,
@@ -55,7 +55,7 @@ pub(in crate::pipe) enum SourceColumn {
 impl SourceColumn {
     pub(in crate::pipe) fn data_type(&self) -> DataType {
         match self {
-            Self::Value(_) | Self::Matched(_) => SqlType::Variant.arrow_type(),
+            Self::Value(_) | Self::Matched(..) => SqlType::Variant.arrow_type(),
             Self::Typed(_, data_type) => data_type.clone(),
             Self::Elements { paths, .. } => {
                 DataType::new_list(DataType::Struct(paths::element_fields(paths.len())), true)
@@ -68,7 +68,7 @@ impl SourceColumn {
     }
 
     fn is_in_record(&self) -> bool {
-        matches!(self, Self::Value(_) | Self::Typed(..) | Self::Matched(_) | Self::Elements { .. })
+        matches!(self, Self::Value(_) | Self::Typed(..) | Self::Matched(..) | Self::Elements { .. })
     }
 }
 
@@ -77,22 +77,6 @@ pub(in crate::pipe) struct Reads {
     /// Their columns, unless they are JSON.
     pub schema: Option<SchemaRef>,
     pub by_name: Option<Arc<Matcher>>,
-    /// Present if they must be objects.
-    pub required: Option<Vec<RequiredKey>>,
-}
-
-/// A NOT NULL column of a pipeline's source, and the keys under which a record may hold its value.
-pub(in crate::pipe) struct RequiredKey {
-    pub column: String,
-    pub spellings: Vec<String>,
-}
-
-impl RequiredKey {
-    fn missing(&self) -> Failure {
-        let reason =
-            format!("the value is null or missing, but the source declares {} NOT NULL", self.column);
-        Failure::of_column(Cause::NullValue, &self.column, reason)
-    }
 }
 
 /// Reads one form of input.
@@ -127,12 +111,12 @@ impl StreamingSourceExec {
         let (by_name, mut columns_read) = (reads.by_name.clone(), Arc::default());
         let scan: Arc<dyn Scan> = match (reads.schema, reads.by_name) {
             (Some(input), by_name) => {
-                let scan = ColumnScan::new(input, &wanted, reads.required.unwrap_or_default(), by_name, spec);
+                let scan = ColumnScan::new(input, &wanted, by_name, spec);
                 columns_read = Arc::from(scan.decoded.as_slice());
                 Arc::new(scan)
             }
             (None, Some(matcher)) => Arc::new(MemberScan::new(&wanted, matcher, spec.limits)),
-            (None, None) => Arc::new(PathScan::new(wanted, reads.required, spec.limits)),
+            (None, None) => Arc::new(PathScan::new(wanted, spec.limits)),
         };
         Self { columns: columns.into(), scan, by_name, columns_read, properties: chunk_properties(schema) }
     }

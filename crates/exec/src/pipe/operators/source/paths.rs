@@ -2,35 +2,30 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, ListArray, StringViewArray, StructArray};
+use datafusion::arrow::array::{ArrayRef, ListArray, StringViewArray, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion_pipes_json::{
-    self as json, Elements, Path, Records, Scanned, Scanner, Selection, Split, SyntaxError,
+    self as json, Elements, Path, Records, Scanned, Scanner, Selection, Split, Step, SyntaxError,
 };
 use datafusion_pipes_source::Data;
 use datafusion_pipes_sql::types::SqlType;
 use datafusion_pipes_sql::variant;
 
-use super::{Batches, RequiredKey, Scan, SourceColumn, batch_of, oversized, reject_where};
+use super::{Batches, Scan, SourceColumn, batch_of, oversized, reject_where};
 use crate::pipe::PipeLimits;
+use crate::pipe::file::or_folder;
 use crate::pipe::report::{Cause, Failure};
 use crate::pipe::run::ChunkRun;
 
 pub(super) struct PathScan {
     wanted: Vec<SourceColumn>,
-    /// Present if records must be objects. The scan finds these keys after the wanted paths.
-    required: Option<Vec<RequiredKey>>,
     scanner: Scanner,
     max_record_bytes: usize,
 }
 
 impl PathScan {
-    pub(super) fn new(
-        wanted: Vec<SourceColumn>,
-        required: Option<Vec<RequiredKey>>,
-        limits: PipeLimits,
-    ) -> Self {
+    pub(super) fn new(wanted: Vec<SourceColumn>, limits: PipeLimits) -> Self {
         let mut selection = Selection::default();
         for column in wanted.iter().cloned() {
             match column {
@@ -41,25 +36,8 @@ impl PathScan {
                 _ => {}
             }
         }
-        let spellings = required.iter().flatten().flat_map(|key| &key.spellings);
-        selection.paths.extend(spellings.map(|key| Path::of_key(key)));
         let scanner = Scanner::new(&selection, limits.max_nesting);
-        Self { wanted, required, scanner, max_record_bytes: limits.max_record_bytes }
-    }
-
-    /// Why a record does not have the shape that its source declares. `found` has a column for each spelling.
-    fn misfit(keys: &[RequiredKey], record: &[u8], found: &[StringViewArray], row: usize) -> Option<Failure> {
-        if !is_object(record) {
-            let reason = "the record is not a JSON object, so it has no keys to fill the source's columns; \
-                          read it as $1, from a source that declares none";
-            return Some(Failure::of_record(Cause::Malformed, reason));
-        }
-        let mut found = found.iter();
-        let is_missing = |key: &&RequiredKey| {
-            let places = found.by_ref().take(key.spellings.len());
-            places.filter(|values| values.is_valid(row) && values.value(row) != "null").count() == 0
-        };
-        keys.iter().find(is_missing).map(RequiredKey::missing)
+        Self { wanted, scanner, max_record_bytes: limits.max_record_bytes }
     }
 }
 
@@ -71,18 +49,20 @@ impl Scan for PathScan {
         for column in &self.wanted {
             let value = match column {
                 SourceColumn::Elements { .. } => elements.take().map(element_lists).transpose()?,
+                SourceColumn::Value(Path(steps))
+                    if let [Step::Key(key)] = steps.as_slice()
+                        && let Some(folder) = run.input.file.as_ref().and_then(|file| file.folder(key)) =>
+                {
+                    let json = found.next().map(|json| or_folder(&json, folder.as_deref())).transpose()?;
+                    json.map(|json| variant::wrap(json, &SqlType::Variant))
+                }
                 _ => found.next().map(|json| variant::wrap(json, &SqlType::Variant)),
             };
             values.push(value.ok_or_else(|| internal_datafusion_err!("the scan lacks a column"))?);
         }
-        let may_reject = self.required.is_some() || records.byte_len() > self.max_record_bytes;
-        let check = |row: usize| {
-            let record = records.get(rows[row] as usize);
-            let misfit =
-                self.required.as_ref().and_then(|keys| Self::misfit(keys, record, found.as_slice(), row));
-            misfit.or_else(|| oversized(record.len(), self.max_record_bytes))
-        };
-        let keep = may_reject.then(|| reject_where(&rows, run, check)).flatten();
+        let check = |row: usize| oversized(records.get(rows[row] as usize).len(), self.max_record_bytes);
+        let keep =
+            (records.byte_len() > self.max_record_bytes).then(|| reject_where(&rows, run, check)).flatten();
         Ok(Box::new(std::iter::once(batch_of(rows, values, keep))))
     }
 }
@@ -102,10 +82,6 @@ pub(super) fn scan(scanner: &Scanner, records: &Records, run: &ChunkRun) -> Scan
         ledger.reject(record, unreadable(error));
     }
     found
-}
-
-pub(super) fn is_object(record: &[u8]) -> bool {
-    record.trim_ascii_start().starts_with(b"{")
 }
 
 pub(super) fn unreadable(error: SyntaxError) -> Failure {

@@ -2,7 +2,9 @@
 //!
 //! Nothing here is stored, so it has no format version: both ends must be of one release. It holds no credentials.
 
-use datafusion_pipes_source::{Address, Bookmark, Section, Unfinished};
+use std::collections::BTreeMap;
+
+use datafusion_pipes_source::{Account, Address, Bookmark, Section};
 use datafusion_pipes_table::PinnedSnapshot;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ pub(crate) struct Setup {
     pub(crate) target: Uuid,
     pub(crate) dimensions: Vec<PinnedSnapshot>,
     pub(crate) limits: Limits,
+    pub(super) file_format: BTreeMap<String, String>,
     pub(super) if_changed: IfChanged,
     /// About how much of a large file one task reads.
     pub(super) task_bytes: u64,
@@ -91,15 +94,9 @@ pub(super) struct Piece {
 pub(super) enum Ending {
     /// A section follows.
     Cut,
-    /// The file ends, perhaps in an incomplete record: its line and its size.
-    End(Option<(u64, u64)>),
+    /// The file ends.
+    End(Account),
     Failed(Failure),
-}
-
-impl Ending {
-    pub(super) fn of_file(unfinished: Option<Unfinished>) -> Self {
-        Self::End(unfinished.map(|Unfinished { line, bytes }| (line, bytes)))
-    }
 }
 
 /// An [`Error`], less its cause.

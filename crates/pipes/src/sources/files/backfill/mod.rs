@@ -14,6 +14,7 @@ use std::time::Duration;
 use backon::Retryable;
 use datafusion::error::DataFusionError;
 use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_source::{Input, Listing, Wanted};
 use datafusion_pipes_table::PinnedSnapshot;
 use futures::future::BoxFuture;
 use uuid::Uuid;
@@ -23,7 +24,6 @@ use self::message::{Failure, Reply, Task, decode, encode};
 use self::pass::Pass;
 pub(crate) use self::worker::TaskRunners;
 use super::load::{LoadOwner, report};
-use super::source::FileSource;
 use super::{Load, LoadReport, OnError};
 use crate::context::definitions::{PipeDefinition, PortablePipe};
 use crate::context::{Backoff, Context};
@@ -59,8 +59,8 @@ pub struct Spread {
 pub fn run(load: Load, spread: Spread) -> BoxFuture<'static, Result<LoadReport>> {
     Box::pin(async move {
         let (runtime, context) = (&load.runtime, &*load.runtime.context);
-        let mut source = load.source().await?;
-        check_can_spread(&load, &source)?;
+        let Listing { inputs, hidden } = load.inputs().await?;
+        check_can_spread(&load, &inputs)?;
         let name = context.pipe_name(&load.pipe).await?;
         let running = runtime.pipe(&name);
         let _turn = running.take_turn().await;
@@ -68,6 +68,8 @@ pub fn run(load: Load, spread: Spread) -> BoxFuture<'static, Result<LoadReport>>
         let pipe = context.pipe(&name).await?;
         let in_pipe = |error: Error| error.context(pipe.title());
         let target = pipe.target_in(context).await.map_err(in_pipe)?;
+        // Only the workers read records, and they know which names the pipe wants.
+        let mut source = load.source(inputs, &pipe, Wanted::default())?;
         let total_bytes = source.progress.total_bytes.unwrap_or_default();
         let tasks = spread.tasks.max(1);
         let fair_share = (total_bytes / tasks as u64).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
@@ -78,18 +80,20 @@ pub fn run(load: Load, spread: Spread) -> BoxFuture<'static, Result<LoadReport>>
             target: target.table().uuid(),
             dimensions: pin_dimensions(context, &pipe, &target).await.map_err(in_pipe)?,
             limits: context.limits(),
-            if_changed: source.options.if_changed,
+            file_format: load.file_format(&pipe),
+            if_changed: load.if_changed,
             task_bytes: spread.task_bytes.unwrap_or(fair_share).max(1),
         };
 
         let check = Check { runtime: Arc::clone(runtime), pipe: Arc::new(pipe) };
         let (definition, options) = ((&*check.pipe, target.table()), RunOptions::default());
         let mut context = SourceContext::new(runtime, &running, definition, &source, check.clone(), options);
+        load.follow_renames(&mut source, &mut context).await?;
         let backfill = Backfill { check, setup, dispatch: spread.dispatch, tasks };
         while !source.is_done() {
             Box::pin(Pass::plan(&backfill, &mut source, &mut context).await?.run()).await?;
         }
-        Ok(report(source, backfill.check.pipe.error_table_name(&target)))
+        Ok(report(source, hidden, &backfill.check.pipe, &target))
     })
 }
 
@@ -142,13 +146,13 @@ impl Backfill {
     }
 }
 
-fn check_can_spread(load: &Load, source: &FileSource) -> Result<()> {
+fn check_can_spread(load: &Load, inputs: &[Input]) -> Result<()> {
     if load.on_error != OnError::Continue {
         return Err(Error::invalid_input(
             "a cluster reads a file's parts in any order, so it cannot stop at a bad record; load on one machine",
         ));
     }
-    match source.files.iter().map(|file| &file.input).find(|input| !input.is_repeatable()) {
+    match inputs.iter().find(|input| !input.is_repeatable()) {
         None => Ok(()),
         Some(stream) => Err(Error::invalid_input(format!(
             "executors cannot read the stream {}; save it to shared storage, or load it on one machine",

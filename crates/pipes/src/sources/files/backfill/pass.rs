@@ -21,7 +21,7 @@ use crate::commit::{RemoteCommit, TaskOutput};
 use crate::error::{Error, Result};
 use crate::sources::files::BOOKMARK;
 use crate::sources::files::part::{Start, position_at};
-use crate::sources::files::source::FileSource;
+use crate::sources::files::source::{File, FileSource};
 use crate::sources::{SourceContext, SourceError};
 
 /// Keeps a task's message, and the positions in one commit, small.
@@ -168,7 +168,7 @@ impl<'a> Pass<'a> {
     async fn accept(&mut self, Delivery { pieces, output }: Delivery) -> Result<()> {
         let mut ends = Vec::new();
         for (id, piece) in &pieces {
-            let writers = &mut self.source.files[*id].writers;
+            let File { writers, input, .. } = &mut self.source.files[*id];
             if piece.start == Start::Restarted {
                 writers.extend(writers.last().map(|resumed| Arc::new(resumed.restarted())));
             }
@@ -179,7 +179,9 @@ impl<'a> Pass<'a> {
                 }
                 _ => {}
             }
-            ends.push(writers.last().cloned().zip(piece.end.as_ref().map(|end| position_at(end).into())));
+            ends.push(
+                writers.last().cloned().zip(piece.end.as_ref().map(|end| position_at(end, input).into())),
+            );
         }
         let step = self.step.get_or_insert_with(|| Step {
             due: Instant::now() + self.backfill.check.runtime.context.commit_interval.min(LONGEST_STEP),
@@ -201,9 +203,8 @@ impl<'a> Pass<'a> {
                 continue;
             }
             file.writers.last().map_or(Ok(()), |writer| writer.check())?;
-            if let Ending::End(unfinished) = ending {
-                file.set_unfinished(unfinished);
-                file.is_done = true;
+            if let Ending::End(account) = ending {
+                (file.account, file.is_done) = (account, true);
             }
             let size = file.input.size().unwrap_or_default();
             let loaded = if file.is_done { size } else { end.map_or(0, |end| end.offset().min(size)) };

@@ -42,10 +42,13 @@ impl TaskRunners {
         let (setup, task): (Setup, Task) = decode(task)?;
         let kept = self.runner(setup.id);
         let set_up = async {
-            let options = OpenOptions { limits: setup.limits.of_files(), if_changed: setup.if_changed };
-            let task_bytes = setup.task_bytes;
+            let Setup { limits, if_changed, task_bytes, .. } = setup;
+            let file_format = setup.file_format.clone();
             let (runtime, pipe) = open(setup).await?;
-            Ok::<_, Error>(TaskRunner { pipe: runtime.private_pipe(pipe), runtime, options, task_bytes })
+            let pipe = runtime.private_pipe(pipe);
+            let options =
+                OpenOptions::new(&file_format, pipe.checked().await?.plan.wanted(), limits, if_changed)?;
+            Ok::<_, Error>(TaskRunner { runtime, pipe, options, task_bytes })
         };
         let runner = kept.get_or_try_init(|| set_up).await?;
         let reply = match task {
@@ -79,9 +82,10 @@ struct TaskRunner {
 impl TaskRunner {
     async fn survey(&self, Unread { file, bookmark, records_before }: Unread) -> Result<Reply> {
         let part = Part { id: 0, input: self.input(&file)?, extent: Extent::After(bookmark) };
-        let (options, bytes, began) = (self.options, self.task_bytes, Instant::now());
+        let (options, bytes, began) = (self.options.clone(), self.task_bytes, Instant::now());
         let surveying = blocking(move || {
-            let Some((reader, start)) = part.input.is_plain()?.then(|| part.open(options)).transpose()?
+            let Some((reader, start)) =
+                part.input.is_plain(&options.read)?.then(|| part.open(&options)).transpose()?
             else {
                 return Ok(Default::default());
             };
@@ -94,7 +98,7 @@ impl TaskRunner {
             file: file.clone(),
             records_before: records_before + section.records_before(),
             section: Box::new(section),
-            ending: if at + 1 < count { Ending::Cut } else { Ending::of_file(survey.unfinished) },
+            ending: if at + 1 < count { Ending::Cut } else { Ending::End(survey.account) },
         });
         Ok(Reply::Surveyed(parts.collect()))
     }
@@ -120,7 +124,7 @@ impl TaskRunner {
         }
 
         let mut task = DetachedTask::new(Arc::clone(&self.pipe), FILE, parts.len());
-        let mut reader = FileReader::new(parts, self.options, Order::Strict, self.runtime.cores());
+        let mut reader = FileReader::new(parts, self.options.clone(), Order::Strict, self.runtime.cores());
         let (mut pieces, mut start, mut end) = (Vec::new(), Start::Resumed, None);
         while let Some((id, event)) = reader.next().await? {
             let (name, records_before) = &mut inputs[id];
@@ -144,7 +148,7 @@ impl TaskRunner {
                 }
                 Event::Ended(_) if let Some(ending) = section_ending.take() => ending,
                 Event::Ended(ended) if ended.has_stopped_early => Ending::Cut,
-                Event::Ended(ended) => Ending::of_file(ended.unfinished),
+                Event::Ended(ended) => Ending::End(ended.account),
             };
             let end = end.take().unwrap_or_default().get(BOOKMARK).map_err(Error::stopped)?;
             pieces.push(Piece { start: std::mem::replace(&mut start, Start::Resumed), end, ending });
