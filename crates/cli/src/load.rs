@@ -50,11 +50,7 @@ enum OnError {
 }
 
 fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    // As it would be written in SQL.
-    let unquoted =
-        value.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')).filter(|it| !it.contains('\''));
-    Ok((name.trim().to_owned(), unquoted.unwrap_or(value).to_owned()))
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("give NAME=VALUE")
 }
 
 pub(crate) async fn run(pipes: &Pipes, args: &LoadArgs, format: Format) -> Result<Exit> {
@@ -82,11 +78,7 @@ async fn land(pipes: &Pipes, load: Load) -> Result<Exit> {
         return commit_and_stop(pipes, "load the same files again").await;
     };
     summarize(&report, started.elapsed());
-    Ok(if report.records_rejected > 0 || !report.unfinished.is_empty() {
-        Exit::Rejections
-    } else {
-        Exit::Success
-    })
+    Ok(if report.is_whole() { Exit::Success } else { Exit::Rejections })
 }
 
 fn with_progress(load: Load, bar: ProgressBar) -> Result<Load> {

@@ -22,8 +22,8 @@ pub use data::{Batches, Data, Decoded, Decoder, Malformed, is_sparse};
 pub use datafusion_pipes_json::frame::Refused;
 pub use error::{BoxError, Error, Result};
 pub use file::{
-    Account, Address, Bookmark, Bookmarks, Chunk, Folder, Identity, Input, Listing, Reader, Section, Skipped,
-    Stamp, Survey, codec_extension, expand,
+    Account, Address, Bookmark, Bookmarks, Chunk, Folder, Held, Identity, Input, Listing, Reader, Section,
+    Skipped, Stamp, Survey, codec_extension, expand,
 };
 pub use message::{Cursor, Gathering, Message, Messages};
 pub use options::{FileFormat, Limits, ReadOptions, Wanted};

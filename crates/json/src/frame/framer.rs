@@ -190,6 +190,8 @@ impl Framer {
             if self.pending.is_none()
                 && self.start() == Start::Line
                 && let Some(end) = lines.object_at(start)
+                // A long run of blanks ends an oversized record, which only the scan knows.
+                && end - start <= self.max_record_bytes
             {
                 self.accept(text, Extent { bytes: end - start, line_breaks: 0 }, None, framed);
             } else if self.follow_record(text, rest, framed) {

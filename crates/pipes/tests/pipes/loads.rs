@@ -98,7 +98,7 @@ async fn a_file_that_breaks_off_is_the_error_and_every_file_resumes() {
     put(&fixture, "d.json", NOT_LOADABLE);
     let error = load(&fixture).run().await.unwrap_err();
     assert!(error.to_string().contains("b.json.gz"), "{error}");
-    assert_eq!(fixture.rows("SELECT COUNT(*) FROM t WHERE id <= 2500").await, "2500");
+    fixture.assert_ids(&[1..=1000]).await;
 
     put(&fixture, "b.json.gz", whole);
     put(&fixture, "d.json", records(4001..=4001));

@@ -36,7 +36,8 @@ async fn a_column_of_dates_shows_the_order_of_day_and_month() {
     for (cells, expected) in cases {
         assert_eq!(loaded("DATE", ',', cells, &[]).await, expected);
     }
-    let refused: [(&[&str], &str); 4] = [
+    let refused: [(&[&str], &str); 5] = [
+        (&["15032024"], "which is not YYYYMMDD"),
         (&["03/04/2031"], "could have the day or the month first, and no other value tells; set DATE_FORMAT"),
         (&["03/04/2031", "25/12/2030", "12/25/2030"], "its other values disagree"),
         (&["25/12/2030", "26/12/2030", "12/25/2030"], "'12/25/2030 (the column has the day first)' to DATE"),
@@ -113,6 +114,21 @@ async fn the_proof_counts_wherever_it_is_in_the_file_and_however_the_column_is_r
 }
 
 #[tokio::test]
+async fn text_is_settled_through_the_functions_that_only_pass_it_on() {
+    let fixture = Fixture::with(&format!(
+        "CREATE TABLE t (a DATE, b DATE, c DATE, n FLOAT);
+         CREATE PIPE p AS COPY INTO t (a, b, c, n) FROM (
+           SELECT TRIM($1:d)::DATE, NULLIF($1:d::STRING, '31/12/9999')::DATE, COALESCE($1:e, $1:d)::DATE,
+             REPLACE(REPLACE($1:n, '.', ''), ',', '.')::FLOAT
+           FROM {SOURCE})"
+    ))
+    .await;
+    fixture.load_file("p", ("a.csv", "d;n\n03/04/2031;1.234,5\n31/12/9999;1,125\n"), &[]).await.unwrap();
+    let expected = "2031-04-03 | 2031-04-03 | 2031-04-03 | 1234.5\n9999-12-31 | NULL | 9999-12-31 | 1.125";
+    assert_eq!(fixture.rows("SELECT * FROM t ORDER BY a").await, expected);
+}
+
+#[tokio::test]
 async fn a_channel_follows_the_options_or_else_snowflake() {
     let fixture = Fixture::with(&format!(
         "CREATE TABLE t (d DATE, n FLOAT);
@@ -126,6 +142,14 @@ async fn a_channel_follows_the_options_or_else_snowflake() {
         fixture.rows("SELECT * FROM t ORDER BY n").await,
         "2031-04-03 | 1.5\nNULL | 2.5\n2031-03-04 | 3.5"
     );
+}
+
+#[tokio::test]
+async fn a_pipe_reads_the_dates_that_a_query_refuses_as_snowflake_does() {
+    let fixture = Fixture::with("CREATE TABLE t (d DATE)").await;
+    let records = r#"{"d": "2024/03/15"} {"d": 20240315} {"d": 1710460800000} {"d": 45366}"#;
+    fixture.land("t-STREAMING", records).await.unwrap();
+    assert_eq!(fixture.rows("SELECT d, COUNT(*) FROM t GROUP BY d").await, "2024-03-15 | 3");
 }
 
 #[tokio::test]

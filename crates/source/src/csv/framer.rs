@@ -1,18 +1,17 @@
 //! Finds where the rows of a CSV file end. Most need not be split for that, which is left to the workers.
 //!
-//! A row runs over a line end only inside quotes that close properly and leave it with the right
-//! number of fields. Otherwise its first line is a bad row by itself, so it cannot swallow the next.
+//! A row runs over a line end only inside quotes that close properly. Otherwise its first line is a bad row by itself,
+//! so it cannot swallow the next.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
-use datafusion_pipes_json::frame::{
-    BYTE_ORDER_MARK, Framed, Layout, Refused, Rest, Stop, Unfinished, is_line_end,
-};
+use datafusion_pipes_json::frame::{Framed, Layout, Refused, Rest, Stop, Unfinished, is_line_end};
 
 use super::decoder::{Columns, Rows};
 use super::header::{Dialect, lines};
+use super::repeat::{Order, Repeat};
 use super::split::{End, Splitter, Syntax};
 use super::{count_line_ends, line_length};
 use crate::data::Data;
@@ -24,7 +23,7 @@ use crate::options::{Quote, ReadOptions};
 pub(crate) struct Framer {
     columns: Arc<Columns>,
     splitter: Splitter,
-    header: Vec<u8>,
+    header: Repeat,
     /// Many files with tabs use no quoting, and nobody has said that this one does.
     doubts_quotes: bool,
     max_record_bytes: usize,
@@ -73,11 +72,12 @@ impl Framer {
         let preamble = titles.last().map_or(0, |last| last.start + last.text.len());
         let preamble = if line.is_some() { 0 } else { preamble.max(header_end) };
         titles.retain(|title| title.start < preamble && !(dialect.header..header_end).contains(&title.start));
+        let mut splitter = Splitter::new(syntax, columns.width());
         Ok(Self {
-            splitter: Splitter::new(syntax, columns.width()),
             doubts_quotes: syntax.separator == b'\t' && format.quote == Quote::Assumed && columns.width() > 1,
             columns,
-            header: header.text,
+            header: Repeat::of(header.text, &mut splitter),
+            splitter,
             max_record_bytes,
             line: line.unwrap_or_else(|| 1 + count_line_ends(&head[..preamble])),
             preamble,
@@ -134,7 +134,7 @@ impl Framer {
             }
             self.is_after_row = true;
             let row = &text[start..framed.consumed];
-            if !self.is_header(row.strip_prefix(BYTE_ORDER_MARK).unwrap_or(row), line) {
+            if !self.is_header(row, line) {
                 framed.spans.push(start as u32..framed.consumed as u32);
                 framed.lines.push(line);
                 self.stop(text, line, &mut framed);
@@ -159,24 +159,16 @@ impl Framer {
 
     /// Whether `row` repeats the header, as where files were joined. In another order, it is a failure.
     fn is_header(&mut self, row: &[u8], line: u64) -> bool {
-        let sum = |text: &[u8]| text.iter().map(|&byte| usize::from(byte)).sum::<usize>();
-        if row.len() != self.header.len() || sum(row) != sum(&self.header) {
-            return false;
+        match self.header.in_row(row, &mut self.splitter) {
+            None => return false,
+            Some(Order::Same) => self.skipped.repeated_headers += 1,
+            Some(Order::Other) => {
+                self.failure = Some(format!(
+                    "line {line} is a header with the columns in another order; load that part as a file of its own"
+                ));
+            }
         }
-        if row == self.header {
-            self.skipped.repeated_headers += 1;
-            return true;
-        }
-        let [cells, names] = [row, &self.header].map(|text| {
-            self.splitter.split(text);
-            let mut cells: Vec<_> = self.splitter.contents(text).map(<[u8]>::to_vec).collect();
-            cells.sort();
-            cells
-        });
-        self.failure = (cells == names).then(|| {
-            format!("line {line} is a header with the columns in another order; load that part as a file of its own")
-        });
-        self.failure.is_some()
+        true
     }
 
     fn consume(&mut self, text: &[u8], length: usize, framed: &mut Framed) {
@@ -219,7 +211,7 @@ impl Framer {
         let (syntax, mut is_open) = (self.columns.syntax, false);
         for at in syntax.marks(text) {
             if is_line_end(text[at]) {
-                let is_value = |&byte: &u8| byte != syntax.separator && !byte.is_ascii_whitespace();
+                let is_value = |&byte: &u8| byte != syntax.separator && byte > b' ';
                 return (!is_open && text[..at].iter().any(is_value)).then_some(at);
             }
             // Only at the start of a field, or doubled, is a quote sure to open one.
@@ -249,11 +241,13 @@ impl Framer {
             false => Next::Row,
         };
         match (end, first_line) {
-            (End::Line(length), Some(line)) if line == length || fits => whole(length),
-            (End::Text, _) if is_last && (fits || self.splitter.is_blank(text)) => whole(text.len()),
+            (End::Line(length), _) => whole(length),
+            (End::Text, _) if is_last && (fits || is_wide || self.splitter.is_blank(text)) => {
+                whole(text.len())
+            }
             // The quotes are wrong in all that follows.
-            (End::Line(_) | End::StrayQuote | End::TooWide, Some(line)) => Next::Row(line),
-            (End::OpenQuote | End::Text, Some(line))
+            (End::StrayQuote | End::TooWide, Some(line)) => Next::Row(line),
+            (End::OpenQuote, Some(line))
                 if (is_last || is_oversized)
                     && self.has_row(&text[line..], is_last && rest == Rest::Later) =>
             {
@@ -261,7 +255,8 @@ impl Framer {
             }
             // Nothing that is appended could make it a good row.
             (_, None) if is_last && (end == End::StrayQuote || is_wide) => Next::Row(text.len()),
-            _ if is_last && rest == Rest::Nothing => Next::Row(first_line.unwrap_or(text.len())),
+            (End::OpenQuote, Some(line)) if is_last && rest == Rest::Nothing => Next::Row(line),
+            _ if is_last && rest == Rest::Nothing => Next::Row(text.len()),
             _ => Next::Incomplete,
         }
     }

@@ -87,14 +87,16 @@ impl Dialect {
         let skipped = all().take_while(|line| line.number < format.skip_header);
         let found = match format.parse_header {
             Some(false) => None,
+            Some(true) if wanted.takes_others => search.most_names(rows().take(1)),
             Some(true) => search.most_names(rows().take(1)).or_else(|| search.most_names(rows())),
             // In Snowflake, SKIP_HEADER = 1 is how one says that there is a header.
-            None => [search.most_names(skipped), search.most_names(rows())]
+            None => search
+                .most_names(skipped)
                 .into_iter()
-                .max_by_key(|found| count(*found))
-                .flatten(),
+                .chain(search.most_names(rows()))
+                .max_by_key(|it| it.merit),
         };
-        if let Some((_, dialect)) = found {
+        if let Some(Candidate { dialect, .. }) = found {
             return Ok(dialect);
         }
         let headerless = format.parse_header.map_or(format.skip_header > 0, |parses| !parses);
@@ -121,7 +123,9 @@ impl Dialect {
         };
         if self.headerless {
             let given = |at: usize| wanted.names.get(at).filter(|_| wanted.are_columns).cloned();
-            let written = (0..splitter.cells.len()).map(|at| given(at).or_else(|| Some(unnamed(at))));
+            let width = if wanted.are_columns { wanted.names.len() } else { MAX_COLUMNS };
+            let written =
+                (0..splitter.cells.len().min(width)).map(|at| given(at).or_else(|| Some(unnamed(at))));
             return Ok(Header { written: written.collect(), renamed: HashMap::new(), text: Vec::new() });
         }
         let cells = splitter.contents(text).map(str::from_utf8).collect::<Result<Vec<_>, _>>();
@@ -137,33 +141,52 @@ pub(super) fn unnamed(at: usize) -> String {
     format!("column_{}", at + 1)
 }
 
-fn count(found: Option<(usize, Dialect)>) -> usize {
-    found.map_or(0, |(names, _)| names)
+/// A row that holds some of the wanted names.
+#[derive(Clone, Copy)]
+struct Candidate {
+    /// How many it holds, and whether it has no number or date.
+    merit: (usize, bool),
+    dialect: Dialect,
 }
 
 impl Search<'_> {
-    /// The first of `lines` that holds the most wanted names, if any holds one, and how many that is.
-    fn most_names<'a>(&mut self, lines: impl Iterator<Item = Line<'a>>) -> Option<(usize, Dialect)> {
-        let (mut best, mut last_line) = (None, usize::MAX);
+    /// The first of `lines` that holds the most wanted names, if any holds one.
+    fn most_names<'a>(&mut self, lines: impl Iterator<Item = Line<'a>>) -> Option<Candidate> {
+        let (mut best, mut last_line, mut previous) = (None::<Candidate>, usize::MAX, None::<Line>);
+        let merit = |best: Option<Candidate>| best.map_or((0, true), |best| best.merit);
         for line in lines {
-            if line.number > last_line || count(best) == self.names.len() {
+            if line.number > last_line || merit(best) == (self.names.len(), true) {
                 break;
             }
+            let above = previous.replace(line).filter(|above| above.number + 1 == line.number);
             for (most_cells, at) in self.by_frequency(line) {
-                if most_cells <= count(best) {
-                    break;
-                }
-                let (splitter, text) = (&mut self.splitters[at], &self.head[line.start..]);
-                splitter.split(text);
-                let cells = splitter.contents(text).map(|cell| loose(&String::from_utf8_lossy(cell), false));
-                let names = cells.filter(|cell| self.names.contains(cell)).collect::<HashSet<_>>().len();
-                if names > count(best) {
-                    best = Some((names, self.dialect(at, line, false)));
-                    last_line = line.number + LOOK_AHEAD_LINES;
+                if (most_cells, true) > merit(best)
+                    && let Some(found) = self.candidate(at, line, above).filter(|it| it.merit > merit(best))
+                {
+                    (best, last_line) = (Some(found), line.number + LOOK_AHEAD_LINES);
                 }
             }
         }
         best
+    }
+
+    /// The row at `line` as one splitter sees it, unless it is more likely data in which a value happens to be a name.
+    fn candidate(&mut self, at: usize, line: Line, above: Option<Line>) -> Option<Candidate> {
+        let mut cells_of = |line: Line| {
+            let (splitter, text) = (&mut self.splitters[at], &self.head[line.start..]);
+            splitter.split(text);
+            let filled = splitter.contents(text).filter(|cell| !cell.is_empty());
+            filled.map(|cell| String::from_utf8_lossy(cell).into_owned()).collect::<Vec<_>>()
+        };
+        let cells = cells_of(line);
+        let names: HashSet<_> =
+            cells.iter().map(|it| loose(it, false)).filter(|it| self.names.contains(it)).collect();
+        let names = Some(names.len()).filter(|&names| names > 0)?;
+        let has_value = names < cells.len() && cells.iter().any(|cell| (self.wanted.is_value)(cell));
+        let is_sure = names == self.names.len() && (names > 1 || !self.wanted.takes_others && !has_value);
+        let is_doubtful = !is_sure && (has_value || names * 2 <= cells.len());
+        let is_data = is_doubtful && above.is_some_and(|above| cells_of(above).len() >= cells.len());
+        (!is_data).then(|| Candidate { merit: (names, !has_value), dialect: self.dialect(at, line, false) })
     }
 
     /// How many cells each splitter can make of `line`, most first, and its position.
@@ -210,11 +233,16 @@ impl Search<'_> {
     fn without_header(&mut self, line: Line) -> Result<Dialect, Cause> {
         let columns = Some(self.wanted.names.len()).filter(|_| self.wanted.are_columns);
         let at = self.choose(line, |cells| (Some(cells) == columns, cells));
-        match (columns, self.splitters[at].cells.len()) {
-            (Some(columns), cells) if cells != columns => Err(Cause::Unsupported(format!(
-                "without a header its fields fill the {columns} columns in order, but its first row has {cells}; \
+        let splitter = &self.splitters[at];
+        let has_more =
+            |columns| splitter.contents(&self.head[line.start..]).skip(columns).any(|it| !it.is_empty());
+        match (columns, splitter.cells.len()) {
+            (Some(columns), cells) if cells < columns || has_more(columns) => {
+                Err(Cause::Unsupported(format!(
+                    "without a header its fields fill the {columns} columns in order, but its first row has {cells}; \
                  check FIELD_DELIMITER and SKIP_HEADER, or select $1:column_1 and so on in a pipe"
-            ))),
+                )))
+            }
             _ => Ok(self.dialect(at, line, true)),
         }
     }
@@ -261,6 +289,8 @@ fn renamed(written: &[Option<String>], wanted: &Wanted) -> Result<HashMap<usize,
     let mut renamed = HashMap::new();
     for name in wanted.names.iter().filter(|name| missing.contains(name)) {
         let rivals = match spare.get(&loose(name, wanted.is_case_sensitive)).map(Vec::as_slice) {
+            // A query may try several spellings, of which the first then gets the column.
+            Some([(at, _)]) if !wanted.are_columns && renamed.contains_key(at) => None,
             Some([(at, column)]) => renamed.insert(*at, name.clone()).map(|other| {
                 format!("its column {column:?} could be either {other} or {name}; spell it exactly as one")
             }),

@@ -3,6 +3,7 @@
 mod decoder;
 mod framer;
 mod header;
+mod repeat;
 mod split;
 
 pub use self::decoder::{csv_separator, written_name};

@@ -12,6 +12,8 @@ use crate::options::FileFormat;
 
 /// How many bare cells are read at once.
 const RUN: usize = 64;
+/// With which DOS ended a file.
+const END_OF_FILE: u8 = 0x1A;
 
 /// The bytes that have a meaning in a file.
 #[derive(Clone, Copy)]
@@ -31,13 +33,13 @@ impl Syntax {
         memchr::memchr3_iter(b'\n', b'\r', self.quote.unwrap_or(b'\n'), text)
     }
 
-    /// The length of the blanks before a cell. Files that were joined have a byte-order mark there too.
+    /// The length of the blanks before a cell. Joined files have marks of their starts and ends there too.
     #[inline]
     fn padding(self, text: &[u8]) -> usize {
         let mut rest = text;
         loop {
             rest = match rest {
-                [blank @ (b' ' | b'\t'), after @ ..] if *blank != self.separator => after,
+                [blank @ (b' ' | b'\t' | 0 | END_OF_FILE), after @ ..] if *blank != self.separator => after,
                 _ if rest.starts_with(BYTE_ORDER_MARK) => &rest[BYTE_ORDER_MARK.len()..],
                 _ => return text.len() - rest.len(),
             };
@@ -77,7 +79,7 @@ pub(super) enum End {
     OpenQuote,
     /// Something other than a separator follows a closing quote.
     StrayQuote,
-    /// It has too many cells to be worth reading on.
+    /// It has far too many cells to be worth reading on.
     TooWide,
 }
 
@@ -130,8 +132,9 @@ impl Splitter {
     pub(super) fn split(&mut self, text: &[u8]) -> End {
         self.cells.clear();
         self.unescaped.clear();
+        // Wrong quotes could chain all the lines that follow into one row, and do so again from each of them.
         let mut at = 0;
-        loop {
+        for _ in 0..self.width.saturating_mul(2).saturating_add(RUN) {
             let mark = self.syntax.marks(&text[at..]).next().map_or(text.len(), |found| at + found);
             at = self.push_bare_cells(&text[..mark], at);
             let end = if text.get(mark).is_none_or(|&byte| is_line_end(byte)) {
@@ -152,10 +155,10 @@ impl Splitter {
             match text.get(end) {
                 None => return End::Text,
                 Some(b'\n' | b'\r') => return End::Line(end),
-                Some(_) if self.cells.len() > self.width => return End::TooWide,
                 Some(_) => at = end + 1,
             }
         }
+        End::TooWide
     }
 
     /// Takes the cells from `at` on that a separator ends, and returns where the next one starts.

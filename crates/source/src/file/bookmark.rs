@@ -24,7 +24,7 @@ pub struct Bookmark {
     /// The hash of the head, by which the file is found under another name. Release 0.1.0 had none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) head: Option<u32>,
-    /// The hashes of two early records, by which an edited file is told from a new one.
+    /// The hashes of the first few records that differ, by which an edited file is told from a new one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) samples: Vec<u32>,
     /// Release 0.1.0 did not say, and read Parquet as JSON text.

@@ -17,7 +17,7 @@ use crate::error::{Cause, Result};
 use crate::options::ReadOptions;
 
 /// How many records a bookmark keeps the hashes of.
-pub(super) const SAMPLES: usize = 2;
+pub(super) const SAMPLES: usize = 4;
 
 pub(super) fn sample(record: &[u8]) -> u32 {
     XxHash3_64::oneshot(record) as u32
@@ -43,10 +43,6 @@ impl Identity {
 
     pub(super) fn of_object(modified: SystemTime) -> Self {
         Self { inode: (0, 0), modified_micros: micros(Ok(modified)) }
-    }
-
-    pub(super) fn born_micros(&self) -> u64 {
-        self.inode.1
     }
 
     /// Whether the two are known to be different files. Nothing is known of objects.
@@ -82,23 +78,31 @@ pub fn codec_extension(name: &str) -> Option<&'static str> {
     EXTENSIONS.into_iter().find(|known| known.eq_ignore_ascii_case(extension))
 }
 
-/// Bookmarks, each with a value, that can be searched by content.
+/// Bookmarks that can be searched by content. Each has a value, and the values of equal ones form a group.
 pub struct Bookmarks<T> {
-    /// By head, and then by offset.
-    by_head: HashMap<Option<u32>, BTreeMap<u64, ByFingerprint<T>>>,
+    /// The number of each group: by head, then by offset, then by fingerprint.
+    by_head: HashMap<Option<u32>, BTreeMap<u64, HashMap<String, usize>>>,
+    groups: Vec<Vec<T>>,
 }
 
-type ByFingerprint<T> = HashMap<String, Vec<T>>;
+/// What an input has of the content of some [`Bookmarks`].
+pub struct Held {
+    /// The groups whose content it holds whole, the longest first.
+    pub groups: Vec<usize>,
+    /// Whether it has the head of any.
+    pub starts_alike: bool,
+}
 
 impl<T> FromIterator<(Bookmark, T)> for Bookmarks<T> {
     fn from_iter<I: IntoIterator<Item = (Bookmark, T)>>(all: I) -> Self {
-        let mut this = Self { by_head: HashMap::new() };
+        let Self { mut by_head, mut groups } = Self { by_head: HashMap::new(), groups: Vec::new() };
         for (bookmark, value) in all {
-            let at_offset =
-                this.by_head.entry(bookmark.head).or_default().entry(bookmark.offset()).or_default();
-            at_offset.entry(bookmark.fingerprint).or_default().push(value);
+            let at_offset = by_head.entry(bookmark.head).or_default().entry(bookmark.offset()).or_default();
+            let group = *at_offset.entry(bookmark.fingerprint).or_insert(groups.len());
+            groups.resize_with(groups.len().max(group + 1), Vec::new);
+            groups[group].push(value);
         }
-        this
+        Self { by_head, groups }
     }
 }
 
@@ -108,10 +112,13 @@ impl<T> Bookmarks<T> {
         self.by_head.is_empty()
     }
 
-    /// Those that `input` holds all the content of, the furthest first, and whether it starts as any does.
-    ///
-    /// It is read once, and past its head only if that matches.
-    pub fn held_by(&self, input: &Input, options: &ReadOptions) -> Result<(Vec<&T>, bool)> {
+    /// The values of a group.
+    pub fn group(&self, number: usize) -> &[T] {
+        &self.groups[number]
+    }
+
+    /// Reads `input` once, and past its head only if that matches.
+    pub fn held_by(&self, input: &Input, options: &ReadOptions) -> Result<Held> {
         input.with_content(options, |content| {
             let mut start = Vec::new();
             content.take(MAX_HEAD_BYTES).read_to_end(&mut start)?;
@@ -122,22 +129,22 @@ impl<T> Bookmarks<T> {
                 prefix.extend(&start[prefix.len() as usize..length]);
                 heads.push(prefix.head);
             }
-            let is_alike = heads[1..].iter().any(|head| self.by_head.contains_key(head));
+            let starts_alike = heads[1..].iter().any(|head| self.by_head.contains_key(head));
             let mut places: Vec<_> =
                 heads.iter().filter_map(|head| self.by_head.get(head)).flatten().collect();
             places.sort_by_key(|(offset, _)| **offset);
 
-            let (mut prefix, mut held) = (Prefix::default(), Vec::new());
+            let (mut prefix, mut groups) = (Prefix::default(), Vec::new());
             let mut content = Cursor::new(start).chain(content);
             for (&offset, by_fingerprint) in places {
                 prefix.read_to(offset, &mut content)?;
                 if prefix.len() < offset {
                     break;
                 }
-                held.extend(by_fingerprint.get(&prefix.fingerprint()).into_iter().flatten());
+                groups.extend(by_fingerprint.get(&prefix.fingerprint()));
             }
-            held.reverse();
-            Ok((held, is_alike))
+            groups.reverse();
+            Ok(Held { groups, starts_alike })
         })
     }
 }
@@ -155,12 +162,29 @@ impl Input {
         .map(|holds| holds || bookmark.hashed == Some(Hashed::Values))
     }
 
-    /// Whether it starts with records, none of which is an early one of the file that `bookmark` was made in.
-    pub fn is_unrelated_to(&self, bookmark: &Bookmark, options: &ReadOptions) -> Result<bool> {
-        let Inner::Text(mut reader) = self.peek(options)?.0 else { return Ok(false) };
+    /// How many of the early records of `bookmark` are near its start, and how many those are. `None` if either has none.
+    pub fn samples_kept(&self, bookmark: &Bookmark, options: &ReadOptions) -> Result<Option<(usize, usize)>> {
+        let Inner::Text(mut reader) = self.peek(options)?.0 else { return Ok(None) };
         reader.most_samples = usize::MAX;
-        let Some(chunk) = reader.next_chunk()? else { return Ok(false) };
-        Ok(!bookmark.samples.is_empty() && !chunk.end.samples.iter().any(|it| bookmark.samples.contains(it)))
+        let own =
+            reader.next_chunk()?.map(|chunk| chunk.end.samples).filter(|_| !bookmark.samples.is_empty());
+        Ok(own.map(|own| {
+            (bookmark.samples.iter().filter(|it| own.contains(it)).count(), bookmark.samples.len())
+        }))
+    }
+
+    /// Its end, if it starts with the early records of `bookmark`, and is shorter than the content before that.
+    pub fn end_before(&self, bookmark: &Bookmark, options: &ReadOptions) -> Result<Option<Bookmark>> {
+        let (mut reader, mut end) = (self.peek(options)?, None);
+        while let Some(chunk) = reader.next_chunk()? {
+            let own = &chunk.end.samples;
+            if own.is_empty() || !bookmark.samples.starts_with(own) || chunk.end.offset() >= bookmark.offset()
+            {
+                return Ok(None);
+            }
+            end = Some(chunk.end);
+        }
+        Ok(end)
     }
 
     fn with_content<T>(

@@ -16,8 +16,6 @@ use crate::error::Error;
 
 /// A local file that was written this recently may be in the middle of a line.
 const QUIET_TIME: Duration = Duration::from_mins(1);
-/// A copy that has written nothing for this long is complete.
-const COPY_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a listing tells of a file's version. While it is the same, the file need not be opened again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,15 +88,30 @@ impl Input {
         }
     }
 
-    /// Whether it is a local file whose writer may be in the middle of a line.
-    pub fn may_be_growing(&self) -> bool {
-        matches!(self.origin, Origin::File { identity: Some(it), .. } if is_within(it.modified_micros, QUIET_TIME))
+    /// Whether it is a file on a local disk.
+    pub fn is_local(&self) -> bool {
+        matches!(self.origin, Origin::File { .. })
     }
 
-    /// Whether it is a new local file that a copy may still be writing.
-    pub fn may_be_half_copied(&self) -> bool {
+    /// Whether it is a local file that was written within `time`.
+    pub fn was_written_within(&self, time: Duration) -> bool {
         let Origin::File { identity: Some(identity), .. } = self.origin else { return false };
-        is_within(identity.modified_micros, COPY_PAUSE) && is_within(identity.born_micros(), QUIET_TIME)
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        now.abs_diff(Duration::from_micros(identity.modified_micros)) < time
+    }
+
+    /// Whether its writer may be in the middle of a line.
+    pub fn may_be_growing(&self) -> bool {
+        self.was_written_within(QUIET_TIME)
+    }
+
+    /// Whether it is a local file that has been removed, replaced or truncated since it was found. This blocks.
+    pub fn is_outdated(&self) -> bool {
+        let Origin::File { path, size, identity: Some(listed) } = &self.origin else { return false };
+        match path.metadata() {
+            Ok(now) => now.len() < *size || listed.is_other_file_than(&Identity::of(&now)),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
     }
 
     /// An input of the same name that fails with `error` when it is opened.
@@ -141,11 +154,6 @@ impl Input {
             }
         })
     }
-}
-
-fn is_within(micros: u64, time: Duration) -> bool {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    now.abs_diff(Duration::from_micros(micros)) < time
 }
 
 impl fmt::Debug for Input {

@@ -24,7 +24,7 @@ pub use self::bookmark::Bookmark;
 pub use self::chunk::Chunk;
 pub use self::expand::{Listing, expand};
 pub use self::folder::Folder;
-pub use self::identity::{Bookmarks, Identity, codec_extension};
+pub use self::identity::{Bookmarks, Held, Identity, codec_extension};
 pub use self::input::{Input, Stamp};
 pub use self::reader::Reader;
 pub use self::section::{Section, Survey};

@@ -230,7 +230,15 @@ impl TextReader {
         let before = Box::new(self.before.clone());
         self.before.extend(&text[..last.end as usize]);
         let records = spans.iter().map(|span| &text[span.start as usize..span.end as usize]);
-        self.samples.extend(records.take(self.most_samples.saturating_sub(self.samples.len())).map(sample));
+        for record in records {
+            if self.samples.len() >= self.most_samples {
+                break;
+            }
+            // A chunk that was cut short is read again from the cut, so its records may come twice.
+            let sample = sample(record);
+            self.samples
+                .extend(self.samples.iter().take(SAMPLES).all(|&known| known != sample).then_some(sample));
+        }
         let end = Bookmark::new(&self.before, last, self.format, self.samples.clone());
         self.before.extend(&text[last.end as usize..consumed]);
 

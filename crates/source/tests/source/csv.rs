@@ -105,11 +105,10 @@ fn an_unclosed_quote_costs_only_its_line() {
 
 #[test]
 fn the_header_is_the_first_row_with_the_most_wanted_names() {
-    let text =
-        "Account,Main\nday,Monday\n\nday,,,amount\n1,a,b,2\nday,x,y,amount \n,,,\nday,,,amount\n3,c,d,4\n";
+    let text = "Account,Main\nday,Monday\n\nday,,,amount\n1,a,b,2\nday,x,y,amount \n,,,\n\"Day\",,,AMOUNT,\n\x003,c,d,4\n\x1A";
     let read = Sample::new("data", text).wanting(&["day", "amount"]).read();
     assert_eq!(read.lines(), [5, 6, 9]);
-    assert_eq!(read.account.skipped, Skipped { titles: 2, empty_rows: 1, repeated_headers: 1 });
+    assert_eq!(read.account.skipped, Skipped { titles: 2, empty_rows: 2, repeated_headers: 1 });
 
     let commas_in_names = Sample::new("data", "id;price, net, in EUR\n1;2,5\n").wanting(&["id"]);
     assert_eq!(commas_in_names.read().records(), [r#"{"id":"1","price, net, in EUR":"2,5"}"#]);
@@ -122,6 +121,7 @@ fn the_header_is_the_first_row_with_the_most_wanted_names() {
 fn what_cannot_be_told_is_an_error_that_names_the_remedy() {
     let cases = [
         ("1,Ann\n2,Bo\n", "PARSE_HEADER = FALSE"),
+        ("red,big\nshoe,id\ngreen,big\n", "PARSE_HEADER = FALSE"),
         ("id,First Name,first-name\n1,a,b\n", "both match first_name"),
         ("id,first_name\n1,a\nfirst_name,id\nb,2\n", "line 3 is a header with the columns in another order"),
         ("id\tfirst_name\n1\t\"a\n2\tb\n3\t12\"\n", "on line 2, a quoted field would swallow a whole row"),
@@ -135,7 +135,8 @@ fn what_cannot_be_told_is_an_error_that_names_the_remedy() {
 #[test]
 fn options_say_what_the_file_does_not() {
     type Options<'a> = &'a [(&'a str, &'a str)];
-    let cases: [(&[u8], Options, &str); 11] = [
+    let cases: [(&[u8], Options, &str); 12] = [
+        (b"1|a|\n", &[("parse_header", "false")], r#""a""#),
         (b"1;a,b\n", &[("parse_header", "false")], r#""a,b""#),
         (b"Nr,Text\n1,a\n", &[("skip_header", "1")], r#""a""#),
         (b"id,v\n#,text\n1,a\n", &[("skip_header", "2")], r#""a""#),
@@ -152,6 +153,12 @@ fn options_say_what_the_file_does_not() {
         let read = Sample::new("data", text).wanting(&["id", "v"]).with(options).read();
         assert_eq!(read.records(), [format!(r#"{{"id":"1","v":{value}}}"#)], "{options:?}");
     }
+}
+
+#[test]
+fn a_row_over_several_lines_with_a_field_too_many_is_refused_whole() {
+    let read = Sample::new("a.csv", "a,b\n1,\"x\nfoo,bar\nend\",extra\n4,w\n").read();
+    assert_eq!((read.lines(), read.refusals().len()), (vec![5], 1));
 }
 
 #[test]

@@ -34,6 +34,19 @@ fn an_oversized_record_is_refused_and_its_neighbours_load() {
 }
 
 #[test]
+fn an_oversized_line_with_a_long_gap_is_framed_the_same_in_any_chunk() {
+    let mut sample =
+        Sample::new("data", format!("{{}}\n{{\"{}\"{}:3}}\n{{}}\n", "a".repeat(200), "\0".repeat(5000)));
+    sample.limits = LIMITS;
+    let in_pieces = sample.read();
+    sample.limits.chunk_bytes = 1 << 20;
+    assert_eq!(
+        (in_pieces.records(), in_pieces.refusals()),
+        (sample.read().records(), sample.read().refusals())
+    );
+}
+
+#[test]
 fn a_record_of_exactly_the_limit_loads() {
     let mut sample = Sample::new("data", format!("{{\"a\":\"{}\"}}\n", "x".repeat(92)).repeat(2));
     sample.limits = LIMITS;

@@ -58,8 +58,10 @@ fn parse(clock: &mut Clock, value: Value) -> Result<Zoned, Reason> {
                 clock.in_session(in_range(seconds.or_else(|| micros_by_size(count)).ok_or(OUT_OF_RANGE)?)?);
             Ok(clock.store(moment)?)
         }
-        Value::Number(digits) if *clock.sql_type() == SqlType::Date => parse_text(clock, digits),
-        Value::Number(_) => Err("it is a number; for seconds since 1970, write x::TIMESTAMP::TIME".into()),
+        Value::Number(_) => {
+            Err(format!("it is a number; for seconds since 1970, write x::TIMESTAMP::{}", clock.sql_type())
+                .into())
+        }
         other => Err(wrong_kind(&other)),
     }
 }

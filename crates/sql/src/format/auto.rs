@@ -132,11 +132,11 @@ fn date_first(cursor: &mut Cursor) -> Option<Moment> {
     time_and_offset(cursor, day)
 }
 
-/// `2027-03-09`, `2027/03/09`, `2027.03.09` or `2027-Mar-09`. In `27-03-09`, either end could be the year.
+/// `2027-03-09`, `2027.03.09` or `2027-Mar-09`. In `27-03-09`, either end could be the year.
 fn year_first(cursor: &mut Cursor) -> Option<i64> {
     let before = cursor.0.len();
     let year = cursor.number(4).filter(|_| before - cursor.0.len() > 2)?;
-    let mark = ["-", "/", "."].into_iter().find(|mark| cursor.eat(mark))?;
+    let mark = ["-", "."].into_iter().find(|mark| cursor.eat(mark))?;
     let month = cursor.number(2).or_else(|| month_name(cursor))?;
     start_of_day(year, month, cursor.expect(mark)?.number(2)?)
 }

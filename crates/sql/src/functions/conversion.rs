@@ -53,8 +53,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
     Builtin {
         names: &["to_date", "date", "try_to_date"],
         syntax: "TO_DATE(x [, format])",
-        summary: "`x` as a DATE. Without a format, text is `YYYY-MM-DD`, `DD-MON-YYYY`, `MM/DD/YYYY` or any \
-                  timestamp.",
+        summary: "`x` as a DATE. Without a format, text is `YYYY-MM-DD`, `MM/DD/YYYY`, any timestamp, or \
+                  another [everyday form](file-formats.md#dates-and-numbers).",
         plan: |call| to_temporal(&call, &SqlType::Date),
     },
     Builtin {

@@ -54,6 +54,7 @@ fn expressible(key: &str) -> String {
             || part.contains(|char: char| char.is_ascii_control())
             || part.split("&#").skip(1).any(is_control)
     };
-    let parts = key.strip_suffix('/').unwrap_or(key).split('/');
-    parts.map(|part| if is_bad(part) { "\u{FFFD}" } else { part }).collect::<Vec<_>>().join("/")
+    let (path, end) = key.strip_suffix('/').map_or((key, ""), |folder| (folder, "/"));
+    path.split('/').map(|part| if is_bad(part) { "\u{FFFD}" } else { part }).collect::<Vec<_>>().join("/")
+        + end
 }

@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use datafusion_pipes::datafusion::prelude::SessionContext;
-use datafusion_pipes::{LoadProgress, LoadReport, Pipes, UnfinishedFile, parse_duration, parse_size};
+use datafusion_pipes::{
+    LoadProgress, LoadReport, Pipes, SkippedRows, UnfinishedFile, parse_duration, parse_size,
+};
 use dfpipe_cluster::Cluster;
 
 use crate::access::Access;
@@ -27,6 +29,10 @@ pub(crate) struct Args {
     /// Files, folders, globs or object-store URLs, which every executor must reach under the same names
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
+
+    /// An option of the file format, such as `ENCODING=WINDOWS1252`
+    #[arg(long = "option", value_name = "NAME=VALUE", value_parser = parse_option)]
+    options: Vec<(String, String)>,
 
     /// Load a file again from its start if the part already loaded has changed
     #[arg(long)]
@@ -57,6 +63,9 @@ pub(crate) async fn run(args: Args, warehouse: &str, access: &Access) -> Result<
         pipes.sql(statement).await?;
     }
     let mut load = pipes.load(&args.pipe).force(args.force);
+    for (name, value) in args.options {
+        load = load.option(&name, value);
+    }
     for file in args.files {
         load = if file == "-" { load.reader("stdin", io::stdin()) } else { load.file(file) };
     }
@@ -77,9 +86,9 @@ pub(crate) async fn run(args: Args, warehouse: &str, access: &Access) -> Result<
     }
     // Even after a failure, so that views take in what was committed.
     let stopped = pipes.shutdown().await;
-    let has_rejected = report?.records_rejected > 0;
+    let is_whole = report?.is_whole();
     stopped?;
-    Ok(if has_rejected { ExitCode::from(EXIT_REJECTIONS) } else { ExitCode::SUCCESS })
+    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::from(EXIT_REJECTIONS) })
 }
 
 fn show_progress(progress: LoadProgress) {
@@ -96,6 +105,17 @@ fn summarize(report: &LoadReport, elapsed: Duration) {
          {records_rejected} were rejected. Files: {files_loaded}, and {files_skipped} with nothing new.",
         elapsed.as_secs_f64()
     ));
+    let SkippedRows { titles, empty, repeated_headers, .. } = report.skipped_rows;
+    if report.skipped_rows != SkippedRows::default() || report.hidden_names > 0 {
+        tell(format_args!(
+            "Skipped: {titles} title rows, {empty} empty rows, {repeated_headers} repeated headers, and {} names \
+             starting with . or _.",
+            report.hidden_names
+        ));
+    }
+    if !report.unfilled_columns.is_empty() {
+        tell(format_args!("No record filled the columns {:?}", report.unfilled_columns));
+    }
     for record in &report.first_rejected {
         tell(format_args!("rejected: {record}"));
     }
@@ -109,6 +129,10 @@ fn summarize(report: &LoadReport, elapsed: Duration) {
         };
         tell(format_args!("warning: {file}:{line}: {what}"));
     }
+}
+
+fn parse_option(text: &str) -> std::result::Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("give NAME=VALUE")
 }
 
 /// The statement that makes the change.

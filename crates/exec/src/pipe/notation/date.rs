@@ -2,6 +2,12 @@
 
 use super::{Evidence, Reading};
 
+/// `2031/04/03` with hyphens, since a cast refuses it as Snowflake's does.
+pub(super) fn year_first(text: &str) -> Option<String> {
+    let (year, _) = text.trim_ascii().split_once('/')?;
+    (year.len() == 4 && year.bytes().all(|byte| byte.is_ascii_digit())).then(|| text.replacen('/', "-", 2))
+}
+
 pub(super) struct NumericDate<'a> {
     first: u8,
     second: u8,

@@ -57,6 +57,10 @@ impl Kind {
         })
     }
 
+    pub(super) fn is_temporal(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp)
+    }
+
     pub(super) fn is_numeric(self) -> bool {
         matches!(self, Self::Integer | Self::Number)
     }
@@ -117,7 +121,15 @@ impl Notation {
             write_default(&mut iso, moment, &SqlType::TimestampNtz, Precision::Lossless);
             return iso.into();
         }
+        if let Some(iso) = date::year_first(text).filter(|_| kind.is_temporal()) {
+            return iso.into();
+        }
         let Some(reading) = reading else { return text.into() };
+        // As seconds, these would all be dates of the early 1970s.
+        let is_digits = (6..=8).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
+        if kind == Kind::Date && is_digits && parse_timestamp(text).is_none() {
+            return format!("{text} (which is not YYYYMMDD)").into();
+        }
         let (respelled, remark) = match (kind, reading) {
             (Kind::Other, _) => return text.into(),
             (Kind::Integer | Kind::Number, Reading::Sql) => (number::read(text, '.'), "a decimal point"),
@@ -147,7 +159,7 @@ fn evidence(text: &str, kind: Kind, separator: Option<u8>) -> Option<Evidence> {
 /// Whether `text` is a number or a date in any spelling.
 pub(super) fn is_value(text: &str) -> bool {
     Numeral::parse(text).is_some()
-        || parse_timestamp(text).is_some()
+        || parse_timestamp(date::year_first(text).as_deref().unwrap_or(text)).is_some()
         || number::read(text, '.').or_else(|| number::read(text, ',')).is_some()
         || NumericDate::of(text).is_some()
 }

@@ -8,7 +8,10 @@ const GROUP_MARKS: [char; 7] = [',', '.', ' ', '\u{A0}', '\u{202F}', '\'', '\u{2
 /// `text` as SQL spells it, if it is a number with the decimal `mark`.
 pub(super) fn read(text: &str, mark: char) -> Option<String> {
     let text = text.trim_ascii();
-    let (sign, text) = text.split_at(usize::from(text.starts_with(['-', '+'])));
+    let (sign, text) = match text.strip_prefix(['-', '\u{2212}']) {
+        Some(digits) => ("-", digits),
+        None => ("", text.strip_prefix('+').unwrap_or(text)),
+    };
     let (text, exponent) = text.split_at(text.bytes().position(|it| it | 0x20 == b'e').unwrap_or(text.len()));
     let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
     let is_exponent = exponent.get(1..).is_none_or(|power| power.parse::<i16>().is_ok());
@@ -54,7 +57,8 @@ pub(super) fn evidence(text: &str, kind: Kind, separator: Option<u8>) -> Option<
         _ => {
             // Writers of decimal commas separate fields with semicolons, or else with tabs or bars.
             let is_usual = match separator {
-                None | Some(b',') => text.contains('.') || kind == Kind::Integer,
+                None | Some(b',') if kind == Kind::Integer => text.contains(',') || text.ends_with("000"),
+                None | Some(b',') => text.contains('.'),
                 Some(b';') => false,
                 Some(_) => text.contains('.') && kind != Kind::Integer,
             };

@@ -91,7 +91,7 @@ impl Respell {
         let (kind, file) = (column.kind, run.input.file.as_deref());
         let notation = file.map_or(&self.notation, |file| &file.notation);
         let (given, has_model) = (notation.reading(kind), notation.models(kind).next().is_some());
-        if file.is_none() && given.is_none() && !has_model {
+        if file.is_none() && given.is_none() && !kind.is_temporal() {
             return Ok(None);
         }
         let glance = texts.glance(kind);
@@ -109,7 +109,8 @@ impl Respell {
 
         let (mut respelled, mut json) = (StringViewBuilder::with_capacity(texts.values.len()), String::new());
         for value in &texts.values {
-            let Some(text) = value.and_then(|value| texts.text(value, has_model)) else {
+            let Some(text) = value.and_then(|value| texts.text(value, has_model || kind == Kind::Date))
+            else {
                 respelled.append_option(value);
                 continue;
             };
@@ -119,7 +120,7 @@ impl Respell {
                 notation.respell(&text, kind, reading)
             } {
                 new if has_empty && new.is_empty() => respelled.append_null(),
-                new if new == text => respelled.append_option(value),
+                new if new == text && kind != Kind::Date => respelled.append_option(value),
                 new if texts.is_json => {
                     json.clear();
                     write_string(&mut json, &new);
@@ -221,11 +222,11 @@ impl Respelled {
 }
 
 impl Texts {
-    /// The text of a value, unless it is JSON and no string. For a format to read, the digits of a number count too.
-    fn text<'a>(&self, value: &'a str, has_model: bool) -> Option<Cow<'a, str>> {
+    /// The text of a value, unless it is JSON and no string. The digits of a number may count too.
+    fn text<'a>(&self, value: &'a str, takes_numbers: bool) -> Option<Cow<'a, str>> {
         match if self.is_json { Value::of(value) } else { Value::String(value.into()) } {
             Value::String(text) => Some(text),
-            Value::Number(digits) if has_model => Some(digits.into()),
+            Value::Number(digits) if takes_numbers => Some(digits.into()),
             _ => None,
         }
     }
@@ -234,9 +235,9 @@ impl Texts {
         self.values.iter().flatten().filter_map(|value| self.text(value, false))
     }
 
-    /// A view starts with the length of its text, and then the first four bytes.
-    fn starts(&self) -> impl Iterator<Item = (u32, [u8; 4])> {
-        self.values.views().iter().map(|&view| (view as u32, ((view >> 32) as u32).to_le_bytes()))
+    /// The length and the first byte of each value, which its view holds.
+    fn starts(&self) -> impl Iterator<Item = (u32, u8)> {
+        self.values.views().iter().map(|&view| (view as u32, (view >> 32) as u8))
     }
 
     /// The decoder of CSV leaves the view of a NULL empty too.
@@ -244,29 +245,35 @@ impl Texts {
         self.starts().filter(|(length, _)| *length == 0).count() > self.values.null_count()
     }
 
-    /// These loops have no branch, so that they are vectorised.
     fn glance(&self, kind: Kind) -> Glance {
-        let any =
-            |test: fn(u32, [u8; 4]) -> bool| self.starts().fold(false, |any, it| any | test(it.0, it.1));
-        let has_short_number = match (kind, self.is_json) {
+        // This has no branch, so that it is vectorised.
+        let any = |test: fn(u32, u8) -> bool| self.starts().fold(false, |any, it| any | test(it.0, it.1));
+        let may_differ = match (kind, self.is_json) {
             (Kind::Other, _) => false,
-            (Kind::Date | Kind::Timestamp, true) => {
-                any(|_, [quote, a, b, c]| (quote == b'"') & starts_date(a, b, c))
-            }
-            (Kind::Date | Kind::Timestamp, false) => any(|_, [a, b, c, _]| starts_date(a, b, c)),
-            (_, true) if !any(|_, [first, ..]| first == b'"') => false,
+            (Kind::Date | Kind::Timestamp, false) => self.values.bytes_iter().any(may_be_other_date),
+            (Kind::Date | Kind::Timestamp, true) => self.values.bytes_iter().any(|json| match json {
+                [b'"', text @ .., _] => may_be_other_date(text),
+                [b'-' | b'0'..=b'9', ..] => kind == Kind::Date,
+                _ => false,
+            }),
+            (_, true) if !any(|_, first| first == b'"') => false,
             _ if any(|length, _| length > INLINE_BYTES) => {
                 return self.values.bytes_iter().map(marks).max().unwrap_or(Glance::Plain);
             }
             _ => return marks(self.values.views().inner()),
         };
-        if has_short_number { Glance::Other } else { Glance::Plain }
+        if may_differ { Glance::Other } else { Glance::Plain }
     }
 }
 
-/// Whether text that starts with these bytes may start with one or two digits and a mark.
-fn starts_date(first: u8, second: u8, third: u8) -> bool {
-    (first == b' ') | first.is_ascii_digit() & !(second.is_ascii_digit() & third.is_ascii_digit())
+/// Whether `text` starts with a number, and is neither an ISO date nor a count since 1970.
+#[inline]
+fn may_be_other_date(text: &[u8]) -> bool {
+    match text {
+        [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', _, b'-' | b'0'..=b'9', _, _, _, _, ..] => false,
+        [b' ' | b'0'..=b'9', ..] => true,
+        _ => false,
+    }
 }
 
 fn marks(bytes: &[u8]) -> Glance {

@@ -7,7 +7,7 @@ use datafusion::arrow::compute::nullif;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion_pipes_json::Value;
-use datafusion_pipes_sql::format::auto::parse_timestamp;
+use datafusion_pipes_sql::format::auto::{parse_epoch, parse_timestamp};
 use datafusion_pipes_sql::format::numeral::Numeral;
 use datafusion_pipes_sql::kernel::{Kernel, RowErrors, quoted, shortened};
 use datafusion_pipes_sql::time::DAY;
@@ -37,7 +37,11 @@ impl OutlineBuilder<'_> {
         let kernel = Kernel::new("exactly", slots.type_of(&converted)?, [converted, original]).with(&target);
         Ok(kernel.batch(move |batch| {
             let changed = BooleanArray::from_unary(&batch.column::<&str>(1)?, |text| {
-                changes(if is_json { Value::of(text) } else { Value::String(text.into()) }, &target)
+                match if is_json { Value::of(text) } else { Value::String(text.into()) } {
+                    // In CSV every number is text, and its zeros may be padding.
+                    Value::String(code) if is_json && target.is_numeric() && has_leading_zero(&code) => true,
+                    value => changes(value, &target),
+                }
             });
             if changed.true_count() == 0 {
                 return Ok(Arc::clone(&batch.args[0]));
@@ -62,10 +66,26 @@ fn may_change(source: &SqlType, target: &SqlType) -> bool {
     match target {
         _ if source == target => false,
         SqlType::Varchar(_) => *source == SqlType::Variant,
+        SqlType::TimestampNtz => is_text || *source == SqlType::Variant,
         SqlType::Boolean => !is_text && *source != SqlType::Variant,
         _ if let Some(((_, from), (_, to))) = source.digits().zip(target.digits()) => from > to,
         _ => target.is_numeric() || matches!(target, SqlType::Date | SqlType::Array | SqlType::List(_)),
     }
+}
+
+fn has_leading_zero(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
+fn has_time_of_day(text: &str) -> bool {
+    let micros = parse_timestamp(text).map(|it| i128::from(it.wall)).or_else(|| parse_epoch(text));
+    micros.is_some_and(|micros| micros % i128::from(DAY) != 0)
+}
+
+/// Whether it has an offset other than UTC's. A sign after the date is a quick way to rule most text out.
+fn has_offset(text: &str) -> bool {
+    text.bytes().skip(10).any(|byte| matches!(byte, b'+' | b'-'))
+        && parse_timestamp(text).and_then(|it| it.offset).is_some_and(|offset| offset != 0)
 }
 
 fn changes(value: Value, target: &SqlType) -> bool {
@@ -91,8 +111,10 @@ fn changes(value: Value, target: &SqlType) -> bool {
         (Value::Number(digits), SqlType::Varchar(_)) => {
             Numeral::parse(digits).is_some_and(|it| !it.is_exact()) && !fits_float(digits)
         }
+        (Value::Number(digits), SqlType::Date) => has_time_of_day(digits),
         (Value::Number(digits), _) => target.is_numeric() && number(digits),
-        (Value::String(text), SqlType::Date) => parse_timestamp(&text).is_some_and(|it| it.wall % DAY != 0),
+        (Value::String(text), SqlType::Date) => has_time_of_day(&text),
+        (Value::String(text), SqlType::TimestampNtz) => has_offset(&text),
         (Value::String(text), _) => target.is_numeric() && number(&text),
         (Value::Object(_), _) => false,
     }

@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, when};
 use datafusion_pipes_json::{self as json, Value};
 use datafusion_pipes_source::csv_separator;
 use datafusion_pipes_sql::kernel::{Kernel, as_cast};
@@ -19,18 +19,39 @@ use crate::pipe::typed::Place;
 impl OutlineBuilder<'_> {
     /// If `expr` casts a path to a date or a number, the same cast of that path's respelled text.
     pub(super) fn respelled(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
-        let Some((mut operand, kind)) =
-            as_cast(&expr).and_then(|(it, to)| Some((it, Kind::of(&SqlType::of(to)?)?)))
-        else {
-            return Ok(Transformed::no(expr));
-        };
-        loop {
-            operand = match (operand, as_cast(operand)) {
-                (_, Some((inner, DataType::Utf8View))) => inner,
-                (Expr::Cast(cast), _) => &cast.expr,
-                _ => break,
-            };
+        match as_cast(&expr).and_then(|(_, target)| Kind::of(&SqlType::of(target)?)) {
+            Some(kind) => expr.map_children(|operand| self.respelled_value(operand, kind)),
+            None => Ok(Transformed::no(expr)),
         }
+    }
+
+    /// Respells the paths whose text `expr` passes on. What a function has rewritten is in SQL's spelling already.
+    fn respelled_value(&mut self, expr: Expr, kind: Kind) -> Result<Transformed<Expr>> {
+        let mut value = |expr: Expr| self.respelled_value(expr, kind).data();
+        Ok(Transformed::yes(match expr {
+            Expr::Column(_) => self.respelled_slot(&expr, kind).unwrap_or(expr),
+            // Its text is compared as it was written.
+            Expr::ScalarFunction(ref call)
+                if let ("nullif", [text, other]) = (call.name(), &call.args[..]) =>
+            {
+                let differs = text.clone().not_eq(other.clone()).is_not_false();
+                when(differs, value(text.clone())?).end()?
+            }
+            Expr::Case(mut case) => {
+                for result in case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr)
+                {
+                    **result = value(std::mem::take(result))?;
+                }
+                Expr::Case(case)
+            }
+            _ if passes_text_on(&expr) => {
+                return expr.map_children(|operand| self.respelled_value(operand, kind));
+            }
+            _ => return Ok(Transformed::no(expr)),
+        }))
+    }
+
+    fn respelled_slot(&mut self, column: &Expr, kind: Kind) -> Option<Expr> {
         let slots = &self.outline.slots;
         let holds_text = |&slot: &SlotId| match &slots[slot].producer {
             Producer::Source(SourceColumn::Value(_) | SourceColumn::Matched(..))
@@ -40,17 +61,11 @@ impl OutlineBuilder<'_> {
             }
             _ => false,
         };
-        let Some(input) = slots.as_slot(operand).filter(holds_text) else { return Ok(Transformed::no(expr)) };
+        let input = slots.as_slot(column).filter(holds_text)?;
         let separator = self.csv_separator(input);
-        if kind == Kind::Other && separator.is_none() {
-            return Ok(Transformed::no(expr));
-        }
-        let slot = self.outline.slots.add_respelled(input, kind, separator);
-        let replaced = expr.transform_up(|part| match part {
-            Expr::Column(_) => Ok(Transformed::yes(self.outline.slots.expr(slot))),
-            other => Ok(Transformed::no(other)),
-        });
-        replaced.data().map(Transformed::yes)
+        let is_needed = kind != Kind::Other || separator.is_some();
+        let slot = is_needed.then(|| self.outline.slots.add_respelled(input, kind, separator))?;
+        Some(self.outline.slots.expr(slot))
     }
 
     /// `variant`, parsed if it is a CSV cell that holds an array or an object, and `target` is one of those or a VARIANT.
@@ -94,5 +109,18 @@ impl OutlineBuilder<'_> {
         };
         let schema = self.schema?;
         csv_separator(schema.field(Place::find(schema, path)?.positions[0]))
+    }
+}
+
+/// Whether the text that `expr` gives is that of an argument, but for its blanks.
+fn passes_text_on(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(_) => true,
+        Expr::ScalarFunction(call) => match call.name() {
+            "btrim" | "ltrim" | "rtrim" => call.args.len() == 1,
+            "coalesce" | "nvl" | "ifnull" => true,
+            _ => matches!(as_cast(expr), Some((_, DataType::Utf8View))),
+        },
+        _ => false,
     }
 }

@@ -3,7 +3,7 @@
 //! A file that cannot be read holds up no other. It shows in the status and in the lag until it is dealt with.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::part::{IfChanged, OpenOptions};
 use super::renames::{Followed, Scope, follow};
 use super::source::{File, FileSource};
-use super::{BOOKMARK, FILE, STAMP};
+use super::{BOOKMARK, FILE, FOLLOWED, STAMP};
 use crate::commit::{InputProperties, InputState, SourcePosition};
 use crate::context::definitions::ConnectorDefinition;
 use crate::context::{Context, ObjectName, Options};
@@ -28,6 +28,9 @@ const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const SLEEP_PER_LISTING: u32 = 4;
 /// After this long, an unchanged file that could not be read is tried again, and one that is cut off is reported.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// A copy of a loaded file waits this long for its original to be removed or truncated. One that is being written waits longer.
+const COPY_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_COPY_WAIT: Duration = Duration::from_mins(1);
 
 pub(crate) fn connect(
     context: &Arc<Context>,
@@ -42,6 +45,8 @@ pub(crate) fn connect(
         complete: HashMap::new(),
         incomplete: BTreeMap::new(),
         uncommitted: Vec::new(),
+        followed: HashSet::new(),
+        copies: HashMap::new(),
     }))
 }
 
@@ -55,6 +60,10 @@ struct WatchedFolder {
     incomplete: BTreeMap<String, (File, Instant)>,
     /// The versions whose rows may still wait for their commit.
     uncommitted: Vec<Input>,
+    /// The names that files were renamed to.
+    followed: HashSet<String>,
+    /// The files that may be copies, each with when it was first seen.
+    copies: HashMap<String, tokio::time::Instant>,
 }
 
 impl Source for WatchedFolder {
@@ -65,7 +74,11 @@ impl Source for WatchedFolder {
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
             context.outlives_undecodable = true;
-            self.complete = stamps(&context.positions().await?)?;
+            let stored = context.positions().await?;
+            let followed = stored.iter().filter(|(_, state)| has(state, FOLLOWED));
+            (self.complete, self.followed) =
+                (stamps(&stored)?, followed.map(|(name, _)| name.to_owned()).collect());
+            drop(stored);
             loop {
                 let began = Instant::now();
                 let (files, left_out) = self.list().await?;
@@ -110,7 +123,6 @@ impl Source for WatchedFolder {
 
     fn describe(&self, stored: &Positions) -> Result<Value> {
         // A name that was reset, or whose file was renamed, keeps an empty position.
-        let has = |state: &InputState, field| matches!(state.get::<IgnoredAny>(field), Ok(Some(_)));
         let files = || stored.iter().filter(|(_, state)| has(state, BOOKMARK) || has(state, STAMP));
         let latest = files().max_by_key(|(_, state)| state.committed_on);
         Ok(json!({ "files": files().count(), "latest": latest.map(|(file, _)| file) }))
@@ -164,10 +176,12 @@ impl Source for WatchedFolder {
 }
 
 impl WatchedFolder {
-    /// The files that the pattern takes, and the others.
+    /// The files to read, and those that the pattern leaves out.
     async fn list(&self) -> Result<(Vec<Input>, Vec<Input>)> {
         let all = self.folder.list(&|url: &url::Url| Ok(self.context.stores.store(url)?)).await?;
-        Ok(all.into_iter().partition(|input| self.folder.takes(input)))
+        Ok(all
+            .into_iter()
+            .partition(|input| self.folder.takes(input) || self.followed.contains(input.name())))
     }
 
     async fn read_new(
@@ -191,14 +205,15 @@ impl WatchedFolder {
         let (format, wanted) = (&bound.definition.copy.file_format, bound.plan.wanted());
         let options = OpenOptions::new(format, wanted, self.context.limits(), IfChanged::Report)?;
         drop(bound);
-        let Followed { moved, lookalikes } =
+        let Followed { moved, copies } =
             follow(context, &mut due, &Scope::Folder { taken, left_out }, &options.read).await?;
-        for name in &moved {
-            self.complete.remove(name);
+        for (name, is_heir) in moved {
+            self.complete.remove(&name);
+            _ = if is_heir { self.followed.insert(name) } else { self.followed.remove(&name) };
         }
-        // Between copying a log and truncating it, the copy would pass for a new file.
-        let is_watching = context.until == Until::Stopped;
-        due.retain(|input| !(is_watching && lookalikes.contains(input.name()) && input.may_be_half_copied()));
+        if context.until == Until::Stopped {
+            self.hold_back(&mut due, copies);
+        }
 
         let mut source = FileSource::new(due, options);
         source.pass(context).await?;
@@ -206,6 +221,10 @@ impl WatchedFolder {
             let name = file.input.name().to_owned();
             context.skipped += file.account.skipped;
             self.uncommitted.push(file.input.clone());
+            if file.error.is_some() && file.input.is_outdated() {
+                // It was rotated after the listing, which the next one will show.
+                continue;
+            }
             if file.error.is_some() || file.account.unfinished.is_some() {
                 self.incomplete.insert(name, (file, Instant::now()));
             } else {
@@ -213,6 +232,19 @@ impl WatchedFolder {
             }
         }
         Ok(())
+    }
+
+    /// Leaves `copies` for a later listing, by which one that is a rotation or a move will have shown that.
+    fn hold_back(&mut self, due: &mut Vec<Input>, copies: HashSet<String>) {
+        let seen = |name| {
+            let first_seen = self.copies.get(&name).copied().unwrap_or_else(tokio::time::Instant::now);
+            (name, first_seen)
+        };
+        self.copies = copies.into_iter().map(seen).collect();
+        due.retain(|input| {
+            let wait = if input.was_written_within(COPY_WAIT) { LONGEST_COPY_WAIT } else { COPY_WAIT };
+            self.copies.get(input.name()).is_none_or(|first_seen| first_seen.elapsed() >= wait)
+        });
     }
 
     /// Whether a file with uncommitted rows may now have another name, under which only its position can show it.
@@ -290,6 +322,10 @@ impl WatchedFolder {
             others => first.context(format!("{} files cannot be read, and this is the first", others + 1)),
         })
     }
+}
+
+fn has(state: &InputState, field: &str) -> bool {
+    matches!(state.get::<IgnoredAny>(field), Ok(Some(_)))
 }
 
 /// The version of each file that was last read to its end.

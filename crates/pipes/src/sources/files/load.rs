@@ -78,9 +78,12 @@ impl Load {
         self
     }
 
-    /// Sets an option of `FILE_FORMAT`, such as `ENCODING`, in place of the pipe's own.
-    pub fn option(mut self, name: &str, value: impl Into<String>) -> Self {
-        self.options.insert(name.to_ascii_lowercase(), value.into());
+    /// Sets an option of `FILE_FORMAT`, such as `ENCODING`, in place of the pipe's own. Its value may be in single quotes.
+    pub fn option(mut self, name: &str, value: impl AsRef<str>) -> Self {
+        let value = value.as_ref();
+        let unquoted =
+            value.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')).filter(|it| !it.contains('\''));
+        self.options.insert(name.trim().to_ascii_lowercase(), unquoted.unwrap_or(value).to_owned());
         self
     }
 

@@ -30,3 +30,5 @@ const BOOKMARK: &str = "bookmark";
 const STAMP: &str = "stamp";
 /// The field that says which file had the name when it was last read.
 const IDENTITY: &str = "identity";
+/// The field that says that a watched file was renamed to this name, and so is read whatever the pattern.
+const FOLLOWED: &str = "followed";

@@ -9,7 +9,6 @@
 use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -145,7 +144,7 @@ impl FileReader {
             let (mut bytes, is_exclusive) = (0, !next.input.is_repeatable());
             let small = self.waiting.iter().take(GROUP_FILES).take_while(|Part { input, .. }| {
                 bytes = input.size().unwrap_or(u64::MAX).saturating_add(bytes);
-                is_local(input) && bytes <= GROUP_BYTES
+                input.is_local() && bytes <= GROUP_BYTES
             });
             let count = small.count().max(1);
             let ids = next.id..=self.waiting[count - 1].id;
@@ -168,16 +167,12 @@ impl FileReader {
         match input.size() {
             // What is read of it ahead of its turn would be lost if an earlier file failed.
             None => 1,
-            Some(_) if is_local(input) => self.cores,
+            Some(_) if input.is_local() => self.cores,
             Some(size) if size <= GROUP_BYTES => self.cores.max(SMALL_OBJECTS_AT_ONCE),
             // One is decoded while another waits for its store.
             Some(_) => self.cores * 2,
         }
     }
-}
-
-fn is_local(input: &Input) -> bool {
-    Path::new(input.name()).is_absolute()
 }
 
 /// Reads the parts of one group, one after another.

@@ -42,3 +42,10 @@ pub struct LoadReport {
     /// The columns that the pipe means to fill, and that are NULL in every row that was added.
     pub unfilled_columns: Vec<String>,
 }
+
+impl LoadReport {
+    /// Whether no record was rejected, and no file was left with a part unread.
+    pub fn is_whole(&self) -> bool {
+        self.records_rejected == 0 && self.unfinished.is_empty()
+    }
+}

@@ -55,6 +55,7 @@ impl Log<'_> {
         } else {
             fs::rename(&log, &first).unwrap();
         }
+        self.fixture.write("in/app.log", "");
         self.rotated.insert(0, first);
     }
 
@@ -136,6 +137,51 @@ async fn a_log_is_followed_out_of_the_pattern_and_replaced_once_it_has_left_the_
     fs::rename(path("edited"), path("in/app.log")).unwrap();
     assert!(fixture.drain_error().await.contains("app.log has changed"));
     fixture.assert_ids(&[1..=9]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_that_was_read_past_its_copy_or_only_truncated_goes_on() {
+    let fixture = Fixture::watching(&pipeline("")).await;
+    let log = fixture.dir().join("in/app.log");
+    fixture.write("in/app.log", records(1..=4));
+    fixture.drain().await;
+    fixture.write("in/app.log.1", records(1..=3));
+    fs::write(&log, records(5..=9)).unwrap();
+    assert_eq!(fixture.drain().await.records, 5);
+
+    fs::write(&log, "").unwrap();
+    assert_eq!(fixture.drain().await.records, 0);
+    fixture.write("in/app.log", records(10..=10));
+    fixture.drain().await;
+    fixture.assert_ids(&[1..=10]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_that_leaves_a_backup_is_a_change() {
+    let fixture = Fixture::watching(&pipeline("")).await;
+    fixture.write("in/a.json", records(1..=3));
+    fixture.drain().await;
+    fs::rename(fixture.dir().join("in/a.json"), fixture.dir().join("in/a.json.bak")).unwrap();
+    fixture.write("in/a.json", records(1..=2) + &records(33..=33));
+    for _ in 0..2 {
+        assert!(fixture.drain_error().await.contains("a.json has changed"));
+    }
+    fixture.assert_ids(&[1..=3]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_compressed_copy_waits_for_its_original_to_go() {
+    let fixture = Fixture::watching(&pipeline("")).await;
+    fixture.write("in/a.json", records(1..=3));
+    fixture.pipes.run_pipelines().await.unwrap();
+    fixture.await_rows(3).await;
+    fixture.write("whole", gzip(records(1..=3)));
+    fs::rename(fixture.dir().join("whole"), fixture.dir().join("in/a.json.gz")).unwrap();
+    tokio::time::sleep(super::OFTEN * 5).await;
+    fs::remove_file(fixture.dir().join("in/a.json")).unwrap();
+    fixture.await_described("lag", "0").await;
+    fixture.pipes.shutdown().await.unwrap();
+    fixture.assert_ids(&[1..=3]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
