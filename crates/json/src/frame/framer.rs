@@ -378,7 +378,8 @@ impl Framer {
         }
         framed.consumed = end;
         self.line += extent.line_breaks;
-        self.indent = None;
+        // As in `new`, so that going on and resuming find the same records.
+        self.indent = (self.layout == Layout::Unknown).then_some(0);
         self.after_return = false;
         let stop = Stop {
             first_line,

@@ -28,6 +28,17 @@ fn a_long_run_of_blanks_ends_an_oversized_record_wherever_the_text_is_cut() {
 
 /// Text that arrives a byte at a time never shows the fast path a whole line.
 #[test]
+fn resuming_within_a_line_of_garbage_finds_the_same_records() {
+    let text = format!("{}{}y{{\n  \"a\": 1\n}}\n{{}}\n", "x".repeat(200), "\0".repeat(5000));
+    let stops = |layout, from: usize| {
+        Framer::new(layout, 1, 100).split(&text.as_bytes()[from..], Rest::Nothing).stops
+    };
+    let whole = stops(Layout::Unknown, 0);
+    let resumed = stops(whole[0].layout, whole[0].end as usize);
+    assert!(resumed.iter().map(|stop| whole[0].end + stop.end).eq(whole[1..].iter().map(|stop| stop.end)));
+}
+
+#[test]
 fn whole_lines_are_framed_as_single_bytes_are() {
     let long = format!(r#"{{"k":"{}"}}"#, "x".repeat(40));
     let parts = [
