@@ -6,6 +6,7 @@
 //!
 //! A reader finds only where records end. Their [`Data`] is validated and decoded later, on the workers.
 
+mod account;
 mod csv;
 mod data;
 mod error;
@@ -13,17 +14,19 @@ mod file;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod message;
+mod option_parser;
 mod options;
 mod parquet;
 mod secret;
 
+pub use account::{Account, Skipped};
 pub use csv::{csv_separator, written_name};
 pub use data::{Batches, Data, Decoded, Decoder, Malformed, is_sparse};
 pub use datafusion_pipes_json::frame::Refused;
 pub use error::{BoxError, Error, Result};
 pub use file::{
-    Account, Address, Bookmark, Bookmarks, Chunk, Folder, Held, Identity, Input, Listing, Reader, Section,
-    Skipped, Stamp, Survey, codec_extension, expand,
+    Address, Bookmark, Bookmarks, Chunk, Folder, Held, Identity, Input, Listing, Reader, Section, Stamp,
+    Survey, codec_extension, expand,
 };
 pub use message::{Cursor, Gathering, Message, Messages};
 pub use options::{FileFormat, Limits, ReadOptions, Wanted};

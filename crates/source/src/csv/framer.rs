@@ -14,9 +14,9 @@ use super::header::{Dialect, lines};
 use super::repeat::{Order, Repeat};
 use super::split::{End, Splitter, Syntax};
 use super::{count_line_ends, line_length};
+use crate::account::Skipped;
 use crate::data::Data;
 use crate::error::Cause;
-use crate::file::Skipped;
 use crate::options::{Quote, ReadOptions};
 
 /// Cuts the text that follows the header into rows.

@@ -1,6 +1,5 @@
 //! Finds files, objects and streams, and cuts each into chunks that end in a bookmark.
 
-mod account;
 mod address;
 mod bookmark;
 mod chunk;
@@ -18,7 +17,6 @@ mod section;
 mod text;
 mod trickle;
 
-pub use self::account::{Account, Skipped};
 pub use self::address::Address;
 pub use self::bookmark::Bookmark;
 pub use self::chunk::Chunk;

@@ -1,12 +1,12 @@
 //! An open input, whatever its format.
 
-use super::account::Account;
 use super::bookmark::Bookmark;
 use super::chunk::Chunk;
 use super::content::Content;
 use super::input::Input;
 use super::row_groups::RowGroupReader;
 use super::text::TextReader;
+use crate::account::Account;
 use crate::error::{Cause, Result};
 use crate::options::{Kind, ReadOptions};
 

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::chunk::{Span, TextSpan};
 use super::reader::Inner;
 use super::text::TextReader;
-use super::{Account, Bookmark, Chunk, Input, Reader, content};
+use super::{Bookmark, Chunk, Input, Reader, content};
+use crate::account::Account;
 use crate::error::{Error, Result};
 use crate::options::ReadOptions;
 
