@@ -70,8 +70,11 @@ impl Origin {
 /// Builds a column of texts, most of which lie in one buffer and so need no copy.
 pub struct TextColumn<'a> {
     buffer: &'a Buffer,
+    /// The buffer's bytes, which this saves looking up for each value.
+    bytes: &'a [u8],
     copies: Vec<u8>,
     views: Vec<u128>,
+    /// Filled only up to the latest NULL, so that other values cost nothing here.
     nulls: NullBufferBuilder,
 }
 
@@ -84,6 +87,7 @@ impl<'a> TextColumn<'a> {
         assert!(u32::try_from(buffer.len()).is_ok(), "a view has 32 bits for an offset");
         Self {
             buffer,
+            bytes: buffer,
             copies: Vec::new(),
             views: Vec::with_capacity(rows),
             nulls: NullBufferBuilder::new(rows),
@@ -91,18 +95,26 @@ impl<'a> TextColumn<'a> {
     }
 
     /// Appends a value, which is copied unless it is a slice of the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, text: Option<&str>) {
-        self.nulls.append(text.is_some());
-        let view = text.map_or(ABSENT, |text| {
-            let start = text.as_ptr().addr().wrapping_sub(self.buffer.as_ptr().addr());
-            if start <= self.buffer.len() && text.len() <= self.buffer.len() - start {
-                Origin::default().view(self.buffer, start, text.len())
-            } else {
-                self.copy(text)
-            }
-        });
+        let Some(text) = text else { return self.push_null() };
+        let start = text.as_ptr().addr().wrapping_sub(self.bytes.as_ptr().addr());
+        let view = if start <= self.bytes.len() && text.len() <= self.bytes.len() - start {
+            Origin::default().view(self.bytes, start, text.len())
+        } else {
+            self.copy(text)
+        };
         self.views.push(view);
+    }
+
+    fn push_null(&mut self) {
+        self.fill_nulls();
+        self.nulls.append_null();
+        self.views.push(ABSENT);
+    }
+
+    fn fill_nulls(&mut self) {
+        self.nulls.append_n_non_nulls(self.views.len() - self.nulls.len());
     }
 
     fn copy(&mut self, text: &str) -> u128 {
@@ -115,6 +127,7 @@ impl<'a> TextColumn<'a> {
     /// The column.
     #[expect(unsafe_code)]
     pub fn finish(mut self) -> StringViewArray {
+        self.fill_nulls();
         let buffers = Arc::new([self.buffer.clone(), Buffer::from_vec(self.copies)]);
         // SAFETY: each view is of a whole `str`, where it lay in the first buffer or was copied to in the second.
         unsafe { text_array(self.views, buffers, self.nulls.finish()) }

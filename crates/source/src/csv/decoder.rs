@@ -87,26 +87,16 @@ impl Columns {
     }
 
     #[inline]
-    fn is_null(&self, kind: Kind, content: &[u8]) -> bool {
+    fn is_null(&self, kind: Kind, text: &str) -> bool {
         match &self.null_if {
-            None => kind == Kind::Bare && matches!(content, b"" | b"\\N"),
-            Some(marks) => {
-                kind == Kind::Bare && content.is_empty()
-                    || marks.iter().any(|mark| mark.as_bytes() == content)
-            }
+            None => matches!(text, "" | "\\N") && kind == Kind::Bare,
+            Some(marks) => kind == Kind::Bare && text.is_empty() || marks.iter().any(|mark| mark == text),
         }
     }
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str, String> {
     simdutf8::basic::from_utf8(bytes).map_err(|_| format!("the CSV row is not UTF-8; {ENCODING_REMEDY}"))
-}
-
-/// `content` as text. If it lies in `outer`, its UTF-8 needs no second check.
-#[inline]
-fn text_of<'a>(content: &'a [u8], outer: &'a str) -> Option<&'a str> {
-    let start = content.as_ptr().addr().wrapping_sub(outer.as_ptr().addr());
-    outer.get(start..start.wrapping_add(content.len())).or_else(|| str::from_utf8(content).ok())
 }
 
 /// Rows that share one buffer.
@@ -142,18 +132,15 @@ impl Decoder for Rows {
         let mut splitter = Splitter::new(self.columns.syntax, self.columns.width());
         let all = utf8(&self.text).ok();
         for (record, span) in (0..).zip(&self.spans) {
-            let row = &self.text[span.start as usize..span.end as usize];
-            match self.columns.check(row, &mut splitter).and_then(|()| all.map_or_else(|| utf8(row), Ok)) {
-                Ok(text) => {
+            let span = span.start as usize..span.end as usize;
+            let row = &self.text[span.clone()];
+            let text = || all.and_then(|all| all.get(span)).map_or_else(|| utf8(row), Ok);
+            match self.columns.check(row, &mut splitter).and_then(|()| text()) {
+                Ok(row) => {
                     records.push(record);
                     for (values, &column) in values.iter_mut().zip(columns) {
                         values.push(splitter.cells.get(column).and_then(|cell| {
-                            let content = splitter.content(cell, row);
-                            if self.columns.is_null(cell.kind, content) {
-                                None
-                            } else {
-                                text_of(content, text)
-                            }
+                            splitter.text(cell, row).filter(|text| !self.columns.is_null(cell.kind, text))
                         }));
                     }
                 }

@@ -1,7 +1,7 @@
 //! Splits one CSV row into cells with `csv-core`, and notes what that crate does not report.
 //!
 //! It gives a cell's content, but not whether the cell was quoted or whether its quotes were right. So it is handed
-//! the bare cells of a row together, and each cell that holds a quote by itself.
+//! the bare cells of a row together, and each cell with a quote in its content by itself.
 
 use std::ops::Range;
 
@@ -31,6 +31,15 @@ impl Syntax {
     /// Where `text` has a quote or a line end.
     pub(super) fn marks(self, text: &[u8]) -> impl Iterator<Item = usize> {
         memchr::memchr3_iter(b'\n', b'\r', self.quote.unwrap_or(b'\n'), text)
+    }
+
+    /// The next quote after the one at `open`, if the cell ends with it. Such a cell has nothing to unescape.
+    #[inline]
+    fn plain_close(self, text: &[u8], open: usize) -> Option<usize> {
+        let (quote, inner) = (text[open], &text[open + 1..]);
+        let length = memchr::memchr2(quote, self.escape.unwrap_or(quote), inner)?;
+        let is_last = inner.get(length + 1).is_none_or(|&next| next == self.separator || is_line_end(next));
+        (inner[length] == quote && is_last).then_some(open + 1 + length)
     }
 
     /// The length of the blanks before a cell. Joined files have marks of their starts and ends there too.
@@ -119,6 +128,21 @@ impl Splitter {
         }
     }
 
+    /// As [`content`](Self::content), for a row whose UTF-8 needs no second check.
+    #[expect(clippy::inline_always, reason = "a call for each cell costs as much as its work")]
+    #[inline(always)]
+    pub(super) fn text<'a>(&'a self, cell: &Cell, row: &'a str) -> Option<&'a str> {
+        match row.get(cell.range.clone()) {
+            Some(text) if cell.kind == Kind::Bare => match text.as_bytes() {
+                // This is quicker than finding nothing to trim.
+                [first, .., last] if *first > b' ' && *last > b' ' => Some(text),
+                _ => Some(text.trim_ascii()),
+            },
+            text if cell.kind == Kind::Quoted => text,
+            _ => str::from_utf8(self.content(cell, row.as_bytes())).ok(),
+        }
+    }
+
     pub(super) fn contents<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         self.cells.iter().map(move |cell| self.content(cell, text))
     }
@@ -137,9 +161,10 @@ impl Splitter {
         for _ in 0..self.width.saturating_mul(2).saturating_add(RUN) {
             let mark = self.syntax.marks(&text[at..]).next().map_or(text.len(), |found| at + found);
             at = self.push_bare_cells(&text[..mark], at);
-            let end = if text.get(mark).is_none_or(|&byte| is_line_end(byte)) {
-                self.push(Cell { range: at..mark, kind: Kind::Bare }, text);
-                mark
+            let (cell, end) = if text.get(mark).is_none_or(|&byte| is_line_end(byte)) {
+                (Cell { range: at..mark, kind: Kind::Bare }, mark)
+            } else if let Some(close) = (at == mark).then(|| self.syntax.plain_close(text, at)).flatten() {
+                (Cell { range: at + 1..close, kind: Kind::Quoted }, close + 1)
             } else {
                 let Progress { read, written, cells } = self.read(&text[at..], 1);
                 let end = at + read - cells;
@@ -149,9 +174,10 @@ impl Splitter {
                     false => self.quoted_cell(text, at..end, written),
                 };
                 let Some(cell) = cell else { return End::StrayQuote };
-                self.push(cell, text);
-                end
+                (cell, end)
             };
+            self.cells.push(cell);
+            self.drop_excess(text);
             match text.get(end) {
                 None => return End::Text,
                 Some(b'\n' | b'\r') => return End::Line(end),
@@ -170,12 +196,13 @@ impl Splitter {
                 return at;
             }
             cells = self.read(&text[at..], RUN).cells;
-            let mut before = 0;
-            for index in 0..cells {
-                let end = at + self.ends[index] - before;
-                self.push(Cell { range: at..end, kind: Kind::Bare }, text);
-                (at, before) = (end + 1, self.ends[index]);
-            }
+            // The library counts the ends without the separators.
+            let start = at;
+            self.cells.extend(self.ends[..cells].iter().enumerate().map(|(separators, length)| {
+                let end = start + length + separators;
+                Cell { range: std::mem::replace(&mut at, end + 1)..end, kind: Kind::Bare }
+            }));
+            self.drop_excess(text);
         }
     }
 
@@ -195,11 +222,14 @@ impl Splitter {
         Some(Cell { range: start..self.unescaped.len(), kind: Kind::Unescaped })
     }
 
+    /// Of the cells past the width, keeps the first that is not empty.
     #[inline]
-    fn push(&mut self, cell: Cell, text: &[u8]) {
-        let count = self.cells.len();
-        if count < self.width || count == self.width && !self.content(&cell, text).is_empty() {
-            self.cells.push(cell);
+    fn drop_excess(&mut self, text: &[u8]) {
+        if self.cells.len() > self.width {
+            let first =
+                self.cells[self.width..].iter().find(|it| !self.content(it, text).is_empty()).cloned();
+            self.cells.truncate(self.width);
+            self.cells.extend(first);
         }
     }
 
