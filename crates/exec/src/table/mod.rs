@@ -108,7 +108,10 @@ impl SqlTable {
         let (mut fields, mut stored) = (Vec::new(), Vec::new());
         for ((index, array), field) in arrays.into_iter().enumerate().zip(self.table.schema().fields()) {
             let array = self.column_to_storage(index, array)?;
-            fields.push(field.as_ref().clone().with_data_type(array.data_type().clone()));
+            fields.push(match array.data_type() {
+                same if same == field.data_type() => Arc::clone(field),
+                other => Arc::new(field.as_ref().clone().with_data_type(other.clone())),
+            });
             stored.push(array);
         }
         Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), stored)?)

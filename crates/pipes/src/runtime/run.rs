@@ -48,11 +48,12 @@ impl Run {
         loop {
             let piece = self.execute_once(records.clone(), mode.clone()).await?;
             let ChunkReport { schema_change: change, rejections, .. } = &piece.report;
+            // These futures are large and rare. Unboxed, they would be copied with the task of every chunk.
             let evolved = match mode {
                 _ if change.is_empty() => return Ok(piece),
                 Mode::UntilBad if rejections.len() + self.chunk.refused.len() > 0 => return Ok(piece),
-                Mode::DryRun => Arc::new(self.bound.with_change(&self.pipe.context, change).await?),
-                Mode::UntilBad | Mode::Write(_) => self.pipe.evolve(&self.bound, change).await?,
+                Mode::DryRun => Arc::new(Box::pin(self.bound.with_change(&self.pipe.context, change)).await?),
+                Mode::UntilBad | Mode::Write(_) => Box::pin(self.pipe.evolve(&self.bound, change)).await?,
             };
             if evolved.table().uuid() != self.bound.table().uuid() {
                 return Err(replaced(self.bound.table()));

@@ -24,7 +24,8 @@ impl Run {
             let _admission = admission;
             let (mut output, rejections) = self.tally(self.write_pieces(ran, &stage).await?);
             if output.summary.counts.rejected > 0 {
-                self.keep_rejected(rejections, stage, properties, &mut output).await?;
+                // Boxed, this large future is not copied with the task.
+                Box::pin(self.keep_rejected(rejections, stage, properties, &mut output)).await?;
             }
             Ok(output)
         })

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, BinaryArray, BooleanArray, Int16Array, StringViewArray, StructArray, make_array,
+    ArrayRef, BinaryArray, BooleanArray, Int16Array, PrimitiveArray, StringViewArray, StructArray,
+    downcast_primitive,
 };
 use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_err, internal_err};
 
 use super::RowResult;
 use crate::time::DAY;
@@ -47,9 +48,20 @@ macro_rules! output {
 }
 
 output!(i32, i64, i128, f64 => |values, nulls, data_type| {
-    let data = ArrayData::builder(data_type.clone()).len(values.len()).nulls(nulls);
-    Ok(make_array(data.add_buffer(Buffer::from_vec(values)).build()?))
+    primitives(Buffer::from_vec(values), nulls, data_type)
 });
+
+/// Going through `ArrayData` would take longer than a small batch's values do.
+fn primitives(values: Buffer, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
+    macro_rules! array {
+        ($type:ty) => {
+            Ok(Arc::new(
+                PrimitiveArray::<$type>::try_new(values.into(), nulls)?.with_data_type(data_type.clone()),
+            ))
+        };
+    }
+    downcast_primitive!(data_type => (array), other => internal_err!("a kernel gave numbers for {other}"))
+}
 
 output!(bool => |values, nulls, _| Ok(Arc::new(BooleanArray::new(values.into(), nulls))));
 
