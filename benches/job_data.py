@@ -77,6 +77,7 @@ class Input:
     rows: int
     # Splits NDJSON into files of this many records. The scale then changes their number, not their size.
     rows_per_file: int | None = None
+    gzip: bool = False
 
     def ensure(self, data: Path, scale: float) -> Path:
         """Write the files under `data` unless they are there, and return their folder."""
@@ -85,7 +86,7 @@ class Input:
             partial = folder.with_name(f"{folder.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-            file = partial / f"{self.name}.{self.format}"
+            file = partial / f"{self.name}.{self.format}{'.gz' if self.gzip else ''}"
             values = ", ".join(column.expression() for column in self.columns)
             with duckdb.connect() as db:
                 db.execute("SET enable_progress_bar = false")

@@ -95,6 +95,7 @@ JOBS = {
     "json": by_name("2M JSON records by name", 1.6, Input("flat", "ndjson", FLAT, 2_000_000)),
     "wide": by_name("100,000 records of 200 columns by name", 1.3, Input("wide", "ndjson", WIDE, 100_000)),
     "csv": by_name("4M CSV rows by name", 1.2, Input("flat", "csv", FLAT, 4_000_000)),
+    "gzip": by_name("2M JSON records by name, in gzip", 1.0, Input("packed", "ndjson", FLAT, 2_000_000, gzip=True)),
     "files": by_name("5,000 files of 40 records", 1.3, Input("small", "ndjson", FLAT, 200_000, rows_per_file=40)),
     "parquet": filtering(
         "4M Parquet rows through a filtering pipe", 0.6, command=("load", "eu_orders", "{src}"),
