@@ -26,7 +26,6 @@ fn a_long_run_of_blanks_ends_an_oversized_record_wherever_the_text_is_cut() {
     }
 }
 
-/// Text that arrives a byte at a time never shows the fast path a whole line.
 #[test]
 fn resuming_within_a_line_of_garbage_finds_the_same_records() {
     let text = format!("{}{}y{{\n  \"a\": 1\n}}\n{{}}\n", "x".repeat(200), "\0".repeat(5000));
@@ -38,6 +37,7 @@ fn resuming_within_a_line_of_garbage_finds_the_same_records() {
     assert!(resumed.iter().map(|stop| whole[0].end + stop.end).eq(whole[1..].iter().map(|stop| stop.end)));
 }
 
+/// Text that arrives a byte at a time never shows the fast path a whole line.
 #[test]
 fn whole_lines_are_framed_as_single_bytes_are() {
     let long = format!(r#"{{"k":"{}"}}"#, "x".repeat(40));
