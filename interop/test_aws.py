@@ -31,6 +31,7 @@ class Front(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Relay)
         self.scopes: set[tuple[str, ...]] = set()
+        self.defaults = {"prefix": PREFIX}
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -54,7 +55,7 @@ class Relay(BaseHTTPRequestHandler):
         if not self.is_signed(body):
             return 403, b'{"message": "The signature does not match"}'
         if self.path.startswith("/iceberg/v1/config"):
-            return 200, json.dumps({"defaults": {"prefix": PREFIX}, "overrides": {}}).encode()
+            return 200, json.dumps({"defaults": self.server.defaults, "overrides": {}}).encode()
         catalog = http.client.HTTPConnection(urlsplit(os.environ["TEST_REST_URI"]).netloc)
         path = self.path.replace(f"/iceberg/v1/{PREFIX}/", f"/v1/{os.environ['TEST_REST_PREFIX']}/")
         catalog.request(self.command, path, body, {"Content-Type": "application/json", "Connection": "close"})
@@ -79,7 +80,7 @@ class Signatures(ProgramTest):
         moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         moto.start()
         self.addCleanup(moto.stop)
-        endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
+        endpoint = self.endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
         self.isolate_from_aws(endpoint)
 
         self.name, self.bucket = f"test_{uuid.uuid4().hex}", os.environ["TEST_REST_PREFIX"]
@@ -139,6 +140,21 @@ class Signatures(ProgramTest):
         token = self.file("token", "a-made-up-identity")
         self.environment |= {"AWS_ROLE_ARN": self.role, "AWS_WEB_IDENTITY_TOKEN_FILE": token, "AWS_REGION": "us-east-2"}
         self.check_catalog("signing_name = 'glue'", ("us-east-2", "glue"))
+
+    def test_a_catalog_that_vends_no_keys_says_where_its_store_is_and_how_it_encrypts(self) -> None:
+        self.use_keys(self.secret)
+        # The environment names a server that is no store.
+        self.environment["AWS_ENDPOINT_URL"] = self.uri
+        self.front.defaults |= {"s3.endpoint": self.endpoint, "s3.sse.type": "s3"}
+        self.sql(self.create_database("signing_name = 'glue'"))
+        table = f"prod.{self.name}.t"
+        self.sql(f"CREATE SCHEMA prod.{self.name}; CREATE TABLE {table} (id INT); INSERT INTO {table} VALUES (1)")
+
+        keys = {"aws_access_key_id": self.key_id, "aws_secret_access_key": self.secret}
+        s3 = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, **keys)
+        files = s3.list_objects_v2(Bucket=self.bucket)["Contents"]
+        ciphers = [s3.head_object(Bucket=self.bucket, Key=file["Key"]).get("ServerSideEncryption") for file in files]
+        self.assertEqual(ciphers, ["AES256"] * 3)
 
     def test_a_catalog_refuses_a_wrong_secret(self) -> None:
         self.use_keys("hush")

@@ -77,19 +77,28 @@ class SigningIn(ProgramTest):
         self.issuer = f"http://{self.start_stub(ThreadingHTTPServer(('127.0.0.1', 0), Issuer))}"
         self.isolate_from_aws(self.issuer)
 
+    def define(self, options: str) -> None:
+        self.sql(f"""CREATE SOURCE s (id INT) WITH (connector = 'kafka', format = 'json', topic = 't', {options});
+            CREATE SINK k WITH (connector = 'iceberg', table = 't');
+            CREATE STREAMING PIPELINE p WITH (start_paused = true) AS INSERT INTO k SELECT id FROM s""")
+
     def token_shown(self, options: str) -> str:
         """Every secret of these tests has "hush" in it."""
         broker = Broker()
-        self.sql(f"""CREATE SOURCE s (id INT) WITH (connector = 'kafka', format = 'json', topic = 't',
-                bootstrap_servers = '{self.start_stub(broker)}', security_protocol = 'sasl_plaintext', {options});
-            CREATE SINK k WITH (connector = 'iceberg', table = 't');
-            CREATE STREAMING PIPELINE p WITH (start_paused = true) AS INSERT INTO k SELECT id FROM s""")
+        self.define(f"bootstrap_servers = '{self.start_stub(broker)}', security_protocol = 'sasl_plaintext', {options}")
         drain = self.dfpipe("drain", "p", exit_code=1)
         self.assertIn("the stub lets nobody in", drain.stderr)
         printed = drain.stdout + drain.stderr + self.dfpipe("-c", "DESCRIBE SOURCE s").stdout
         for secret in ["hush", *broker.tokens]:
             self.assertNotIn(secret, printed)
         return broker.tokens[0]
+
+    def test_tls_looks_for_the_systems_authorities(self) -> None:
+        self.environment = {name: value for name, value in self.environment.items() if not name.startswith("SSL_CERT")}
+        self.environment["DFPIPE_LOG"] = "debug"
+        closing = self.start_stub(ThreadingTCPServer(("127.0.0.1", 0), StreamRequestHandler))
+        self.define(f"bootstrap_servers = '{closing}', security_protocol = 'ssl', 'properties.debug' = 'security'")
+        self.assertIn("Setting default CA certificate location", self.dfpipe("drain", "p", exit_code=1).stderr)
 
     def test_a_token_from_a_file(self) -> None:
         path = self.file("token", "hush-token\n")

@@ -10,7 +10,7 @@ from warehouse import WarehouseTest
 class UpkeepBesidePyIceberg(WarehouseTest):
     def setUp(self) -> None:
         super().setUp()
-        self.sql("CREATE TABLE t (id INT) MIN_SNAPSHOTS = 3")
+        self.sql("CREATE TABLE t (id INT) MIN_SNAPSHOTS = 3 SNAPSHOT_RETENTION = 0 DAYS")
 
     def insert_each(self, ids: range, table: str = "t") -> None:
         self.sql(";".join(f"INSERT INTO {table} VALUES ({id})" for id in ids))

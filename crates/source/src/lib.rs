@@ -26,7 +26,7 @@ pub use datafusion_pipes_json::frame::Refused;
 pub use error::{BoxError, Error, Result};
 pub use file::{
     Address, Bookmark, Bookmarks, Chunk, Folder, Held, Identity, Input, Listing, Reader, Section, Stamp,
-    Survey, codec_extension, expand,
+    Store, Survey, codec_extension, expand,
 };
 pub use message::{Cursor, Gathering, Message, Messages};
 pub use options::{FileFormat, Limits, ReadOptions, Wanted};

@@ -47,6 +47,12 @@ pub enum Error {
         "it is unknown whether a change to table {0} landed ({1}); look at the table before repeating it"
     )]
     UnknownOutcome(TableName, String),
+    /// The commit has landed, but what it makes visible outside the table has not.
+    #[error(
+        "the rows of table {0} are committed, but are not yet in its folder or its error table ({1}); do not write \
+         them again: once that is mended, the next write publishes them"
+    )]
+    Unpublished(TableName, String),
     /// Another engine undid commits whose positions the table still holds.
     #[error(
         "table {table} was rolled back past snapshot {snapshot_id}, so it lacks rows that its inputs count as \

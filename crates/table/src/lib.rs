@@ -17,17 +17,19 @@ mod upkeep;
 mod warehouse;
 mod write;
 
-pub use catalog::{RestOptions, Reveal, SignIn};
+pub use catalog::RestOptions;
 pub use commit::{Alteration, Commit, Outcome, PositionIndex, Remove, TableSpec, rejected_schema};
+pub use datafusion_pipes_auth::{OAuthClient, Reveal, SignIn};
 pub use error::{BoxError, Error, Result};
 pub use iceberg::spec::Transform;
 pub use metadata::cache::CacheMemory;
+pub use metadata::change_log::Point;
 pub use metadata::position::{Advance, Expect, InputId, Position};
 pub use metadata::row_id::ROW_ID_TYPE;
 pub use name::TableName;
 pub use partition::{Partition, PartitionBy};
 pub use read::{
-    Comparison, Condition, Difference, Gap, History, Inserted, Point, Pruning, Scan, Split, StoredFile, Tally,
+    Comparison, Condition, Difference, Gap, History, Inserted, Pruning, Scan, Split, StoredFile, Tally,
 };
 #[cfg(feature = "cloud")]
 pub use storage::cloud::cloud_store;

@@ -133,6 +133,17 @@ impl Committer {
         })
     }
 
+    /// How long the table wants rows to gather for a commit.
+    pub(crate) fn pause(&self) -> Duration {
+        self.table.lock().commit_pause()
+    }
+
+    /// Fails if what the last commit has to publish cannot be.
+    pub(crate) fn check_is_published(&self) -> BoxFuture<'_, Result<()>> {
+        let table = self.table.lock().clone();
+        Box::pin(async move { Ok(table.check_is_published().await?) })
+    }
+
     /// Fails unless `table` is a version of this committer's table.
     pub(crate) fn check_commits_to(&self, table: &Table) -> Result<()> {
         let own = self.table.lock();
@@ -190,7 +201,7 @@ impl Committer {
         writer.accept(task.as_ref())?;
         room.forget();
         queue.pending_bytes += task.as_ref().map_or(0, |task| task.bytes);
-        let due = || Instant::now().checked_add(self.interval);
+        let due = || Instant::now().checked_add(self.interval.max(self.pause()));
         let (pending, _) = queue.pending.get_or_insert_with(|| (PendingCommit::default(), due()));
         let task = task.map(|task| (task.start)(pending.next_stage(), records_before));
         pending.push(Arc::clone(writer), end, task);
@@ -214,7 +225,8 @@ impl Committer {
         self.queue.lock().last_failure = None;
         self.commit_now();
         self.is_running.subscribe().wait_for(|is_running| !is_running).await.map_err(Error::stopped)?;
-        self.queue.lock().last_failure.take().map_or(Ok(()), Err)
+        self.queue.lock().last_failure.take().map_or(Ok(()), Err)?;
+        self.check_is_published().await
     }
 
     /// Commits what was accepted, and then removes the positions under `prefix` that `is_meant` picks. That fences
@@ -264,7 +276,11 @@ impl Committer {
                 Ok(mut outcome) => {
                     if let Some(table) = outcome.table.take() {
                         timer.stop();
-                        *self.table.lock() = table;
+                        let notice = table.pace_notice(self.interval);
+                        let earlier = std::mem::replace(&mut *self.table.lock(), table);
+                        if let Some(notice) = notice.filter(|_| earlier.commit_pause() <= self.interval) {
+                            tracing::warn!("{notice}");
+                        }
                     }
                     if let Some(failure) = outcome.failure.take() {
                         self.queue.lock().last_failure = Some(failure);

@@ -12,6 +12,7 @@ mod options;
 pub(crate) mod relations;
 mod secret;
 mod session;
+pub(crate) mod sign_in;
 mod stores;
 mod tasks;
 
@@ -67,6 +68,13 @@ impl Context {
             lake: self.lake.clone(),
             session: RwLock::new(Session { is_main: false, ..self.session.read().clone() }),
             definition_store: Arc::clone(&self.definition_store),
+        }
+    }
+
+    /// Lists the tables anew after a statement that has taken effect, and which a failure must therefore not fail.
+    pub(crate) async fn refresh_names(&self) {
+        if let Err(error) = self.lake.refresh().await {
+            tracing::warn!(%error, "the statement took effect, but the list of tables could not be read again");
         }
     }
 

@@ -3,8 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use chrono::DateTime;
-use datafusion_pipes_exec::table::SqlTable;
-use datafusion_pipes_table::Table;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{self, Instant};
 
@@ -73,15 +71,16 @@ pub(crate) fn means_stale(error: &Error) -> bool {
 
 /// When the oldest commit that a stream has not consumed was made. Fails as reading the stream would.
 pub(crate) async fn oldest_unconsumed(context: &Context, name: &ObjectName) -> Result<Option<SystemTime>> {
-    let stream = Stream::named(context, name).await?;
-    if !stream.has_data(&stream.offset).await? {
+    let stream = Box::pin(Stream::named(context, name)).await?;
+    if !Box::pin(stream.has_data(&stream.offset)).await? {
         return Ok(None);
     }
     if stream.offset.initial_rows {
         return Ok(DateTime::from_timestamp_millis(stream.definition.created_on_ms).map(Into::into));
     }
-    let tables = stream.source.tables().iter().map(SqlTable::table);
-    let first_change =
-        |table: &Table| table.first_change_after(stream.offset.tables.get(&table.uuid())?.snapshot_id());
-    Ok(tables.filter_map(first_change).min())
+    let mut first_changes = Vec::new();
+    for table in stream.source.tables() {
+        first_changes.extend(stream.unread(&stream.offset, table.table()).await?.first_change().await?);
+    }
+    Ok(first_changes.into_iter().min())
 }

@@ -159,7 +159,7 @@ impl Pipeline {
                 context.warehouse.drop_table(&sink.table.table_name()).await?;
             }
             if is_new {
-                context.lake.refresh().await?;
+                context.refresh_names().await;
             }
             checked.map(drop)
         })

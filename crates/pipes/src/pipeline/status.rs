@@ -9,6 +9,7 @@ use tokio::time;
 
 use super::{Pipeline, Runners};
 use crate::commit::Totals;
+use crate::context::Tuning;
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Default)]
@@ -19,6 +20,8 @@ pub(crate) struct Status {
     pub(crate) lag: Option<u64>,
     pub(crate) totals: Totals,
     pub(crate) last_commit_on: Option<DateTime<Utc>>,
+    /// Why it commits less often than it was told to.
+    pub(crate) commit_notice: Option<String>,
     pub(crate) retrying: bool,
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_on: Option<DateTime<Utc>>,
@@ -94,6 +97,9 @@ impl Runners {
             status.last_commit_on =
                 status.last_commit_on.max(DateTime::from_timestamp_micros(state.committed_on));
         }
+        let interval = Tuning::of(&pipeline.definition.options)?.checkpoint_interval;
+        status.commit_notice =
+            stored.table.pace_notice(interval.unwrap_or(self.runtime.context.commit_interval));
         status.positions = source.describe(&stored)?;
         status.lag = source.lag(&stored).await?;
         Ok(())

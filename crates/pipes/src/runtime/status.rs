@@ -46,6 +46,9 @@ pub(crate) async fn pipe_status(runtime: &Runtime, name: &ObjectName) -> Result<
     }
     if let Some(target) = &target {
         add_commit_health(target.table(), &mut status);
+        if let Some(notice) = target.table().pace_notice(context.commit_interval) {
+            status["commitNotice"] = json!(notice);
+        }
     }
     if let Some(rejection) = last_rejection {
         status["lastRejection"] = json!(rejection.message);

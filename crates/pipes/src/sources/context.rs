@@ -59,8 +59,7 @@ pub(crate) trait Owner: Send + Sync {
 pub(crate) struct SourceContext {
     pub(crate) pipe: PipeId,
     pub(crate) until: Until,
-    /// How often the run commits.
-    pub(crate) checkpoint_interval: Duration,
+    checkpoint_interval: Duration,
     /// On how many cores the source may read.
     pub(crate) cores: usize,
     /// The source's columns, as the plan has them.
@@ -119,6 +118,16 @@ impl SourceContext {
             definition_checked: Instant::now(),
             seen_healthy: None,
         }
+    }
+
+    /// How often the run commits now.
+    pub(crate) fn commit_interval(&self) -> Duration {
+        self.checkpoint_interval.max(self.submitter.committer.pause())
+    }
+
+    /// Fails if rows that have landed are not yet where other programs look for them.
+    pub(crate) async fn check_is_published(&self) -> Result<()> {
+        self.submitter.committer.check_is_published().await
     }
 
     /// The positions in `schema` of the columns that the pipe reads of typed rows.

@@ -139,8 +139,8 @@ async fn execute(statements: &Statements<'_>, statement: Statement) -> Result<Da
     // Also after a failure, whose outcome may be unknown.
     context.note_change();
     outcome?;
-    if !keeps_the_tables && let Err(error) = context.lake.refresh().await {
-        tracing::warn!(%error, "the statement took effect, but the list of tables could not be read again");
+    if !keeps_the_tables {
+        context.refresh_names().await;
     }
     Ok(DataFrame::new(context.host.state(), LogicalPlanBuilder::empty(false).build()?))
 }

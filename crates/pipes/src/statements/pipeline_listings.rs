@@ -48,6 +48,7 @@ pub(super) async fn describe(
         .flag("retrying", |_| status.retrying)
         .optional_text("last_error", |_| status.last_error.as_ref())
         .instant("last_error_on", |_| status.last_error_on)
+        .optional_text("commit_notice", |_| status.commit_notice.as_ref())
         .optional_text("last_rejection", |_| last_rejection.as_ref().map(|last| &last.message))
         .count("parallelism", |_| tuning.parallelism.unwrap_or(cores) as u64)
         .text("checkpoint_interval", |_| {

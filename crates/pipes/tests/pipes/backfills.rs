@@ -201,7 +201,7 @@ async fn every_task_sees_the_dimension_and_the_functions_of_the_start() {
     let fixture = with_pipe("").await;
     fixture.append_input("a.json", &records(0..LARGE));
     let change = |fixture: Arc<Fixture>| async move {
-        fixture.run("ALTER TABLE names SET MIN_SNAPSHOTS = 1; UPDATE names SET name = 'changed'").await;
+        fixture.run("ALTER TABLE names SET MIN_SNAPSHOTS = 1, SNAPSHOT_RETENTION = 0 DAYS; UPDATE names SET name = 'changed'").await;
         assert_eq!(fixture.query("VACUUM names").await.unwrap()[0][0], "1");
         fixture.run("CREATE OR REPLACE FUNCTION halved(n INT) RETURNS INT AS '5'").await;
     };

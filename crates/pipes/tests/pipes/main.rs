@@ -38,6 +38,7 @@ mod spellings;
 mod spilling;
 #[cfg(all(feature = "javascript", feature = "kafka"))]
 mod stored_warehouses;
+mod stores;
 mod streams;
 mod typed;
 mod upkeep;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -34,11 +35,16 @@ impl Engine {
             memory: Arc::clone(memory),
             writes_left: watch::Sender::new(usize::MAX),
             hold: Mutex::default(),
+            refuses_copies: AtomicBool::default(),
         });
         let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
         ctx.register_object_store(&LOCATION.parse().unwrap(), Arc::clone(&store) as _);
         let builder = Pipes::builder(LOCATION).commit_interval(Duration::from_millis(20));
         Self { pipes: builder.install(&ctx).await.unwrap(), store }
+    }
+
+    pub(crate) fn refuse_copies(&self, refuses: bool) {
+        self.store.refuses_copies.store(refuses, Ordering::Relaxed);
     }
 
     /// The rows of the last statement, in order of their text.
@@ -99,6 +105,7 @@ struct MortalStore {
     writes_left: watch::Sender<usize>,
     /// Who is to be given the next write of the definitions.
     hold: Mutex<Option<oneshot::Sender<HeldWrite>>>,
+    refuses_copies: AtomicBool,
 }
 
 impl MortalStore {
@@ -145,6 +152,9 @@ impl ObjectStore for MortalStore {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         spend(&self.writes_left)?;
+        if self.refuses_copies.load(Ordering::Relaxed) {
+            return Err(Error::NotSupported { source: "too large to copy".into() });
+        }
         self.memory.copy_opts(from, to, options).await
     }
 

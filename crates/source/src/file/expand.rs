@@ -8,20 +8,19 @@ use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
 use object_store::path::Path as Key;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use url::Url;
 
 use super::identity::Identity;
 use super::input::{Input, Origin};
-use super::object::Object;
+use super::object::{Object, Store};
 use crate::error::{BoxError, Error, Result};
 
-pub(crate) type Stores<'a> = dyn Fn(&Url) -> Result<Arc<dyn ObjectStore>, BoxError> + Send + Sync + 'a;
+pub(crate) type Stores<'a> = dyn Fn(&Url) -> Result<Store, BoxError> + Send + Sync + 'a;
 
 const AS_A_SHELL: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
@@ -253,7 +252,7 @@ async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Listing, B
         Input::new(&name, Origin::Object(Object::new(store.clone(), meta)))
     };
     if !key.is_empty() && !key.ends_with('/') {
-        match store.head(&Key::parse(key)?).await {
+        match store.timed(store.client.head(&Key::parse(key)?)).await {
             Ok(meta) => return Ok(Listing { inputs: vec![input(meta)], hidden: 0 }),
             Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(error.into()),
@@ -262,7 +261,11 @@ async fn remote(root: &Url, key: &str, stores: &Stores<'_>) -> Result<Listing, B
     let folder =
         key.find(WILDCARDS).map_or(key, |at| key[..at].rsplit_once('/').map_or("", |(folder, _)| folder));
     let (folder, literal) = (Key::parse(folder)?, Key::parse(key)?);
-    let listed: Vec<ObjectMeta> = store.list(Some(&folder)).try_collect().await?;
+    // A listing may have any number of pages, so the timeout is for each object.
+    let (mut objects, mut listed) = (store.client.list(Some(&folder)), Vec::new());
+    while let Some(meta) = store.timed(objects.try_next()).await? {
+        listed.push(meta);
+    }
     let is_glob =
         key.contains(WILDCARDS) && !listed.iter().any(|meta| meta.location.prefix_matches(&literal));
     let glob = is_glob.then(|| Pattern::new(key)).transpose()?;

@@ -24,5 +24,6 @@ pub use self::expand::{Listing, expand};
 pub use self::folder::Folder;
 pub use self::identity::{Bookmarks, Held, Identity, codec_extension};
 pub use self::input::{Input, Stamp};
+pub use self::object::Store;
 pub use self::reader::Reader;
 pub use self::section::{Section, Survey};

@@ -3,17 +3,26 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use datafusion_pipes_auth::{Authorizer, Token};
 use parking_lot::Mutex;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message as _, Offset, TopicPartitionList};
+use tokio::time::{Instant, timeout};
 
 use super::{Rebalance, Topic};
 use crate::{Error, Message, Result};
+
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(15);
+/// How soon a token is read again whose end is not known, as from a file that is rotated.
+const UNSTATED_LIFETIME: Duration = Duration::from_mins(1);
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Client {
     pub(super) consumer: BaseConsumer<Context>,
@@ -22,6 +31,9 @@ pub(super) struct Client {
 
 pub(super) struct Context {
     secrets: Arc<[String]>,
+    tokens: Arc<Authorizer>,
+    /// The last that was given to the client.
+    token: Mutex<Option<String>>,
     /// The client's own words for its latest trouble. An error code alone does not say which broker, or why.
     trouble: Mutex<Option<String>>,
     /// What the group has asked for, and not yet been given an answer to.
@@ -36,14 +48,21 @@ impl Client {
         let secrets: Arc<[String]> = secrets.into();
         let context = Context {
             secrets: Arc::clone(&secrets),
+            tokens: Arc::clone(&topic.tokens),
+            token: Mutex::default(),
             trouble: Mutex::default(),
             rebalance: Mutex::default(),
             is_closing: AtomicBool::new(false),
         };
-        let consumer = config.create_with_context(context).map_err(|error| {
+        let consumer: BaseConsumer<_> = config.create_with_context(context).map_err(|error| {
             Error::Options(format!("the Kafka client cannot start: {}", hide(&secrets, &error)))
         })?;
-        Ok(Self { consumer, topic: Arc::clone(&topic.name) })
+        let client = Self { consumer, topic: Arc::clone(&topic.name) };
+        // The client asks for its first token by an event, and connects to no broker until it has one.
+        match client.consumer.poll(Duration::ZERO).and_then(Result::err) {
+            Some(error) if !is_harmless(&error) => Err(client.failure(error)),
+            _ => Ok(client),
+        }
     }
 
     pub(super) fn offsets(
@@ -70,7 +89,7 @@ impl Client {
 
     pub(super) fn failure(&self, error: impl Display) -> Error {
         let context = self.consumer.context();
-        let mut reason = hide(&context.secrets, &error);
+        let mut reason = context.hide(&error);
         if let Some(trouble) = context.trouble.lock().take() {
             reason = format!("{reason}: {trouble}");
         }
@@ -108,9 +127,31 @@ fn hide(secrets: &[String], text: &dyn Display) -> String {
     secrets.iter().fold(text.to_string(), |text, secret| text.replace(secret, "***"))
 }
 
+impl Context {
+    fn hide(&self, text: &dyn Display) -> String {
+        hide(self.token.lock().as_slice(), &hide(&self.secrets, text))
+    }
+}
+
 impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    /// On a runtime of its own, since a client may be polled while the host's shuts down.
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let token = runtime.block_on(async { timeout(TOKEN_TIMEOUT, self.tokens.token(None)).await });
+        runtime.shutdown_background();
+        let Token { value, renew_at } =
+            token.map_err(|_| "no token came in time")??.ok_or("it has no token")?;
+        let lifetime =
+            renew_at.map_or(UNSTATED_LIFETIME, |due| due.saturating_duration_since(Instant::now()));
+        let end = (SystemTime::now() + lifetime.max(SHORTEST_LIFETIME)).duration_since(UNIX_EPOCH)?;
+        *self.token.lock() = Some(value.clone());
+        Ok(OAuthToken { token: value, principal_name: String::new(), lifetime_ms: end.as_millis() as i64 })
+    }
+
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        let message = hide(&self.secrets, &message);
+        let message = self.hide(&message);
         tracing::debug!(facility, "{message}");
         if facility == "FAIL" {
             let without_thread = message.split_once("]: ").map_or(&*message, |(_, rest)| rest);
@@ -121,7 +162,7 @@ impl ClientContext for Context {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{AllBrokersDown, PartitionEOF};
         if !matches!(error.rdkafka_error_code(), Some(AllBrokersDown | PartitionEOF)) {
-            let reason = hide(&self.secrets, &reason);
+            let reason = self.hide(&reason);
             tracing::info!("{reason}");
             *self.trouble.lock() = Some(reason);
         }

@@ -10,4 +10,4 @@ mod survey;
 
 pub use self::member::{Member, Polled, Rebalance};
 pub use self::settings::Topic;
-pub use self::survey::{Bounds, Survey};
+pub use self::survey::{Bounds, Partitions, Survey};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion_pipes_auth::{Authorizer, SignIn};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
@@ -11,6 +12,8 @@ use crate::Secret;
 use crate::{Error, Result};
 
 const SESSION_TIMEOUT: &str = "session.timeout.ms";
+
+const MECHANISMS: &str = "'PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512', 'OAUTHBEARER' or 'AWS_MSK_IAM'";
 
 /// What a user may change.
 const DEFAULTS: [(&str, &str); 7] = [
@@ -41,15 +44,17 @@ const LOADS_CODE: [&str; 4] =
     ["plugin.library.paths", "ssl.engine.", "ssl.providers", "sasl.kerberos.kinit.cmd"];
 
 /// A topic, and how to reach it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Topic {
     pub(super) name: Arc<str>,
     properties: BTreeMap<String, String>,
+    /// Gives the tokens of the mechanism `OAUTHBEARER`.
+    pub(super) tokens: Arc<Authorizer>,
 }
 
 impl Topic {
     /// `properties` are librdkafka's. The value of any may be `env:NAME` or `file:PATH`, and that of a secret must be.
-    pub fn new(name: &str, properties: BTreeMap<String, String>) -> Result<Self> {
+    pub fn new(name: &str, properties: BTreeMap<String, String>, sign_in: SignIn) -> Result<Self> {
         let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
         if !(1..=249).contains(&name.len()) || !name.chars().all(is_legal) {
             return Err(Error::Options(
@@ -58,7 +63,8 @@ impl Topic {
         }
         properties.iter().try_for_each(|(key, value)| check_property(key, value).map_err(Error::Options))?;
         check_protocol(&properties).map_err(Error::Options)?;
-        Ok(Self { name: name.into(), properties })
+        check_mechanism(&properties, &sign_in).map_err(Error::Options)?;
+        Ok(Self { name: name.into(), properties, tokens: Arc::new(Authorizer::new(sign_in)) })
     }
 
     /// Its name.
@@ -78,6 +84,12 @@ impl Topic {
         let (mut config, mut secrets) = (ClientConfig::new(), Vec::new());
         for (key, value) in DEFAULTS.into_iter().chain(FIXED).chain([("group.id", group)]) {
             config.set(key, value);
+        }
+        // The built-in OpenSSL looks for authorities only where it was configured to, unless its variables say where.
+        let is_told = self.properties.keys().any(|key| key.starts_with("ssl.ca."))
+            || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+        if !is_told {
+            config.set("ssl.ca.location", "probe");
         }
         for (key, value) in &self.properties {
             let secret = Secret::parse(value).map(|secret| secret.reveal()).transpose()?;
@@ -125,7 +137,7 @@ fn check_protocol(properties: &BTreeMap<String, String>) -> Result<(), String> {
     if protocol.to_ascii_lowercase().starts_with("sasl")
         && !properties.keys().any(|key| key.starts_with("sasl.mechanism"))
     {
-        return Err("SASL needs sasl_mechanism: 'PLAIN', 'SCRAM-SHA-256' or 'SCRAM-SHA-512'".to_owned());
+        return Err(format!("SASL needs sasl_mechanism: {MECHANISMS}"));
     }
     for (family, choices) in [("sasl", "'sasl_ssl' or 'sasl_plaintext'"), ("ssl", "'ssl' or 'sasl_ssl'")] {
         if let Some(key) = properties.keys().find(|key| key.starts_with(family))
@@ -136,4 +148,31 @@ fn check_protocol(properties: &BTreeMap<String, String>) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// The client takes any name, and fails only when it connects.
+fn check_mechanism(properties: &BTreeMap<String, String>, sign_in: &SignIn) -> Result<(), String> {
+    const TOKEN_OPTIONS: &str = "give token, or oauth2_server_uri, client_id and client_secret";
+    if let Some(key) = properties.keys().find(|key| key.contains("sasl.oauthbearer.")) {
+        return Err(format!("{key} cannot be set; {TOKEN_OPTIONS}"));
+    }
+    let Some((_, mechanism)) = properties.iter().find(|(key, _)| key.starts_with("sasl.mechanism")) else {
+        return Ok(());
+    };
+    match mechanism.as_str() {
+        "OAUTHBEARER" if matches!(sign_in, SignIn::Anonymous) => {
+            Err(format!("OAUTHBEARER needs a token; {TOKEN_OPTIONS}"))
+        }
+        "OAUTHBEARER" => {
+            match ["sasl.username", "sasl.password"].iter().find(|key| properties.contains_key(**key)) {
+                Some(key) => Err(format!("{key} has no effect with this sasl_mechanism")),
+                None => Ok(()),
+            }
+        }
+        "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => Ok(()),
+        _ if Secret::parse(mechanism).is_some() => Ok(()),
+        other => {
+            Err(format!("the SASL mechanism {other} is not supported; sasl_mechanism takes {MECHANISMS}"))
+        }
+    }
 }

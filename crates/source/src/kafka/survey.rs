@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::metadata::Metadata;
+use rdkafka::metadata::{Metadata, MetadataPartition};
 use rdkafka::{Message as _, Offset};
 
 use super::Topic;
@@ -25,6 +25,15 @@ pub struct Bounds {
     pub end: i64,
 }
 
+/// A topic's partitions. One that does not exist has none.
+#[derive(Clone, Debug, Default)]
+pub struct Partitions {
+    /// Of those that have a leader.
+    pub bounds: BTreeMap<i32, Bounds>,
+    /// The others, about which nothing can be asked.
+    pub leaderless: BTreeSet<i32>,
+}
+
 /// A connection for questions about a topic.
 pub struct Survey {
     client: Client,
@@ -37,21 +46,23 @@ impl Survey {
         Ok(Self { client: Client::connect(topic, group)?, timeout })
     }
 
-    /// The bounds of each partition. A topic that does not exist has none.
-    pub fn bounds(&self) -> Result<BTreeMap<i32, Bounds>> {
+    /// What the topic has now.
+    pub fn partitions(&self) -> Result<Partitions> {
         let metadata = self.metadata()?;
-        let Some(topic) = metadata.topics().first() else { return Ok(BTreeMap::new()) };
+        let Some(topic) = metadata.topics().first() else { return Ok(Partitions::default()) };
         match topic.error().map(RDKafkaErrorCode::from) {
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => return Ok(BTreeMap::new()),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => return Ok(Partitions::default()),
             Some(code) => return Err(self.client.failure(code)),
             None => {}
         }
-        let partitions: Vec<i32> =
-            topic.partitions().iter().map(rdkafka::metadata::MetadataPartition::id).collect();
-        let (starts, ends) =
-            (self.edge(&partitions, Offset::Beginning)?, self.edge(&partitions, Offset::End)?);
+        let ids = |has_leader| topic.partitions().iter().filter(move |it| (it.leader() >= 0) == has_leader);
+        let led: Vec<i32> = ids(true).map(MetadataPartition::id).collect();
+        let (starts, ends) = (self.edge(&led, Offset::Beginning)?, self.edge(&led, Offset::End)?);
         let bounds = starts.into_iter().zip(ends).map(|(start, end)| Bounds { start, end });
-        Ok(partitions.into_iter().zip(bounds).collect())
+        Ok(Partitions {
+            bounds: led.into_iter().zip(bounds).collect(),
+            leaderless: ids(false).map(MetadataPartition::id).collect(),
+        })
     }
 
     /// The partitions in which the last message that was read is now another. Each must be within its bounds.
@@ -101,6 +112,9 @@ impl Survey {
 
     /// One request for each broker, where asking for watermarks takes one for each partition.
     fn edge(&self, partitions: &[i32], edge: Offset) -> Result<Vec<i64>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
         let asked = self.client.offsets(partitions.iter().map(|partition| (*partition, edge)))?;
         let found = self.client.consumer.offsets_for_times(asked, self.timeout);
         let found = found.map_err(|error| self.client.failure(error))?;

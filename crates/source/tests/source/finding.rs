@@ -4,8 +4,8 @@ use std::fs;
 use std::sync::Arc;
 
 use datafusion_pipes_source::{Error, Input, ReadOptions, Result, expand};
+use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use object_store::{ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
 
 use crate::support::{Read, find};
@@ -40,7 +40,11 @@ fn names<'a>(inputs: &'a [Input], root: &str) -> Vec<&'a str> {
 }
 
 async fn find_in(store: &Arc<InMemory>, pattern: &str) -> Result<Vec<Input>> {
-    expand(pattern, &|_| Ok(store.clone() as Arc<dyn ObjectStore>)).await.map(|listing| listing.inputs)
+    expand(pattern, &|_| {
+        Ok(datafusion_pipes_source::Store { client: store.clone(), timeout: std::time::Duration::MAX })
+    })
+    .await
+    .map(|listing| listing.inputs)
 }
 
 #[test]

@@ -231,7 +231,7 @@ fn inserted_files(snapshot: &Snapshot, files: &[(String, Bytes)]) -> Result<Vec<
 fn loaded(table: &IcebergTable) -> Loaded {
     Loaded {
         location: table.metadata_location().unwrap_or_default().to_owned(),
-        metadata: table.metadata().clone(),
+        metadata: table.metadata().clone().into(),
     }
 }
 

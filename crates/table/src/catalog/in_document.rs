@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, DEFAULT_NAMESPACE, Namespaces, Swap};
 use crate::stored::{parse_versioned, to_json};
-use crate::{Document, DocumentWrite, Result, TableName};
+use crate::{Document, DocumentWrite, Error, Result, TableName};
 
 const VERSION: u32 = 1;
 /// A smaller version is not worth the two requests that reclaim it.
@@ -39,7 +40,11 @@ impl DocumentCatalog {
     }
 
     async fn read(&self) -> Result<(Option<u64>, Arc<Pointers>)> {
-        let Some((number, json)) = self.document.read().await? else {
+        self.parse(self.document.read().await?)
+    }
+
+    fn parse(&self, version: Option<(u64, Bytes)>) -> Result<(Option<u64>, Arc<Pointers>)> {
+        let Some((number, json)) = version else {
             return Ok((None, Arc::new([(DEFAULT_NAMESPACE.to_owned(), BTreeMap::new())].into())));
         };
         let mut last_read = self.last_read.lock();
@@ -64,15 +69,20 @@ impl DocumentCatalog {
 
     /// Applies `edit` to the latest content, unless it returns false.
     async fn update(&self, edit: impl Fn(&mut Pointers) -> bool) -> Result<Swap> {
-        let mut has_sent = false;
+        // The write fails anyway unless the version is the latest, so the one last seen is worth a try.
+        let (mut has_sent, mut guess) = (false, self.document.last_seen());
         loop {
-            let (number, namespaces) = match self.read().await {
-                Err(error) if has_sent => return Ok(Swap::Unanswered(error)),
-                other => other?,
-            };
+            let is_guess = guess.is_some();
+            let (number, namespaces) =
+                match if is_guess { self.parse(guess.take()) } else { self.read().await } {
+                    Err(error) if has_sent => return Ok(Swap::Unanswered(error)),
+                    other => other?,
+                };
             let mut namespaces = Arc::unwrap_or_clone(namespaces);
-            if !edit(&mut namespaces) {
-                return Ok(Swap::Refused);
+            match edit(&mut namespaces) {
+                true => {}
+                false if is_guess => continue,
+                false => return Ok(Swap::Refused),
             }
             let json = to_json(&Content { version: VERSION, namespaces })?;
             let is_large = json.len() >= RECLAIMED_FROM_BYTES;
@@ -82,6 +92,8 @@ impl DocumentCatalog {
                     return Ok(Swap::Done);
                 }
                 Ok(DocumentWrite::Conflict) => has_sent = true,
+                // The store was refused before anything was sent.
+                Err(error @ Error::Invalid(_)) => return Err(error),
                 Err(error) => return Ok(Swap::Unanswered(error)),
             }
         }

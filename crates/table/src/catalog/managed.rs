@@ -9,6 +9,7 @@ use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableIdent, TableUpdate};
 
 use super::{Namespaces, Swap};
+use crate::metadata::file::Metadata;
 use crate::storage::Storage;
 use crate::{Error, Result, TableName};
 
@@ -16,7 +17,7 @@ use crate::{Error, Result, TableName};
 pub(crate) struct Loaded {
     /// The location of the metadata file. A table that is created again may use it again.
     pub(crate) location: String,
-    pub(crate) metadata: TableMetadata,
+    pub(crate) metadata: Metadata,
 }
 
 /// The version of a table that an update was made from.

@@ -17,7 +17,7 @@ pub(crate) use self::in_document::DocumentCatalog;
 pub(crate) use self::managed::{Base, Loaded, Managed, Sent};
 #[cfg(feature = "rest")]
 pub(crate) use self::rest::RestCatalog;
-pub use self::rest_options::{RestOptions, Reveal, SignIn};
+pub use self::rest_options::RestOptions;
 #[cfg(feature = "postgres")]
 pub(crate) use self::sql::Postgres;
 pub(crate) use self::sql::Sqlite;

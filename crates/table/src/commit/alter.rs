@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use arrow::datatypes::{Field, Schema};
 use chrono::{DateTime, Utc};
 
-use super::Proposal;
+use super::{Kind, Proposal};
 use crate::metadata::{columns, ledger};
 use crate::{Error, Result, Table};
 
@@ -41,7 +41,7 @@ impl Table {
                 .set_properties(alteration.set_properties.clone())?;
             Ok(Some(proposal))
         };
-        self.amend(propose).await?.ok_or_else(|| self.replaced())
+        self.amend(Kind::Other, propose).await?.ok_or_else(|| self.replaced())
     }
 
     /// Refuses from now on the files begun before `cutoff`, after which those not yet committed are safe to delete.
@@ -52,7 +52,7 @@ impl Table {
             proposal.edits.set(ledger::CUTOFF, &cutoff_ms.max(base.ledger().cutoff_ms))?;
             Ok(Some(proposal))
         };
-        self.amend(propose).await?.ok_or_else(|| self.replaced())
+        self.amend(Kind::Upkeep, propose).await?.ok_or_else(|| self.replaced())
     }
 }
 
@@ -60,6 +60,9 @@ impl Alteration {
     fn schema_after(&self, base: &Table) -> Result<iceberg::spec::Schema> {
         let (table, schema) = (base.name(), &base.columns().iceberg);
         let mut fields = schema.as_struct().fields().to_vec();
+        if self.add_columns.len() + self.drop_columns.len() + self.make_nullable.len() > 0 {
+            base.check_knows_its_types()?;
+        }
         let mut named = self.drop_columns.iter().chain(&self.make_nullable);
         if let Some(missing) = named.find(|&name| !fields.iter().any(|field| field.name == *name)) {
             return Err(Error::Invalid(format!("table {table} has no column named {missing}")));

@@ -9,11 +9,11 @@ use arrow::datatypes::Schema;
 use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
 use uuid::Uuid;
 
-use super::DELETE_OLD_METADATA;
 use crate::catalog::{Managed, Swap};
 use crate::metadata::columns;
+use crate::metadata::file::Metadata;
 use crate::metadata::ledger::{self, Edits, Ledger};
-use crate::warehouse::{Version, metadata_file, replacing};
+use crate::warehouse::{DELETE_OLD_METADATA, Version, replacing};
 use crate::{Error, Format, IfExists, PartitionBy, Result, Table, TableName, Warehouse, partition};
 
 /// What a new table looks like.
@@ -170,8 +170,8 @@ impl Warehouse {
                 &Ledger::default(),
                 &old.as_ref().map(|old| replacing(old, false)).unwrap_or_default(),
             )?;
-            let first = edits.apply(metadata.clone().into_builder(None))?.build()?.metadata;
-            let file = metadata_file(&first, None)?;
+            let first = Metadata::from(edits.apply(metadata.clone().into_builder(None))?.build()?.metadata);
+            let file = first.file(None)?;
             let version = Version::new(name.clone(), file.0.clone(), first)?;
             self.shared.storage.write_all(&[file]).await?;
 

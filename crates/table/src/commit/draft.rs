@@ -6,11 +6,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use iceberg::spec::TableMetadata;
 
 use super::{Proposal, Step};
 use crate::catalog::Swap;
+use crate::metadata::file::Metadata;
 use crate::metadata::ledger::{Edits, Ledger, SEGMENTS};
-use crate::warehouse::{Version, metadata_file, replacing, ticket};
+use crate::warehouse::{Version, replacing, ticket};
 use crate::{Commit, Error, IfExists, Outcome, Result, Table, TableName, TableSpec, Warehouse};
 
 impl Warehouse {
@@ -21,8 +23,8 @@ impl Warehouse {
                 "the catalog of {name} cannot create a table together with its rows; create the table, then insert them"
             )));
         }
-        let metadata = self.first_metadata(name, spec).await?;
-        let (ticket, file) = (ticket(name, metadata.uuid()), metadata_file(&metadata, None)?);
+        let metadata = Metadata::from(self.first_metadata(name, spec).await?);
+        let (ticket, file) = (ticket(name, metadata.uuid()), metadata.file(None)?);
         let draft = Version::new(name.clone(), file.0.clone(), metadata)?.into_draft(if_exists);
         self.shared.storage.write_all(&[file]).await?;
         let mut backoff = self.backoff(name);
@@ -136,10 +138,11 @@ impl Table {
         }
         let replaced = old.map(|old| replacing(old, errors_of.is_some())).unwrap_or_default();
         edits.add_publications(errors_of.unwrap_or(self).ledger(), &replaced)?;
-        let metadata = edits.apply(self.metadata().clone().into_builder(None))?.build()?.metadata;
-        let empty = Version::new(self.name().clone(), self.version.location.clone(), metadata)?;
+        let metadata =
+            edits.apply(TableMetadata::clone(self.metadata()).into_builder(None))?.build()?.metadata;
+        let empty = Version::new(self.name().clone(), self.version.location.clone(), metadata.into())?;
         let empty = Self { warehouse: self.warehouse.clone(), version: Arc::new(empty) };
-        let Proposal { metadata, edits, mut files } = match commit.propose(empty).await? {
+        let proposal = match commit.propose(empty).await? {
             Step::Swap(proposal) => *proposal,
             Step::Stop(Outcome::Committed(empty)) => Proposal::on(&empty),
             Step::Stop(_) => {
@@ -149,7 +152,8 @@ impl Table {
                 )));
             }
         };
-        let mut metadata = edits.apply(metadata)?.build()?.metadata;
+        let (next, mut files) = proposal.build()?;
+        let mut metadata = next.metadata;
         if let Some(origin) = origin {
             let mut segments = self.copy_positions(origin, &mut files).await?;
             segments.extend(Ledger::parse(self.name(), metadata.properties())?.segments);
@@ -157,7 +161,8 @@ impl Table {
             edits.set(SEGMENTS, &segments)?;
             metadata = edits.apply(metadata.into_builder(None))?.build()?.metadata;
         }
-        let file = metadata_file(&metadata, Some(&self.version.location))?;
+        let metadata = Metadata::from(metadata);
+        let file = metadata.file(Some(&self.version.location))?;
         let version = Version::new(self.name().clone(), file.0.clone(), metadata)?;
         files.push(file);
         Ok((version, files))

@@ -15,6 +15,7 @@ use iceberg::spec::{
 use uuid::Uuid;
 
 use crate::metadata::entries::{self, Entry};
+use crate::metadata::folders;
 use crate::{Error, Result, Table};
 
 /// A rewritten manifest ends at this many files, or at this many bytes of their column metrics.
@@ -59,9 +60,10 @@ impl<'a> SnapshotFiles<'a> {
 
     /// A manifest of entries that have their snapshot id and sequence numbers: all of data files, or none.
     pub(super) async fn manifest(&mut self, spec_id: i32, entries: Vec<Entry>) -> Result<ManifestFile> {
+        self.base.check_takes_files()?;
         let metadata = self.base.metadata();
         let mark = self.base.file_mark().unwrap_or(0);
-        let location = format!("{}/metadata/{}-m{mark}.avro", metadata.location(), Uuid::now_v7());
+        let location = format!("{}/{}-m{mark}.avro", folders::metadata(metadata), Uuid::now_v7());
         let spec = self.base.spec(spec_id)?;
         let ((schema, types), output) = (self.base.schema_for(spec)?, self.memory.new_output(&location)?);
         let writer =
@@ -139,7 +141,7 @@ impl<'a> SnapshotFiles<'a> {
         let metadata = self.base.metadata();
         let mark = self.base.file_mark().unwrap_or(0);
         let (id, parent, first_row_id) = (self.snapshot_id, self.base.snapshot_id(), metadata.next_row_id());
-        let location = format!("{}/metadata/snap-{id}-{mark}-{}.avro", metadata.location(), Uuid::now_v7());
+        let location = format!("{}/snap-{id}-{mark}-{}.avro", folders::metadata(metadata), Uuid::now_v7());
         let output = self.memory.new_output(&location)?.writer().await?;
         let mut writer = match metadata.format_version() {
             FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),

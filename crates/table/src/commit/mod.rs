@@ -8,22 +8,21 @@ mod create;
 mod draft;
 mod manifests;
 mod positions;
+mod proposal;
 mod publish;
 mod rejected;
 mod retry;
 mod snapshot;
-mod updates;
 
 use std::collections::{BTreeMap, HashSet};
-
-use iceberg::spec::MAIN_BRANCH;
 
 pub use self::alter::Alteration;
 pub use self::create::TableSpec;
 pub use self::positions::PositionIndex;
+pub(crate) use self::proposal::Proposal;
+use self::proposal::Step;
 pub use self::rejected::rejected_schema;
-use self::retry::{DELETE_OLD_METADATA, Step};
-pub(crate) use self::retry::{Proposal, keeps_old_metadata};
+pub(crate) use self::retry::Kind;
 use crate::metadata::ledger::{self, LastMove};
 use crate::metadata::publication::Publication;
 use crate::{Advance, Error, InputId, Result, Table, WrittenFile};
@@ -101,6 +100,7 @@ impl Table {
             refused => return Ok(refused),
         };
         // The rows have landed whatever happens now, and the next commit or `publish` takes over.
+        // A caller that must know asks `check_is_published`.
         Ok(Outcome::Committed(table.published().await.unwrap_or_else(|error| {
             tracing::warn!(%error, table = %table.name(), "a commit landed, but is not yet published");
             table.clone()
@@ -109,9 +109,14 @@ impl Table {
 
     pub(crate) async fn land(&self, commit: &Commit) -> Result<Outcome> {
         commit.check_belongs_to(self)?;
+        let kind = match commit.remove {
+            Remove::Nothing if commit.read.is_none() => Kind::Append,
+            Remove::Compacted(_) => Kind::Upkeep,
+            _ => Kind::Other,
+        };
         match self.version.draft {
             Some(if_exists) => self.create_with(commit, if_exists).await,
-            None => self.change(|base| commit.propose(base)).await,
+            None => self.change(kind, |base| commit.propose(base)).await,
         }
     }
 }
@@ -167,7 +172,7 @@ impl Commit {
             base.move_positions(&self.advances, &mut proposal).await?;
         }
         proposal.edits.add_publications(base.ledger(), &self.publications(&base, produced.removed))?;
-        proposal.metadata = proposal.metadata.set_branch_snapshot(produced.snapshot, MAIN_BRANCH)?;
+        proposal.snapshot = Some(produced.snapshot);
         Ok(proposal.into())
     }
 

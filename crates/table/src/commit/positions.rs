@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
 
-use super::{Outcome, Proposal, Step};
+use super::{Kind, Outcome, Proposal, Step};
 use crate::metadata::ledger::{self, POSITION};
 use crate::metadata::position::Segment;
 use crate::metadata::sorted_positions::{Entry, SortedPositions, is_removal, merged};
@@ -125,7 +125,7 @@ impl Table {
             proposal.edits.set(ledger::SEGMENTS, &[segment])?;
             Ok(proposal.into())
         };
-        self.change(propose).await.map(drop)
+        self.change(Kind::Other, propose).await.map(drop)
     }
 
     /// Segments of this table that hold the positions of `origin`. Their files join `files`.

@@ -4,8 +4,8 @@
 //! The commit records a numbered publication. Anyone may then carry out the pending ones, in order, and confirm
 //! them. Every step can be repeated, by several processes at once, without effect.
 
-use super::Proposal;
-use crate::{Result, Table};
+use super::{Kind, Proposal};
+use crate::{Error, Result, Table};
 
 impl Table {
     /// Carries out whatever a crash left unpublished as of this version. Free when nothing is pending.
@@ -13,8 +13,20 @@ impl Table {
         self.published().await.map(drop)
     }
 
-    /// Returns the version in which this one's publications are confirmed.
+    /// The same, for a writer whose rows have landed. The error says so.
+    pub async fn check_is_published(&self) -> Result<()> {
+        self.publish().await.map_err(|error| Error::Unpublished(self.name().clone(), error.to_string()))
+    }
+
+    /// Returns the version in which this one's publications are confirmed. A failure shows in the table's health.
     pub(crate) async fn published(&self) -> Result<Self> {
+        let (failures, key) =
+            (&self.storage().failures, format!("{}/publication", self.metadata().location()));
+        let published = self.carry_out_pending().await;
+        published.inspect(|_| failures.clear(&key)).inspect_err(|error| failures.note(&key, error))
+    }
+
+    async fn carry_out_pending(&self) -> Result<Self> {
         let mut pending = self.own_pending();
         if pending.is_empty() {
             return Ok(self.clone());
@@ -41,6 +53,6 @@ impl Table {
             }
             Ok(Some(proposal))
         };
-        Ok(self.amend(confirm).await?.unwrap_or_else(|| self.clone()))
+        Ok(self.amend(Kind::Other, confirm).await?.unwrap_or_else(|| self.clone()))
     }
 }

@@ -4,64 +4,53 @@
 //! it. While one is in doubt no failure is reported and none of its files is deleted. A repeat goes against the same
 //! version, so at most one of the two can land. Past the deadline the outcome is reported as unknown.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use iceberg::spec::{TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
+use iceberg::spec::TableMetadataBuildResult;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::updates;
+use super::proposal::{Proposal, Step, updates};
 use crate::catalog::{Base, CONTENDED, Loaded, Managed, Sent, Swap};
-use crate::metadata::ledger::{self, Edits};
-use crate::warehouse::{Version, metadata_file};
+use crate::metadata::ledger;
+use crate::storage::local_path;
+use crate::warehouse::Version;
 use crate::{Error, Outcome, Result, Table};
 
-pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+/// Another catalog does not compare properties, so an older version is not trusted to have the current ones.
+const GUESS_MS: i64 = 10_000;
 
-/// The next version of a table.
-pub(crate) struct Proposal {
-    pub(crate) metadata: TableMetadataBuilder,
-    pub(crate) edits: Edits,
-    /// New files that it refers to, under names that no other attempt uses.
-    pub(crate) files: Vec<(String, Bytes)>,
-}
-
-impl Proposal {
-    pub(crate) fn on(base: &Table) -> Self {
-        Self { metadata: base.next_metadata(), edits: Edits::default(), files: Vec::new() }
-    }
-}
-
-/// What a change makes of a table's latest version.
-pub(crate) enum Step {
-    Swap(Box<Proposal>),
-    Stop(Outcome),
-}
-
-impl From<Proposal> for Step {
-    fn from(proposal: Proposal) -> Self {
-        Self::Swap(Box::new(proposal))
-    }
+/// What sort of change it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// It only adds rows or moves positions, and may first be tried on the version that the last change made.
+    Append,
+    /// It lets the others pass while it waits to try again.
+    Upkeep,
+    Other,
 }
 
 impl Table {
     /// Lands what `propose` makes of the latest version, at most once.
-    pub(crate) async fn change<F>(&self, propose: impl Fn(Self) -> F) -> Result<Outcome>
+    pub(crate) async fn change<F>(&self, kind: Kind, propose: impl Fn(Self) -> F) -> Result<Outcome>
     where
         F: Future<Output = Result<Step>>,
     {
         let queue = Arc::clone(self.warehouse.shared.change_queues.lock().entry(self.uuid()).or_default());
         let mut idle_writer = queue.lock().await;
-        let writer = idle_writer.take().unwrap_or_else(Uuid::new_v4);
-        let mut change = Change { table: self, writer, doubt: None };
+        let (writer, last) = idle_writer.take().unwrap_or_else(|| (Uuid::new_v4(), Weak::new()));
+        let guess = last.upgrade().map(|version| Self { warehouse: self.warehouse.clone(), version });
+        let guess = guess.filter(|last| kind == Kind::Append && last.is_likely_latest(writer));
+        let mut change = Change { table: self, writer, guess, doubt: None };
         let mut backoff = self.warehouse.backoff(self.name());
         loop {
             let progress = change.attempt(&propose).await;
             self.note_health(&progress);
             let setback = match progress {
                 Ok(Progress::Ended(outcome)) => {
-                    *idle_writer = Some(writer);
+                    let last = outcome.clone().committed().map(|table| Arc::downgrade(&table.version));
+                    *idle_writer = Some((writer, last.unwrap_or_default()));
                     return Ok(outcome);
                 }
                 Ok(Progress::Setback(swap)) => swap,
@@ -74,20 +63,34 @@ impl Table {
                     _ => return Err(error),
                 },
             };
+            let keeps_its_place = kind != Kind::Upkeep || matches!(setback, Swap::Refused);
+            let place = keeps_its_place.then_some(idle_writer);
             if let Err(unknown) = backoff.wait(setback).await {
                 return change.give_up(unknown, backoff.last_error).await;
             }
+            idle_writer = match place {
+                Some(place) => place,
+                None => queue.lock().await,
+            };
         }
+    }
+
+    /// Whether the request that would confirm it is worth saving.
+    fn is_likely_latest(&self, writer: Uuid) -> bool {
+        let age_ms = chrono::Utc::now().timestamp_millis().saturating_sub(self.metadata().last_updated_ms());
+        let is_far = self.name().database.is_some() || local_path(self.warehouse.location()).is_none();
+        is_far && (0..GUESS_MS).contains(&age_ms) && self.ledger().writers.is_alone(writer)
     }
 
     /// The same for a change that reads no file; `propose` gives `None` if there is nothing to do.
     /// Returns the resulting version, or `None` if the table was dropped or replaced.
     pub(crate) async fn amend(
         &self,
+        kind: Kind,
         propose: impl Fn(&Self) -> Result<Option<Proposal>>,
     ) -> Result<Option<Self>> {
         let step = |base| Ok(propose(&base)?.map_or(Step::Stop(Outcome::Committed(base)), Step::from));
-        Ok(self.change(|base| std::future::ready(step(base))).await?.committed())
+        Ok(self.change(kind, |base| std::future::ready(step(base))).await?.committed())
     }
 
     fn note_health(&self, progress: &Result<Progress>) {
@@ -105,6 +108,8 @@ impl Table {
 struct Change<'a> {
     table: &'a Table,
     writer: Uuid,
+    /// A version to try before asking the catalog. It holds every earlier change of `writer`.
+    guess: Option<Table>,
     doubt: Option<Doubt>,
 }
 
@@ -136,6 +141,12 @@ impl Change<'_> {
     where
         F: Future<Output = Result<Step>>,
     {
+        // Only a swap proves a guess right, so any other result is asked for again.
+        if let Some(base) = self.guess.take()
+            && let Ok(Step::Swap(proposal)) = propose(base.clone()).await
+        {
+            return self.swap(base, *proposal).await;
+        }
         let Some(base) = self.answered(self.table.latest()).await?? else {
             // Another engine may have renamed it, and then it needs the files of a swap that landed.
             if self.doubt.as_ref().is_some_and(|doubt| doubt.may_still_land) {
@@ -187,13 +198,13 @@ impl Change<'_> {
         Ok(false)
     }
 
-    async fn swap(&mut self, base: Table, proposal: Proposal) -> Result<Progress> {
+    async fn swap(&mut self, base: Table, mut proposal: Proposal) -> Result<Progress> {
         base.check_may_write()?;
-        let Proposal { metadata, mut edits, mut files } = proposal;
-        edits.set(ledger::WRITERS, &base.ledger().writers.after_change_by(self.writer))?;
-        let next = edits.apply(metadata)?.build()?;
+        proposal.edits.set(ledger::WRITERS, &base.ledger().writers.after_change_by(self.writer))?;
+        proposal.move_main_if_needed(&base).await?;
+        let (next, mut files) = proposal.build()?;
         let sent = match base.warehouse.managed(base.name())? {
-            Some(catalog) => Box::pin(send_updates(catalog.as_ref(), &base, next, &mut files)).await,
+            Some(catalog) => Box::pin(send_updates(catalog.as_ref(), &base, next, &files)).await,
             None => self.send_pointer(&base, next, &mut files).await,
         };
         let files: Vec<String> = files.into_iter().map(|(location, _)| location).collect();
@@ -220,11 +231,8 @@ impl Change<'_> {
         TableMetadataBuildResult { metadata, expired_metadata_logs, .. }: TableMetadataBuildResult,
         files: &mut Vec<(String, Bytes)>,
     ) -> Result<Sent<Version>> {
-        let keeps_old = keeps_old_metadata(&metadata) || base.check_owns_its_files().is_err();
-        let expired: Vec<String> =
-            expired_metadata_logs.into_iter().filter(|_| !keeps_old).map(|log| log.metadata_file).collect();
-        let from = Some(base.version.location.as_str());
-        let file = metadata_file(&metadata, from)?;
+        let (from, metadata) = (Some(base.version.location.as_str()), base.metadata().next(metadata)?);
+        let file = metadata.file(from)?;
         let next = Version::new(base.name().clone(), file.0.clone(), metadata)?;
         files.push(file);
 
@@ -233,7 +241,11 @@ impl Change<'_> {
         match self.answered(swap).await.unwrap_or_else(|timed_out| Ok(Swap::Unanswered(timed_out)))? {
             Swap::Done => {
                 // Each holds every snapshot, so keeping them all would take space by the square of the commits.
-                self.discard(&expired).await;
+                if !base.keeps_old_metadata() && base.check_owns_its_files().is_ok() {
+                    for old in expired_metadata_logs {
+                        base.storage().discard_soon(old.metadata_file).await;
+                    }
+                }
                 Ok(Sent::Landed(next))
             }
             setback => Ok(Sent::Setback(setback)),
@@ -265,9 +277,8 @@ async fn send_updates(
     catalog: &dyn Managed,
     base: &Table,
     next: TableMetadataBuildResult,
-    files: &mut Vec<(String, Bytes)>,
+    files: &[(String, Bytes)],
 ) -> Result<Sent<Version>> {
-    let updates = updates::moving_main(base, next, files).await?;
     let from = Base {
         name: base.name(),
         location: &base.version.location,
@@ -275,12 +286,6 @@ async fn send_updates(
         storage: base.storage(),
         segment_folder: base.warehouse.segment_folder(base.uuid()),
     };
-    let sent = catalog.update(&from, updates, files).await?;
+    let sent = catalog.update(&from, updates(base, next), files).await?;
     Ok(sent.read(|Loaded { location, metadata }| Version::new(base.name().clone(), location, metadata)))
-}
-
-/// Whether metadata files stay once they leave the log. A value that is not understood keeps them.
-pub(crate) fn keeps_old_metadata(metadata: &TableMetadata) -> bool {
-    let enabled = metadata.properties().get(DELETE_OLD_METADATA);
-    enabled.is_some_and(|enabled| !enabled.trim().eq_ignore_ascii_case("true"))
 }

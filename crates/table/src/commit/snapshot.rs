@@ -15,12 +15,12 @@ use crate::metadata::entries::{self, Entry};
 use crate::metadata::manifests::has_live_files;
 use crate::metadata::metrics::Metrics;
 use crate::metadata::summary::Changes;
-use crate::read::deletes::only_target;
 use crate::stored::to_json;
 use crate::{Commit, Error, Remove, Result, Table, WrittenFile};
 
 /// This many manifests of one size class become one of the next.
 const MERGE_WIDTH: u32 = 16;
+const MERGES: &str = "commit.manifest-merge.enabled";
 
 pub(super) struct Produced {
     pub(super) snapshot: Snapshot,
@@ -31,6 +31,7 @@ pub(super) struct Produced {
 }
 
 pub(super) async fn produce(base: &Table, commit: &Commit) -> Result<Produced> {
+    base.check_is_not_encrypted()?;
     let mut producer = Producer { base, files: SnapshotFiles::new(base), changes: Changes::default() };
     let carried =
         base.current_manifests().await?.iter().filter(|manifest| has_live_files(manifest)).cloned().collect();
@@ -139,7 +140,7 @@ impl Producer<'_> {
         let gone: HashSet<&str> = data.removed.iter().map(DataFile::file_path).collect();
         let is_spent = |entry: &Entry| {
             entry.sequence_number < Some(oldest)
-                || only_target(entry).is_some_and(|path| gone.contains(path.as_str()))
+                || entry.only_target().is_some_and(|path| gone.contains(path.as_str()))
         };
         let deletes = self.take_out(deletes, is_spent).await?;
 
@@ -183,6 +184,10 @@ impl Producer<'_> {
     }
 
     async fn merge(&mut self, manifests: Vec<ManifestFile>) -> Result<Vec<ManifestFile>> {
+        let may_merge = self.base.setting(MERGES)? != Some(false) && self.base.check_takes_files().is_ok();
+        if !may_merge || manifests.len() < MERGE_WIDTH as usize {
+            return Ok(manifests);
+        }
         let spec_id = self.base.metadata().default_partition_spec_id();
         // Each manifest starts with the schema.
         let half_full = MANIFEST_BYTES / 2 + to_json(self.base.metadata().current_schema())?.len();

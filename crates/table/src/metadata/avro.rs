@@ -192,12 +192,16 @@ impl<'a> Decoder<'a> {
 }
 
 pub(super) fn put_long(output: &mut Vec<u8>, number: i64) {
-    let mut zigzag = (number << 1 ^ number >> 63) as u64;
-    while zigzag >= 0x80 {
-        output.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
+    varint(output, (number << 1 ^ number >> 63) as u64);
+}
+
+/// Seven bits to a byte, as both Avro and Parquet write a number.
+pub(crate) fn varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
     }
-    output.push(zigzag as u8);
+    out.push(value as u8);
 }
 
 pub(super) fn put_bytes(output: &mut Vec<u8>, bytes: &[u8]) {

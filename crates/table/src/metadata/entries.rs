@@ -5,15 +5,17 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use iceberg::spec::{
-    DataFile, DataFileBuilder, Literal, Manifest, ManifestEntry, PartitionField, PartitionSpec,
-    PrimitiveLiteral, PrimitiveType, StructType,
+    DataContentType, DataFile, DataFileBuilder, Literal, Manifest, ManifestEntry, PartitionField,
+    PartitionSpec, PrimitiveLiteral, PrimitiveType, StructType,
 };
 
 use super::avro::{Container, MALFORMED};
-use super::literal;
 use super::metrics::Metrics;
+use super::{literal, stand_ins};
 use crate::{BoxError, Error, Result};
 
+/// The field id of `file_path` in a file of positions.
+const PATH_FIELD: i32 = 2_147_483_546;
 const SPEC_KEY: &str = "partition-spec";
 
 /// An entry of a manifest. The iceberg crate sees only `bare`, which has no column metrics.
@@ -37,6 +39,17 @@ impl Entry {
         !self.is_alive() && (self.metrics.has_bounds() || !self.data_file.partition().fields().is_empty())
     }
 
+    /// The data file that a file of positions is about, if its manifest shows that there is just one.
+    pub(crate) fn only_target(&self) -> Option<String> {
+        let bounds = self.metrics.bounds(PATH_FIELD, &PrimitiveType::String);
+        let only_bound = bounds.and_then(|(lower, upper)| match lower.literal() {
+            PrimitiveLiteral::String(path) if lower == upper => Some(path.clone()),
+            _ => None,
+        });
+        let target = self.data_file.referenced_data_file().or(only_bound);
+        target.filter(|_| self.content_type() == DataContentType::PositionDeletes)
+    }
+
     /// About how much memory it takes.
     pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>() + 2 * self.file_path().len() + self.metrics.bytes()
@@ -51,6 +64,11 @@ pub(crate) fn parse(avro: &[u8]) -> Result<Vec<Entry>, BoxError> {
     // it fails or takes the value for NULL.
     if let Some(spec) = manifest.header.get_mut(SPEC_KEY) {
         *spec = serde_json::to_vec(&spelled_fields(&serde_json::from_slice::<Vec<_>>(spec)?))?;
+    }
+    if let Some(schema) = manifest.header.get_mut("schema")
+        && let Some((known, _)) = stand_ins::replace(schema)
+    {
+        *schema = known.into();
     }
     let (entries, _) = Manifest::parse_avro(&manifest.to_bytes())?.into_parts();
     let entries = entries.into_iter().map(Arc::unwrap_or_clone).zip(metrics);

@@ -15,7 +15,7 @@ use super::writers::Writers;
 use crate::stored::{check_version, to_json};
 use crate::{Error, Result, TableName};
 
-/// Version 1 lacks only `errors-of` and publications of the kind `remains`.
+/// Version 1 lacks `errors-of`, `change-log` and publications of the kind `remains`, and names an inserted manifest in full.
 const CURRENT_VERSION: u32 = 2;
 
 /// Properties that start like this are ours, and hidden from callers.
@@ -30,6 +30,7 @@ pub(crate) const DROPPED: &str = "pipes.commit.dropped";
 pub(crate) const ROW_CHANGES: &str = "pipes.commit.row-changes";
 pub(crate) const CREATED_IN: &str = "pipes.commit.created-in";
 pub(crate) const LAPSES: &str = "pipes.commit.lapsed-followers";
+pub(crate) const CHANGE_LOG: &str = "pipes.commit.change-log";
 pub(crate) const HOLD: &str = "pipes.commit.compaction-hold";
 /// Tells the table that one statement created from another's, since the catalog chooses the UUID.
 pub(crate) const CREATION: &str = "pipes.commit.creation";
@@ -57,6 +58,8 @@ pub(crate) struct Ledger {
     /// The warehouse that created the table, unless another engine did.
     pub(crate) created_in: Option<String>,
     pub(crate) lapses: Lapses,
+    /// The location of the index of the change log.
+    pub(crate) change_log: Option<String>,
     pub(crate) hold: Option<Hold>,
     /// The table whose error table this one took over, when it was rebuilt from itself.
     pub(crate) errors_of: Option<Uuid>,
@@ -121,6 +124,7 @@ impl Ledger {
             row_changes: get(table, properties, ROW_CHANGES)?,
             created_in: get(table, properties, CREATED_IN)?,
             lapses: get(table, properties, LAPSES)?,
+            change_log: get(table, properties, CHANGE_LOG)?,
             hold: get(table, properties, HOLD)?,
             errors_of: get(table, properties, ERRORS_OF)?,
             last_publication: get(table, properties, LAST_PUBLICATION)?,
@@ -177,11 +181,15 @@ impl Edits {
         self.remove(format!("{PENDING}{number}"));
     }
 
-    pub(crate) fn apply(mut self, metadata: TableMetadataBuilder) -> Result<TableMetadataBuilder> {
-        self.set(VERSION, &CURRENT_VERSION)?;
-        let removed: Vec<String> =
-            self.0.extract_if(|_, value| value.is_none()).map(|(key, _)| key).collect();
-        let set = self.0.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    pub(crate) fn apply(self, metadata: TableMetadataBuilder) -> Result<TableMetadataBuilder> {
+        let (set, removed) = self.into_changes()?;
         Ok(metadata.remove_properties(&removed)?.set_properties(set)?)
+    }
+
+    /// The properties to set, and those to remove.
+    pub(super) fn into_changes(mut self) -> Result<(HashMap<String, String>, Vec<String>)> {
+        self.set(VERSION, &CURRENT_VERSION)?;
+        let removed = self.0.extract_if(|_, value| value.is_none()).map(|(key, _)| key).collect();
+        Ok((self.0.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(), removed))
     }
 }

@@ -9,7 +9,8 @@ use arrow::array::{
 };
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
-use iceberg::spec::PrimitiveLiteral;
+use iceberg::spec::{Literal, PrimitiveLiteral, Struct};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
@@ -69,5 +70,68 @@ pub(crate) fn widened(value: PrimitiveLiteral) -> PrimitiveLiteral {
         PrimitiveLiteral::Float(number) => PrimitiveLiteral::Double(f64::from(number.0).into()),
         PrimitiveLiteral::UInt128(uuid) => PrimitiveLiteral::Binary(uuid.to_be_bytes().to_vec()),
         other => other,
+    }
+}
+
+/// A partition's value as JSON. Floats are their bits and wide numbers their bytes, since JSON would lose NaN and digits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum PartitionValue {
+    Boolean(bool),
+    Int(i32),
+    Long(i64),
+    Float(u32),
+    Double(u64),
+    String(String),
+    Binary(Vec<u8>),
+    Int128([u8; 16]),
+    UInt128([u8; 16]),
+}
+
+impl TryFrom<PrimitiveLiteral> for PartitionValue {
+    type Error = Error;
+
+    fn try_from(value: PrimitiveLiteral) -> Result<Self> {
+        Ok(match value {
+            PrimitiveLiteral::Boolean(flag) => Self::Boolean(flag),
+            PrimitiveLiteral::Int(number) => Self::Int(number),
+            PrimitiveLiteral::Long(number) => Self::Long(number),
+            PrimitiveLiteral::Float(number) => Self::Float(number.0.to_bits()),
+            PrimitiveLiteral::Double(number) => Self::Double(number.0.to_bits()),
+            PrimitiveLiteral::String(text) => Self::String(text),
+            PrimitiveLiteral::Binary(bytes) => Self::Binary(bytes),
+            PrimitiveLiteral::Int128(number) => Self::Int128(number.to_be_bytes()),
+            PrimitiveLiteral::UInt128(number) => Self::UInt128(number.to_be_bytes()),
+            PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin => {
+                return Err(Error::Invalid(format!("{value:?} is no value of a partition")));
+            }
+        })
+    }
+}
+
+impl From<PartitionValue> for PrimitiveLiteral {
+    fn from(value: PartitionValue) -> Self {
+        match value {
+            PartitionValue::Boolean(flag) => Self::Boolean(flag),
+            PartitionValue::Int(number) => Self::Int(number),
+            PartitionValue::Long(number) => Self::Long(number),
+            PartitionValue::Float(bits) => Self::Float(f32::from_bits(bits).into()),
+            PartitionValue::Double(bits) => Self::Double(f64::from_bits(bits).into()),
+            PartitionValue::String(text) => Self::String(text),
+            PartitionValue::Binary(bytes) => Self::Binary(bytes),
+            PartitionValue::Int128(bytes) => Self::Int128(i128::from_be_bytes(bytes)),
+            PartitionValue::UInt128(bytes) => Self::UInt128(u128::from_be_bytes(bytes)),
+        }
+    }
+}
+
+impl PartitionValue {
+    pub(crate) fn all_of(partition: &Struct) -> Result<Vec<Option<Self>>> {
+        let values = partition.iter().map(|value| value.and_then(Literal::as_primitive_literal));
+        values.map(|value| value.map(TryInto::try_into).transpose()).collect()
+    }
+
+    pub(crate) fn partition(values: Vec<Option<Self>>) -> Struct {
+        values.into_iter().map(|value| Some(Literal::Primitive(value?.into()))).collect()
     }
 }

@@ -6,6 +6,7 @@
 //! memory, and most of the time that it takes to read or write a manifest.
 
 use std::collections::HashMap;
+use std::str::FromStr;
 
 use iceberg::spec::{Datum, PrimitiveType, Schema};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
@@ -28,24 +29,89 @@ const EMPTY_ARRAY: &[u8] = &[0];
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Metrics([Box<[u8]>; 6]);
 
+/// How much a manifest may tell about a column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    None,
+    Counts,
+    /// Also bounds, of at most so many characters or bytes.
+    Truncate(usize),
+    Full,
+}
+
+impl FromStr for Mode {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let length = || text.strip_prefix("truncate(")?.strip_suffix(')')?.parse().ok().filter(|&n| n > 0);
+        match text {
+            "none" => Ok(Self::None),
+            "counts" => Ok(Self::Counts),
+            "full" => Ok(Self::Full),
+            _ => length().map(Self::Truncate).ok_or(()),
+        }
+    }
+}
+
+impl Mode {
+    /// The bounds to store, as Iceberg spells them.
+    fn bounds(self, (lower, upper): (Datum, Datum)) -> Option<(Vec<u8>, Vec<u8>)> {
+        let (low, high) = (lower.to_bytes().ok()?.into_vec(), upper.to_bytes().ok()?.into_vec());
+        match (self, lower.data_type()) {
+            (Self::None | Self::Counts, _) => None,
+            (Self::Truncate(length), PrimitiveType::String) => {
+                let chars = |bytes| Some(str::from_utf8(bytes).ok()?.chars().collect());
+                let (low, high) = truncated(chars(&low)?, chars(&high)?, length, |c| (c..=char::MAX).nth(1))?;
+                Some((String::from_iter(low).into(), String::from_iter(high).into()))
+            }
+            (Self::Truncate(length), PrimitiveType::Binary) => {
+                truncated(low, high, length, |b| b.checked_add(1))
+            }
+            _ => Some((low, high)),
+        }
+    }
+}
+
+/// Shorter bounds around the same values, if there are any.
+fn truncated<T>(
+    mut lower: Vec<T>,
+    mut upper: Vec<T>,
+    length: usize,
+    successor: impl Fn(T) -> Option<T>,
+) -> Option<(Vec<T>, Vec<T>)> {
+    lower.truncate(length);
+    if upper.len() > length {
+        upper.truncate(length);
+        let raised = std::iter::from_fn(|| upper.pop()).find_map(successor)?;
+        upper.push(raised);
+    }
+    Some((lower, upper))
+}
+
 impl Metrics {
-    /// `nans` is by field id.
-    pub(crate) fn of(footer: &ParquetMetaData, schema: &Schema, nans: &HashMap<i32, u64>) -> Self {
+    /// `nans` and `modes` are by field id.
+    pub(crate) fn of(
+        footer: &ParquetMetaData,
+        schema: &Schema,
+        nans: &HashMap<i32, u64>,
+        modes: &HashMap<i32, Mode>,
+    ) -> Self {
         let (mut counts, mut limits): ([Vec<_>; 4], [Vec<_>; 2]) = Default::default();
         for (index, leaf) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
             let id = leaf.self_type().get_basic_info().id();
             let chunks = || footer.row_groups().iter().map(|group| group.column(index));
             counts[SIZES].push((id, chunks().map(|chunk| chunk.compressed_size() as u64).sum::<u64>()));
             // Inside a list, Parquet's counts mix up empty lists and NULL items.
-            if leaf.max_rep_level() > 0 {
+            let mode = modes.get(&id).copied().unwrap_or(Mode::Full);
+            if leaf.max_rep_level() > 0 || mode == Mode::None {
                 continue;
             }
             counts[VALUES].push((id, chunks().map(|chunk| chunk.num_values() as u64).sum()));
             counts[NULLS].extend(chunks().map(null_count).sum::<Option<u64>>().map(|count| (id, count)));
             counts[NANS].extend(nans.get(&id).map(|&count| (id, count)));
             let data_type = schema.field_by_id(id).and_then(|field| field.field_type.as_primitive_type());
-            if let Some((lower, upper)) = data_type.and_then(|data_type| bounds(chunks(), data_type))
-                && let (Ok(lower), Ok(upper)) = (lower.to_bytes(), upper.to_bytes())
+            if let Some((lower, upper)) =
+                data_type.and_then(|data_type| mode.bounds(bounds(chunks(), data_type)?))
             {
                 limits[0].push((id, lower));
                 limits[1].push((id, upper));

@@ -6,13 +6,17 @@ use iceberg::spec::{
     DataContentType, DataFile, ManifestContentType, ManifestFile, Operation, Snapshot, Summary,
 };
 
+use crate::storage::name_of;
+
 /// The last snapshot that changed rows, or empty. Every snapshot of ours has it.
 const DATA_VERSION: &str = "pipes.data-version";
-/// The manifest that lists the files of newly inserted rows, and no others. For any partition spec but the first,
-/// a dot and the spec's id follow.
+/// The name of the manifest that lists the files of newly inserted rows, and no others. It lies beside the snapshot's
+/// list. For any partition spec but the first, a dot and the spec's id follow.
 const INSERTED_MANIFEST: &str = "pipes.inserted-manifest";
 /// The id that we gave a snapshot, which iceberg's own append then made under another.
 const PROPOSED_ID: &str = "pipes.proposed-id";
+const ADDED_FILES: &str = "added-data-files";
+const ADDED_RECORDS: &str = "added-records";
 const DELETED_FILES: &str = "deleted-data-files";
 const TOTAL_FILES: &str = "total-data-files";
 const TOTAL_RECORDS: &str = "total-records";
@@ -67,7 +71,7 @@ impl Changes {
             } else {
                 format!("{INSERTED_MANIFEST}.{spec_id}")
             };
-            entries.insert(key, location.clone());
+            entries.insert(key, name_of(location).to_owned());
         }
 
         let operation = match (self.added.is_empty(), self.removed.is_empty()) {
@@ -102,8 +106,8 @@ impl Changes {
             before(TOTAL_SIZE).and_then(|total| (total + size(&self.added)).checked_sub(removed_size));
         let live_rows = |file: &ManifestFile| Some(file.added_rows_count? + file.existing_rows_count?);
         let changes = [
-            ("added-data-files", self.added.len() as u64),
-            ("added-records", rows(&self.added)),
+            (ADDED_FILES, self.added.len() as u64),
+            (ADDED_RECORDS, rows(&self.added)),
             ("added-files-size", size(&self.added)),
             (DELETED_FILES, self.removed.len() as u64),
             ("deleted-records", rows(&self.removed)),
@@ -161,13 +165,20 @@ pub(crate) fn may_remove_files(snapshot: &Snapshot) -> bool {
 }
 
 /// The manifests of a snapshot's newly inserted files, by spec id.
-pub(crate) fn inserted_manifests(snapshot: &Snapshot) -> BTreeMap<i32, &str> {
+pub(crate) fn inserted_manifests(snapshot: &Snapshot) -> BTreeMap<i32, String> {
     let spec_id = |key: &str| match key.strip_prefix(INSERTED_MANIFEST)? {
         "" => Some(0),
         rest => rest.strip_prefix('.')?.parse().ok(),
     };
     let entries = snapshot.summary().additional_properties.iter();
-    entries.filter_map(|(key, location)| Some((spec_id(key)?, location.as_str()))).collect()
+    let folder = snapshot.manifest_list().trim_end_matches(|character| character != '/');
+    // Version 1 has the whole location.
+    entries.filter_map(|(key, name)| Some((spec_id(key)?, format!("{folder}{}", name_of(name))))).collect()
+}
+
+/// How many data files it adds, and how many rows those have.
+pub(crate) fn added(snapshot: &Snapshot) -> (u64, u64) {
+    (number(snapshot, ADDED_FILES).unwrap_or(0), number(snapshot, ADDED_RECORDS).unwrap_or(0))
 }
 
 /// Unknown when delete files hide some of the rows that the total counts.

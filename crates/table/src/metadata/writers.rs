@@ -36,6 +36,12 @@ impl Writers {
         next
     }
 
+    /// Whether `writer` made the last two changes, and so will probably make the next.
+    pub(crate) fn is_alone(&self, writer: Uuid) -> bool {
+        let last = self.sequence();
+        self.latest.iter().all(|(other, &number)| *other == writer || number + 2 <= last)
+    }
+
     /// Whether `writer` made a change later than number `sequence`; `None` if that is forgotten.
     pub(crate) fn has_changed_since(&self, writer: Uuid, sequence: u64) -> Option<bool> {
         match self.latest.get(&writer) {

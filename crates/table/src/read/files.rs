@@ -1,16 +1,17 @@
 //! A table's data files, and what a scan reads from them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{DataFile, DataFileFormat, ManifestContentType, Snapshot};
+use iceberg::spec::{DataContentType, DataFile, DataFileFormat, ManifestContentType, Snapshot};
 
 use super::deletes::{DeleteFile, DeleteIndex};
 use super::prune::Pruner;
 use super::{Condition, Pruning, Split};
+use crate::metadata::change_log::{Change, Identity, LoggedFile, identity};
 use crate::metadata::entries::Entry;
-use crate::metadata::manifests::has_live_files;
 use crate::metadata::metrics::Metrics;
 use crate::storage::CONCURRENCY;
 use crate::{Error, Partition, ROW_ID_TYPE, Result, Table};
@@ -90,15 +91,30 @@ impl Scan {
     }
 }
 
+/// What turns the files of a snapshot into those of an earlier one.
+#[derive(Default)]
+pub(super) struct Undo {
+    added: HashSet<Identity>,
+    removed: Vec<LoggedFile>,
+}
+
+impl Undo {
+    /// Takes in the next of the changes between the two.
+    pub(super) fn add(&mut self, Change { inserted, rewritten, removed, .. }: Change) {
+        self.removed.extend(removed.into_iter().filter(|file| !self.added.remove(&file.identity())));
+        self.added.extend(inserted.iter().chain(&rewritten).map(LoggedFile::identity));
+    }
+}
+
 impl Table {
     /// The files of this version, oldest first, and always in the same order.
     pub async fn files(&self) -> Result<Vec<StoredFile>> {
-        self.files_of(self.metadata().current_snapshot().map(AsRef::as_ref)).await
+        self.files_of(self.metadata().current_snapshot().map(AsRef::as_ref), Undo::default()).await
     }
 
     /// The files of a snapshot; of no snapshot, none.
-    pub(crate) async fn files_of(&self, snapshot: Option<&Snapshot>) -> Result<Vec<StoredFile>> {
-        let files = self.files_in(snapshot, &Scan::default(), &mut Pruning::default()).await?;
+    pub(super) async fn files_of(&self, snapshot: Option<&Snapshot>, undo: Undo) -> Result<Vec<StoredFile>> {
+        let files = self.files_in(snapshot, undo, &Scan::default(), &mut Pruning::default()).await?;
         Ok(files.into_iter().map(|(file, _)| file).collect())
     }
 
@@ -106,7 +122,7 @@ impl Table {
     pub async fn select(&self, scan: &Scan) -> Result<(Vec<Split>, Pruning)> {
         let mut pruning = Pruning::default();
         let snapshot = self.metadata().current_snapshot().map(AsRef::as_ref);
-        let files = self.files_in(snapshot, scan, &mut pruning).await?;
+        let files = self.files_in(snapshot, Undo::default(), scan, &mut pruning).await?;
         Ok((self.splits(files, scan, &mut pruning).await?, pruning))
     }
 
@@ -121,12 +137,13 @@ impl Table {
     async fn files_in(
         &self,
         snapshot: Option<&Snapshot>,
+        undo: Undo,
         scan: &Scan,
         pruning: &mut Pruning,
     ) -> Result<Vec<(StoredFile, u64)>> {
-        let mut manifests = self.manifests().list(snapshot, self.metadata().format_version()).await?.to_vec();
-        let pruner = Pruner::new(self, &scan.condition);
-        manifests.retain(has_live_files);
+        self.check_is_not_encrypted()?;
+        let (mut manifests, pruner) =
+            (self.manifests_of(snapshot).await?, Pruner::new(self, &scan.condition));
         manifests.retain(|manifest| {
             // Locations count the rows of every file.
             let is_kept = scan.location || pruner.keeps_manifest(manifest);
@@ -137,21 +154,28 @@ impl Table {
             }
         });
         let (mut live, mut deletes) = (Vec::new(), DeleteIndex::default());
-        let mut all = self.manifests().contents(&manifests);
-        for manifest in &manifests {
-            let (spec_id, entries) = (manifest.partition_spec_id, all.try_next().await?.unwrap_or_default());
-            let stored = |entry: &Entry| StoredFile {
+        let mut list = |entry: &Entry, spec_id| {
+            if entry.content_type() != DataContentType::Data {
+                return deletes.add(self, spec_id, entry);
+            }
+            let file = pruning.files.count(pruner.keeps_file(entry, spec_id)).then(|| StoredFile {
                 nan_counts: (!scan.condition.is_trivial()).then(|| Arc::new(entry.metrics.only_nans())),
                 ..StoredFile::new(entry.data_file.clone(), spec_id)
-            };
-            for entry in entries.iter().filter(|entry| entry.is_alive()) {
-                if manifest.content == ManifestContentType::Deletes {
-                    deletes.add(self, spec_id, entry)?;
-                } else {
-                    let file = pruning.files.count(pruner.keeps_file(entry, spec_id)).then(|| stored(entry));
-                    live.push((entry.sequence_number, file, entry.record_count()));
-                }
-            }
+            });
+            live.push((entry.sequence_number, file, entry.record_count()));
+            Ok(())
+        };
+        let was_added =
+            |entry: &Entry| !undo.added.is_empty() && undo.added.contains(&identity(&entry.data_file));
+        let mut all = self.manifests().contents(&manifests);
+        for manifest in &manifests {
+            let entries = all.try_next().await?.unwrap_or_default();
+            let mut there = entries.iter().filter(|entry| entry.is_alive() && !was_added(entry));
+            there.try_for_each(|entry| list(entry, manifest.partition_spec_id))?;
+        }
+        for file in undo.removed {
+            let spec_id = file.spec_id;
+            list(&file.into_entry()?, spec_id)?;
         }
         live.sort_by_key(|(sequence_number, ..)| *sequence_number);
         Ok(with_starts(live.into_iter().map(|(sequence_number, file, rows)| {

@@ -2,23 +2,21 @@
 
 mod condition;
 mod conform;
-pub(crate) mod deletes;
+mod deletes;
 mod file;
 mod files;
 mod history;
+mod lineage;
+mod logged;
 mod name_mapping;
 mod prune;
 mod split;
 
-use futures::TryStreamExt;
-use iceberg::spec::{ManifestContentType, ManifestStatus, Operation, Snapshot};
-
 pub use self::condition::{Comparison, Condition};
 pub use self::files::{Scan, StoredFile};
-pub use self::history::{Difference, Gap, History, Point};
+pub use self::history::{Difference, Gap, History};
 pub use self::prune::{Pruning, Tally};
 pub use self::split::Split;
-use crate::metadata::summary;
 use crate::{Result, Table};
 
 /// The answer of [`Table::inserted_since`].
@@ -38,49 +36,13 @@ impl Table {
 
     /// The rows inserted after snapshot `after` (`None`: ever) and up to this version. Reads only what changed.
     pub async fn inserted_since(&self, after: Option<i64>, projection: &[usize]) -> Result<Inserted> {
-        let snapshots = match self.snapshots_after(after) {
-            Ok(snapshots) => snapshots,
-            Err(gap) => return Ok(Inserted::Gap(gap.to_string())),
+        let inserted = match self.history_after(after).await? {
+            Ok(history) => history.insertions().await?,
+            Err(gap) => Err(gap),
         };
-        let mut files = Vec::new();
-        for snapshot in snapshots {
-            let Some(inserted) = self.inserted_by(snapshot).await? else {
-                return Ok(Inserted::Gap(format!(
-                    "another engine overwrote rows of table {} in snapshot {}, and new rows cannot be told from copied ones",
-                    self.name(),
-                    snapshot.snapshot_id()
-                )));
-            };
-            files.extend(inserted);
+        match inserted {
+            Ok(files) => self.read(&files.added, &Scan::of(projection)).await.map(Inserted::Rows),
+            Err(gap) => Ok(Inserted::Gap(gap.to_string())),
         }
-        self.read(&files, &Scan::of(projection)).await.map(Inserted::Rows)
-    }
-
-    /// The files of rows that a snapshot inserted; `None` if they cannot be told from rewritten ones.
-    pub(crate) async fn inserted_by(&self, snapshot: &Snapshot) -> Result<Option<Vec<StoredFile>>> {
-        let (id, operation) = (snapshot.snapshot_id(), &snapshot.summary().operation);
-        let (is_ours, mut contents) = (summary::is_ours(snapshot), Vec::new());
-        if is_ours {
-            for (spec_id, manifest) in summary::inserted_manifests(snapshot) {
-                contents
-                    .push((spec_id, self.manifests().load(manifest, id, snapshot.sequence_number()).await?));
-            }
-        } else if !matches!(operation, Operation::Replace | Operation::Delete) {
-            let mut added =
-                self.manifests().list(Some(snapshot), self.metadata().format_version()).await?.to_vec();
-            added.retain(|manifest| {
-                manifest.added_snapshot_id == id && manifest.content == ManifestContentType::Data
-            });
-            let entries: Vec<_> = self.manifests().contents(&added).try_collect().await?;
-            contents.extend(added.iter().map(|manifest| manifest.partition_spec_id).zip(entries));
-        }
-        let mut files = Vec::new();
-        for (spec_id, manifest) in contents {
-            let added = manifest
-                .iter()
-                .filter(|entry| entry.status == ManifestStatus::Added && entry.snapshot_id == Some(id));
-            files.extend(added.map(|entry| StoredFile::new(entry.data_file.clone(), spec_id)));
-        }
-        Ok((is_ours || *operation == Operation::Append || files.is_empty()).then_some(files))
     }
 }

@@ -139,6 +139,8 @@ impl<'a> Pruner<'a> {
     }
 
     fn type_of(&self, id: i32) -> Option<&PrimitiveType> {
-        self.table.columns().iceberg.field_by_id(id)?.field_type.as_primitive_type()
+        // The bounds of a shape are points, and say nothing about its bytes.
+        let field = self.table.columns().iceberg.field_by_id(id);
+        field.filter(|_| !self.table.metadata().stand_ins.contains_key(&id))?.field_type.as_primitive_type()
     }
 }

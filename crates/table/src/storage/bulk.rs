@@ -25,12 +25,22 @@ pub(crate) struct Listed {
 impl Storage {
     /// The files in a folder, at any depth. Links are not followed.
     pub(crate) async fn walk(&self, folder: &str) -> Result<Vec<Listed>> {
+        self.walk_where(folder, |_| true).await
+    }
+
+    /// Those whose location `is_wanted`. The others take no memory.
+    pub(crate) async fn walk_where(
+        &self,
+        folder: &str,
+        is_wanted: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Vec<Listed>> {
         let files = match self.place(folder)? {
             Place::Local(path) => {
                 let location = folder.to_owned();
                 on_disk(folder, move || {
                     let mut files = Vec::new();
-                    walk_disk(&path, &location, &mut files).map(|()| files)
+                    let mut found = |file: Listed| files.extend(is_wanted(&file.location).then_some(file));
+                    walk_disk(&path, &location, &mut found).map(|()| files)
                 })
                 .await
             }
@@ -38,11 +48,11 @@ impl Storage {
                 let listed = |object: object_store::ObjectMeta| {
                     let inside =
                         object.location.as_ref().strip_prefix(path.as_ref())?.trim_start_matches('/');
-                    let modified_ms = object.last_modified.timestamp_millis();
-                    Some(Listed { location: format!("{folder}/{inside}"), size: object.size, modified_ms })
+                    let (location, modified_ms) =
+                        (format!("{folder}/{inside}"), object.last_modified.timestamp_millis());
+                    is_wanted(&location).then_some(Listed { location, size: object.size, modified_ms })
                 };
-                let objects = self.list(folder, store.as_ref(), &path).await;
-                objects.map(|objects| objects.into_iter().filter_map(listed).collect())
+                self.list(folder, store.as_ref(), &path, listed).await
             }
         };
         Ok(if_present(files)?.unwrap_or_default())
@@ -115,23 +125,23 @@ impl Storage {
     }
 }
 
-fn walk_disk(folder: &Path, location: &str, files: &mut Vec<Listed>) -> io::Result<()> {
+fn walk_disk(folder: &Path, location: &str, found: &mut impl FnMut(Listed)) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let Ok(name) = entry.file_name().into_string() else { continue };
         let location = format!("{location}/{name}");
         match entry.metadata() {
-            Ok(metadata) if metadata.is_dir() => match walk_disk(&entry.path(), &location, files) {
+            Ok(metadata) if metadata.is_dir() => match walk_disk(&entry.path(), &location, found) {
                 // It is someone else's.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
                 walked => unless_gone(walked)?,
             },
             Ok(metadata) => {
                 let modified_ms = DateTime::<Utc>::from(metadata.modified()?).timestamp_millis();
-                files.push(Listed { location, size: metadata.len(), modified_ms });
+                found(Listed { location, size: metadata.len(), modified_ms });
             }
             // It may only have been renamed, to a name that this listing has passed.
-            Err(_) => files.push(Listed { location, size: 0, modified_ms: i64::MAX }),
+            Err(_) => found(Listed { location, size: 0, modified_ms: i64::MAX }),
         }
     }
     Ok(())

@@ -52,9 +52,14 @@ impl Document {
         Self { access: Access::Owner, ..self }
     }
 
+    /// The version that this process last read or wrote.
+    pub(crate) fn last_seen(&self) -> Option<(u64, Bytes)> {
+        self.latest_seen.lock().clone()
+    }
+
     /// The latest version and its content. Costs one request when nothing has changed.
     pub async fn read(&self) -> Result<Option<(u64, Bytes)>> {
-        let seen = self.latest_seen.lock().clone();
+        let seen = self.last_seen();
         let seen_version = seen.as_ref().map_or(0, |(version, _)| *version);
         let mut version = self.latest_version(seen_version).await?;
         if version == seen_version {

@@ -8,6 +8,7 @@
 mod bulk;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
+mod conditional;
 mod document;
 mod failures;
 mod grants;
@@ -30,11 +31,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::join_all;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Handle;
 use url::Url;
 
 pub(crate) use self::bulk::Listed;
+pub(crate) use self::conditional::Proof;
 pub use self::document::{Document, DocumentWrite};
 pub use self::failures::Failure;
 use self::failures::Failures;
@@ -55,6 +57,11 @@ const UNKNOWN_BYTES: u64 = 64 << 20;
 pub trait Stores: Debug + Send + Sync {
     /// The store that serves `url`, or else [`Error::storage`].
     fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>>;
+
+    /// Whether the host itself set up the store for `url`, with settings of its own.
+    fn is_hosts(&self, url: &Url) -> bool {
+        self.store(url).is_ok()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +70,7 @@ pub(crate) struct Storage {
     pub(crate) grants: Arc<Grants>,
     pub(crate) timeout: Timeout,
     pub(crate) failures: Arc<Failures>,
+    pub(crate) proof: Arc<Proof>,
     /// Drives the uploads of writers whose thread belongs to no runtime.
     runtime: Handle,
 }
@@ -79,9 +87,19 @@ pub(crate) fn local_path(location: &str) -> Option<PathBuf> {
     path.starts_with('/').then(|| path.into())
 }
 
+pub(crate) fn name_of(location: &str) -> &str {
+    location.rsplit_once('/').map_or(location, |(_, name)| name)
+}
+
 impl Storage {
     pub(crate) fn new(stores: Arc<dyn Stores>, timeout: Timeout) -> Self {
-        Self { stores, grants: Arc::default(), timeout, failures: Arc::default(), runtime: Handle::current() }
+        let (grants, failures, proof) = Default::default();
+        Self { stores, grants, timeout, failures, proof, runtime: Handle::current() }
+    }
+
+    #[cfg(feature = "rest")]
+    pub(crate) fn is_hosts(&self, url: &Url) -> bool {
+        self.stores.is_hosts(url)
     }
 
     /// The one location of a folder that a user named by path or URL. A local folder is created.
@@ -166,25 +184,6 @@ impl Storage {
         }
     }
 
-    /// Makes a whole file appear at once, unless the location is taken. Returns whether it did.
-    pub(crate) async fn write_if_absent(&self, location: &str, bytes: Bytes, access: Access) -> Result<bool> {
-        match self.place(location)? {
-            Place::Local(path) => {
-                on_disk(location, move || local::write_if_absent(&path, &bytes, access)).await
-            }
-            Place::Remote(store, path) => {
-                let request = async {
-                    match store.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
-                        Ok(_) => Ok(true),
-                        Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                        Err(error) => Err(Error::storage(location, remote::cause(error))),
-                    }
-                };
-                self.timeout.once(location, request).await
-            }
-        }
-    }
-
     /// Renames a file within its folder. If it is gone, someone else already has.
     pub(crate) async fn rename(&self, from: &str, to: &str) -> Result<()> {
         let renamed = match (self.place(from)?, self.place(to)?) {
@@ -211,6 +210,15 @@ impl Storage {
         if let Err(error) = self.delete(location).await {
             tracing::warn!(%error, "an unused file was left behind");
         }
+    }
+
+    /// The same, without waiting for an object store.
+    pub(crate) async fn discard_soon(&self, location: String) {
+        if local_path(&location).is_some() {
+            return self.discard(&location).await;
+        }
+        let storage = self.clone();
+        tokio::spawn(async move { storage.discard(&location).await });
     }
 
     fn place(&self, location: &str) -> Result<Place> {

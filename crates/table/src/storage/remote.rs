@@ -26,12 +26,13 @@ impl Storage {
     }
 
     /// A listing may have any number of pages, so the timeout is for each object and not for the whole.
-    pub(super) async fn list(
+    pub(super) async fn list<T>(
         &self,
         folder: &str,
         store: &dyn ObjectStore,
         path: &Path,
-    ) -> Result<Vec<ObjectMeta>> {
+        keep: impl Fn(ObjectMeta) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let timed_out = |_| {
             let cause =
                 io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {:?}", self.timeout.0));
@@ -42,7 +43,7 @@ impl Storage {
             while let Some(object) =
                 timeout(self.timeout.0, objects.try_next()).await.map_err(timed_out)??
             {
-                listed.push(object);
+                listed.extend(keep(object));
             }
             Ok(listed)
         };
@@ -101,6 +102,10 @@ fn is_network_error(error: &(dyn std::error::Error + 'static)) -> bool {
     #[cfg(feature = "cloud")]
     if let Some(error) = error.downcast_ref::<object_store::client::HttpError>() {
         return error.kind() != object_store::client::HttpErrorKind::Unknown;
+    }
+    #[cfg(feature = "cloud")]
+    if let Some(error) = error.downcast_ref::<datafusion_pipes_auth::Error>() {
+        return error.is_retryable;
     }
     let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
     matches!(kind, Some(ConnectionRefused | ConnectionReset | TimedOut))

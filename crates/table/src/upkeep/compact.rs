@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use iceberg::spec::{DataFileFormat, FormatVersion, ManifestContentType};
 
 use super::{UpkeepSettings, ms_ago};
-use crate::commit::Proposal;
+use crate::commit::{Kind, Proposal};
 use crate::metadata::ledger::{self, Hold};
 use crate::metadata::manifests::has_live_files;
 use crate::write::blocking;
@@ -130,7 +130,7 @@ impl Table {
             proposal.edits.set(ledger::HOLD, &hold)?;
             Ok(Some(proposal))
         };
-        Box::pin(async move { self.amend(propose).await.map(drop) })
+        Box::pin(async move { self.amend(Kind::Other, propose).await.map(drop) })
     }
 
     fn is_held(&self) -> bool {
@@ -151,6 +151,7 @@ impl Table {
                  compact it with another engine",
             ));
         }
+        self.check_takes_files()?;
         if self.metadata().format_version() == FormatVersion::V3 {
             return Err(self.unsupported(
                 "is in Iceberg format version 3, whose row lineage would be lost; compact it with the engine that made it",

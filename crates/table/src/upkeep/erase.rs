@@ -8,7 +8,7 @@ use iceberg::spec::{FormatVersion, ManifestFile, TableMetadata};
 use serde_json::json;
 
 use super::ms_ago;
-use crate::commit::{Proposal, keeps_old_metadata};
+use crate::commit::{Kind, Proposal};
 use crate::metadata::entries::Entry;
 use crate::{Commit, Error, Remove, Result, Table};
 
@@ -43,13 +43,13 @@ impl Table {
             let mut log = metadata.metadata_log().to_vec();
             let is_due =
                 log.first().is_some_and(|first| Some(first.timestamp_ms) <= oldest_ms.min(Some(cutoff_ms)));
-            if !is_due || !base.is_ours() || base.name().database.is_some() || keeps_old_metadata(metadata) {
+            if !is_due || !base.is_ours() || base.name().database.is_some() || base.keeps_old_metadata() {
                 return Ok(None);
             }
             base.check_owns_its_files()?;
             log.retain(|entry| entry.timestamp_ms > cutoff_ms);
             // The iceberg crate has no other way to shorten the log.
-            let shortened = serde_json::to_value(metadata).and_then(|mut json| {
+            let shortened = serde_json::to_value(&**metadata).and_then(|mut json| {
                 json["metadata-log"] = json!(log);
                 serde_json::from_value::<TableMetadata>(json)
             });
@@ -58,6 +58,6 @@ impl Table {
             let metadata = shortened.into_builder(Some(base.version.location.clone()));
             Ok(Some(Proposal { metadata, ..Proposal::on(base) }))
         };
-        Box::pin(async move { self.amend(propose).await.map(drop) })
+        Box::pin(async move { self.amend(Kind::Upkeep, propose).await.map(drop) })
     }
 }

@@ -1,4 +1,4 @@
-//! What streams and views keep from expiry, and for how long.
+//! What streams and views need of a table's history, and for how long they get it.
 //!
 //! A follower registers in the table's properties before it takes its first position, and its position only moves
 //! forward. So a position that was read before an expiry errs on the side of keeping, and a follower whose position
@@ -6,13 +6,11 @@
 
 use std::collections::HashMap;
 
-use iceberg::spec::SnapshotRef;
 use uuid::Uuid;
 
 use super::{UpkeepSettings, made_on_ms, ms_ago};
-use crate::Table;
 use crate::metadata::ledger::{Lapse, Lapses, Limit};
-use crate::metadata::summary;
+use crate::{History, Point, Result, Table};
 
 /// How a registration's name begins. It ends with a dot and the follower's id.
 pub const FOLLOWER_PREFIX: &str = "pipes.follower.";
@@ -20,7 +18,7 @@ pub const FOLLOWER_PREFIX: &str = "pipes.follower.";
 /// What a follower needs of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pin {
-    /// This snapshot and all later ones; with `None`, every snapshot.
+    /// The rows at this snapshot, and all later changes; with `None`, every change.
     From(Option<i64>),
     /// Nothing, as it has to start afresh anyway.
     Nothing,
@@ -31,20 +29,10 @@ pub type Pins = HashMap<Uuid, Pin>;
 
 /// What the followers of one version ask of an expiry.
 pub(super) struct Demands {
-    /// The lowest sequence number that has to stay.
+    /// The lowest sequence number after which one needs the changes.
     pub(super) keep_from: i64,
-    lapsed: Lapses,
-    /// Those that are past a limit, each with the sequence number that it asks for in vain.
-    lapsing: Vec<(Uuid, Lapse, i64)>,
-}
-
-impl Demands {
-    /// The record once the snapshots up to this sequence number have expired.
-    pub(super) fn lapses_after(mut self, expired: i64) -> Lapses {
-        let lapsing = self.lapsing.into_iter().filter(|(.., wanted)| *wanted <= expired);
-        self.lapsed.extend(lapsing.map(|(id, lapse, _)| (id, lapse)));
-        self.lapsed
-    }
+    /// Those that are past a limit, and that do not get what they need.
+    pub(super) lapses: Lapses,
 }
 
 impl Table {
@@ -56,38 +44,52 @@ impl Table {
         })
     }
 
-    pub(super) fn demands(&self, pins: &Pins, settings: &UpkeepSettings) -> Demands {
-        let mut demands = Demands { keep_from: i64::MAX, lapsed: Lapses::new(), lapsing: Vec::new() };
-        for (id, _) in self.followers() {
+    /// For an expiry that leaves the snapshots from `oldest_kept` on.
+    pub(super) async fn demands(
+        &self,
+        pins: &Pins,
+        settings: &UpkeepSettings,
+        oldest_kept: Point,
+    ) -> Result<Demands> {
+        let mut demands = Demands { keep_from: i64::MAX, lapses: Lapses::new() };
+        for (id, _) in self.followers().collect::<Vec<_>>() {
             let Pin::From(snapshot_id) = pins.get(&id).copied().unwrap_or(Pin::From(None)) else { continue };
             if let Some(lapse) =
                 self.ledger().lapses.get(&id).filter(|lapse| lapse.snapshot_id == snapshot_id)
             {
-                demands.lapsed.insert(id, lapse.clone());
+                demands.lapses.insert(id, lapse.clone());
                 continue;
             }
-            // If the snapshot is gone, the follower may have moved on since it was asked.
-            let pinned = snapshot_id.and_then(|id| self.metadata().snapshot_by_id(id));
-            let wanted = pinned.map_or(0, |snapshot| snapshot.sequence_number());
-            match self.passed_limit(id, wanted, settings) {
-                Some(limit) => demands.lapsing.push((id, Lapse { snapshot_id, limit }, wanted)),
-                None => demands.keep_from = demands.keep_from.min(wanted),
+            let unread = match self.history_after(snapshot_id).await? {
+                Ok(history) => history,
+                // The follower may have moved on since it was asked.
+                Err(_) => self.whole_history().await?,
+            };
+            match passed_limit(id, &unread, settings).await? {
+                Some(limit) if unread.from.is_before(oldest_kept) => {
+                    tracing::warn!(table = %self.name(), follower = %id, "a stream or a view has fallen too far behind, and goes stale");
+                    demands.lapses.insert(id, Lapse { snapshot_id, limit });
+                }
+                _ => demands.keep_from = demands.keep_from.min(unread.from.sequence_number),
             }
         }
-        demands
+        Ok(demands)
     }
+}
 
-    /// Only what was committed since a follower came into being counts against it, and only a change of rows ages.
-    fn passed_limit(&self, follower: Uuid, read: i64, settings: &UpkeepSettings) -> Option<Limit> {
-        let (made_on, too_old) = (made_on_ms(follower).unwrap_or(0), ms_ago(settings.max_follower_lag));
-        let is_unread =
-            |snapshot: &&SnapshotRef| snapshot.sequence_number() > read && snapshot.timestamp_ms() >= made_on;
-        let unread = || self.ancestors().take_while(is_unread);
-        if unread().count() > settings.max_follower_snapshots {
-            return Some(Limit::Snapshots);
-        }
-        unread()
-            .any(|snapshot| snapshot.timestamp_ms() < too_old && summary::may_change_rows(snapshot))
-            .then_some(Limit::Lag)
+/// Only what was committed since a follower came into being counts against it, and only a change of rows ages.
+async fn passed_limit(
+    follower: Uuid,
+    unread: &History<'_>,
+    settings: &UpkeepSettings,
+) -> Result<Option<Limit>> {
+    let (made_on, too_old) = (made_on_ms(follower).unwrap_or(0), ms_ago(settings.max_follower_lag));
+    let first = unread.first(|change| change.timestamp_ms >= made_on).await?;
+    let later = first.map(|first| unread.to.sequence_number.abs_diff(first.point.sequence_number));
+    if later.is_some_and(|later| later >= settings.max_follower_snapshots) {
+        return Ok(Some(Limit::Snapshots));
     }
+    let oldest =
+        unread.first(|change| change.timestamp_ms >= made_on && change.effect.may_change_rows()).await?;
+    Ok(oldest.filter(|change| change.timestamp_ms < too_old).map(|_| Limit::Lag))
 }

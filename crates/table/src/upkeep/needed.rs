@@ -1,25 +1,27 @@
 //! The files that a table's metadata leads to.
 //!
-//! They are known by name alone. Engines spell one location in several ways, and a mistake must keep a file.
+//! They are known by a hash of their name alone. Engines spell one location in several ways, a change log may name
+//! millions, and a mistake must keep a file.
 
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::metadata::change_log::Change;
 use crate::metadata::publication::Publication;
-use crate::storage::CONCURRENCY;
+use crate::storage::{CONCURRENCY, name_of};
 use crate::{Result, Table};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Needed {
-    names: HashSet<String>,
-    /// The locations of the lists and manifests that have been followed.
+    names: HashSet<u64>,
+    /// The locations of the lists, manifests and log segments that have been followed.
     followed: HashSet<String>,
 }
 
 impl Needed {
     pub(super) fn contains(&self, location: &str) -> bool {
-        self.names.contains(name_of(location))
+        self.names.contains(&hash(location))
     }
 
     /// Adds what a version needs, for any of its snapshots. A file that cannot be read is an error.
@@ -30,6 +32,15 @@ impl Needed {
         self.insert(&table.version.location);
         metadata.metadata_log().iter().for_each(|entry| self.insert(&entry.metadata_file));
         table.ledger().segments.iter().for_each(|segment| self.insert(&segment.location));
+        metadata.statistics_iter().for_each(|file| self.insert(&file.statistics_path));
+        metadata.partition_statistics_iter().for_each(|file| self.insert(&file.statistics_path));
+        table.ledger().change_log.iter().for_each(|index| self.insert(index));
+        for extent in &table.change_log().await?.segments {
+            if self.is_new(&extent.location) {
+                let segment = table.log_segment(extent).await?;
+                segment.changes.iter().flat_map(Change::files).for_each(|file| self.insert(&file.path));
+            }
+        }
 
         let mut reads = Vec::new();
         for snapshot in metadata.snapshots() {
@@ -72,10 +83,10 @@ impl Needed {
     }
 
     fn insert(&mut self, location: &str) {
-        self.names.insert(name_of(location).to_owned());
+        self.names.insert(hash(location));
     }
 }
 
-pub(super) fn name_of(location: &str) -> &str {
-    location.rsplit_once('/').map_or(location, |(_, name)| name)
+fn hash(location: &str) -> u64 {
+    twox_hash::XxHash3_64::oneshot(name_of(location).as_bytes())
 }

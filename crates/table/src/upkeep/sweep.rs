@@ -6,16 +6,17 @@
 //! which is why the metadata need not keep a snapshot for each of them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use super::needed::{Needed, name_of};
+use super::needed::Needed;
 use super::waiting::listed_on_ms;
 use super::{made_on_ms, ms_ago};
-use crate::commit::keeps_old_metadata;
-use crate::storage::{Listed, staging};
+use crate::metadata::folders;
+use crate::storage::{Listed, name_of, staging};
 use crate::{Result, Table};
 
 /// No cutoff stops another engine's writer, so its files get what Iceberg's own cleaners allow.
@@ -93,8 +94,10 @@ impl Table {
         let own_folder = self.warehouse.segment_folder(self.uuid());
         let (lists, segments): (Vec<_>, _) = (self.storage().walk(&own_folder).await?.into_iter())
             .partition(|file| listed_on_ms(&file.location).is_some());
-        let mut unused = self.candidates(segments).await?;
+        // Asking first as well only keeps more, and spares the memory for a listing of all that is needed.
         let mut needed = Needed::default();
+        needed.add(&self.still_there().await?).await?;
+        let mut unused = self.candidates(segments, Arc::new(needed.clone())).await?;
         if let Some(owner) = owner {
             needed.add_pending(&owner.still_there().await?);
         }
@@ -149,24 +152,30 @@ impl Table {
         Ok(swept)
     }
 
-    async fn candidates(&self, mut files: Vec<Listed>) -> Result<Vec<Candidate>> {
-        let location = self.metadata().location().trim_end_matches('/');
-        let mark = self.file_mark().map(|mark| mark.to_string()).unwrap_or_default();
-        for folder in ["data", "metadata"] {
-            let listed = self.storage().walk(&format!("{location}/{folder}")).await?;
-            files.extend(listed.into_iter().filter(|file| name_of(&file.location).contains(&mark)));
+    async fn candidates(&self, mut files: Vec<Listed>, needed: Arc<Needed>) -> Result<Vec<Candidate>> {
+        let (location, mark) = (self.metadata().location().trim_end_matches('/'), self.mark().to_string());
+        let own = ["data", "metadata"].map(|folder| (format!("{location}/{folder}"), self.has_own_folder()));
+        let chosen = folders::chosen(self.metadata()).map(|folder| (folder.to_owned(), false));
+        for (folder, is_alone) in own.into_iter().chain(chosen).collect::<Vec<_>>() {
+            let (needed, mark) = (Arc::clone(&needed), mark.clone());
+            let is_unused =
+                move |file: &str| (is_alone || name_of(file).contains(&mark)) && !needed.contains(file);
+            files.extend(self.storage().walk_where(&folder, is_unused).await?);
         }
-        let keeps_metadata = keeps_old_metadata(self.metadata());
+        // One folder may lie within another.
+        files.sort_unstable_by(|left, right| left.location.cmp(&right.location));
+        files.dedup_by(|left, right| left.location == right.location);
+        let keeps_metadata = self.keeps_old_metadata();
         let mut candidates: Vec<_> =
             files.into_iter().filter_map(|file| Candidate::in_table(file, keeps_metadata)).collect();
         if let Some(folder) = &self.ledger().folder {
-            let files = self.storage().walk(folder).await?;
+            let files = self.storage().walk_where(folder, move |file| !needed.contains(file)).await?;
             candidates.extend(files.into_iter().filter_map(|file| Candidate::hidden(file, self.uuid())));
         }
         Ok(candidates)
     }
 
-    async fn still_there(&self) -> Result<Self> {
+    pub(super) async fn still_there(&self) -> Result<Self> {
         self.latest().await?.ok_or_else(|| self.replaced())
     }
 }

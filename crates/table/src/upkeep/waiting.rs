@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::made_on_ms;
-use super::needed::name_of;
-use crate::storage::if_present;
+use crate::storage::{if_present, name_of};
 use crate::stored::{parse_versioned, to_compressed_json};
 use crate::{Error, Result, Table};
 

@@ -6,8 +6,8 @@
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
+use super::Warehouse;
 use super::table::errors_name;
-use super::{Warehouse, metadata_file};
 use crate::catalog::Swap;
 use crate::metadata::ledger::{self, Edits};
 use crate::metadata::publication::Publication;
@@ -50,7 +50,7 @@ impl Warehouse {
         let mut edits = Edits::default();
         edits.set(ledger::DROPPED, &true)?;
         let from = Some(table.version.location.as_str());
-        let file = metadata_file(&edits.apply(table.next_metadata())?.build()?.metadata, from)?;
+        let file = table.metadata().edited(edits)?.file(from)?;
         self.shared.storage.write_all(std::slice::from_ref(&file)).await?;
         self.shared.catalog.swap(table.name(), from, Some(&file.0)).await
     }

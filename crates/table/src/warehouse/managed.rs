@@ -13,7 +13,7 @@ impl Warehouse {
             return Ok(None);
         };
         Ok(Some(match self.last_seen(name) {
-            Some(known) if known.version.location == location && *known.metadata() == metadata => known,
+            Some(known) if known.version.location == location && **known.metadata() == *metadata => known,
             _ => self.remember(Version::new(name.clone(), location, metadata)?),
         }))
     }

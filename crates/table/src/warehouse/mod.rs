@@ -5,15 +5,14 @@ mod drop;
 mod health;
 mod managed;
 mod options;
+mod properties;
 mod table;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use iceberg::io::FileIO;
-use iceberg::spec::TableMetadata;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -22,20 +21,24 @@ use self::databases::Databases;
 pub(crate) use self::drop::{DRAFT_PREFIX, replacing, ticket};
 pub use self::health::Health;
 pub use self::options::WarehouseOptions;
+pub(crate) use self::properties::DELETE_OLD_METADATA;
+pub(crate) use self::table::Version;
 pub use self::table::{Format, IfExists, Table};
-pub(crate) use self::table::{Version, metadata_file};
 use crate::catalog::{Backoff, Catalog};
 use crate::metadata::cache::Cache;
+use crate::metadata::file::Metadata;
 use crate::metadata::manifests::Manifests;
-use crate::storage::Storage;
 use crate::storage::timeout::Timeout;
+use crate::storage::{Proof, Storage};
 use crate::{Document, Error, Result, Stores, TableName};
 
 type Observer = Box<dyn Fn(&Table) + Send + Sync>;
 
 /// Queues this process's changes to one table, and holds the writer id that they share. A change that ends in
 /// doubt does not put the id back, so that the next one cannot mistake its late arrival for its own.
-pub(crate) type ChangeQueue = Arc<tokio::sync::Mutex<Option<Uuid>>>;
+///
+/// With the id goes the version that its last change ended on.
+pub(crate) type ChangeQueue = Arc<tokio::sync::Mutex<Option<(Uuid, Weak<Version>)>>>;
 
 /// An open warehouse. Clones share their connection and their caches.
 #[derive(Clone)]
@@ -69,8 +72,9 @@ impl Warehouse {
         options: &WarehouseOptions,
     ) -> Result<Self> {
         let timeout = Timeout(options.request_timeout);
-        let storage = Storage::new(stores, timeout);
+        let mut storage = Storage::new(stores, timeout);
         let root = storage.folder(location).await?;
+        storage.proof = Arc::new(Proof::in_warehouse(&root));
         let catalog = Box::pin(options::open_catalog(&storage, &root, options.catalog.as_deref())).await?;
         let cache = Arc::new(Cache::new(options.cache_bytes, options.cache_memory.clone()));
         let shared = Shared {
@@ -90,6 +94,11 @@ impl Warehouse {
     /// Sets how long a change is retried through conflicts and lost replies. The default is four request timeouts.
     pub fn with_retry_deadline(self, retry_deadline: Duration) -> Self {
         Self { retry_deadline, ..self }
+    }
+
+    /// How long a catalog or an object store may take over one request.
+    pub fn request_timeout(&self) -> Duration {
+        self.shared.storage.timeout.0
     }
 
     /// Has `observer` shown each version that a change through this warehouse makes. Only the first call counts.
@@ -154,19 +163,15 @@ impl Warehouse {
             if let Some(known) = self.last_seen(name).filter(|known| known.version.location == location) {
                 return Ok(Some(known));
             }
-            match self.read_metadata(&location).await {
+            match self.shared.storage.read(&location).await {
                 // Dropping or replacing the table has just deleted the file; the catalog knows what came next.
                 Err(Error::Missing(_)) if vanished.as_ref() != Some(&location) => vanished = Some(location),
-                metadata => return Ok(Some(self.remember(Version::new(name.clone(), location, metadata?)?))),
+                file => {
+                    let metadata = Metadata::parse(&location, &file?)?;
+                    return Ok(Some(self.remember(Version::new(name.clone(), location, metadata)?)));
+                }
             }
         }
-    }
-
-    async fn read_metadata(&self, location: &str) -> Result<TableMetadata> {
-        // Iceberg's reader also knows the compressed form that other engines may write.
-        let memory = FileIO::new_with_memory();
-        memory.new_output(location)?.write(self.shared.storage.read(location).await?).await?;
-        TableMetadata::read_from(&memory, location).await.map_err(|error| Error::damaged(location, error))
     }
 
     /// Caches a version, so that the next load need not read its metadata file.

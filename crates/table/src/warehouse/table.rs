@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, SchemaRef};
-use bytes::Bytes;
 use iceberg::spec::{
     FormatVersion, ManifestFile, Operation, PrimitiveType, SnapshotRef, TableMetadata, TableMetadataBuilder,
 };
@@ -15,16 +13,14 @@ use uuid::Uuid;
 use crate::catalog::DEFAULT_NAMESPACE;
 use crate::metadata::cache::Cache;
 use crate::metadata::columns::{Columns, field_id};
+use crate::metadata::file::Metadata;
 use crate::metadata::ledger::{self, Ledger};
 use crate::metadata::manifests::Manifests;
 use crate::metadata::sorted_positions::SortedPositions;
-use crate::metadata::summary;
+use crate::metadata::{folders, summary};
 use crate::storage::Storage;
-use crate::stored::to_json;
 use crate::{Error, Result, TableName, Warehouse};
 
-/// Other engines set this to false when a table shares its files with another.
-const MAY_DELETE: &str = "gc.enabled";
 /// An error table is named by this and the UUID of its owner.
 const ERRORS_PREFIX: &str = "$errors-";
 
@@ -62,7 +58,7 @@ pub(crate) struct Version {
     pub(super) name: TableName,
     /// The location of the metadata file.
     pub(crate) location: String,
-    metadata: TableMetadata,
+    metadata: Metadata,
     ledger: Ledger,
     columns: Columns,
     format: Format,
@@ -74,7 +70,7 @@ pub(crate) struct Version {
 }
 
 impl Version {
-    pub(crate) fn new(name: TableName, location: String, metadata: TableMetadata) -> Result<Self> {
+    pub(crate) fn new(name: TableName, location: String, metadata: Metadata) -> Result<Self> {
         let ledger = Ledger::parse(&name, metadata.properties())?;
         let columns = Columns::new(Arc::clone(metadata.current_schema()))?;
         let format = ledger.folder.clone().map_or(Format::Iceberg, |location| Format::Parquet { location });
@@ -103,7 +99,7 @@ impl Version {
             (1, 4096),
             (fields, 1024),
             (text, 2),
-            (metadata.snapshots().len(), 2048),
+            (metadata.snapshots().len(), 2560),
             (metadata.metadata_log().len(), 256),
             (positions, 96),
         ];
@@ -252,17 +248,6 @@ impl Table {
         if self.name().database.is_none() { self.check_is_no_copy() } else { Ok(()) }
     }
 
-    /// Fails if files that this table no longer needs may be another's.
-    pub(crate) fn check_owns_its_files(&self) -> Result<()> {
-        if self.setting(MAY_DELETE)? == Some(false) {
-            return Err(self.unsupported(&format!(
-                "has {MAY_DELETE} = false, so none of its snapshots or files may be removed; \
-                 unset that with the engine that set it"
-            )));
-        }
-        self.check_is_no_copy()
-    }
-
     /// Whether it is the error table of another.
     pub fn holds_errors(&self) -> bool {
         self.name().name.starts_with(ERRORS_PREFIX)
@@ -277,19 +262,6 @@ impl Table {
         self.ledger().errors_of.unwrap_or(self.uuid())
     }
 
-    /// The parsed value of a property, if the table has it.
-    pub(crate) fn setting<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let parse = |text: &String| {
-            text.trim().to_ascii_lowercase().parse().map_err(|_| {
-                Error::Invalid(format!(
-                    "property {key} of table {} cannot be '{text}'; set it anew, or unset it",
-                    self.name()
-                ))
-            })
-        };
-        self.properties().get(key).map(parse).transpose()
-    }
-
     /// The name of a new data file, without an ending. It begins with a UUID that tells the time.
     pub(crate) fn new_file_stem(&self) -> String {
         let id = Uuid::now_v7();
@@ -300,8 +272,17 @@ impl Table {
     /// table is renamed and its old name is used again. It is a number, since some stores take only the names that
     /// Iceberg's Java library makes.
     pub(crate) fn file_mark(&self) -> Option<u64> {
-        let has_own_folder = self.name().database.is_none() && self.ledger().created_in.is_some();
-        (!has_own_folder).then(|| self.uuid().as_u64_pair().1)
+        let is_alone = self.has_own_folder() && folders::chosen(self.metadata()).next().is_none();
+        (!is_alone).then(|| self.mark())
+    }
+
+    pub(crate) fn mark(&self) -> u64 {
+        self.uuid().as_u64_pair().1
+    }
+
+    /// Whether no other table has its location.
+    pub(crate) fn has_own_folder(&self) -> bool {
+        self.name().database.is_none() && self.ledger().created_in.is_some()
     }
 
     /// The latest version of this very table; `None` if it was dropped or replaced.
@@ -373,10 +354,10 @@ impl Table {
     }
 
     pub(crate) fn next_metadata(&self) -> TableMetadataBuilder {
-        self.metadata().clone().into_builder(Some(self.version.location.clone()))
+        TableMetadata::clone(self.metadata()).into_builder(Some(self.version.location.clone()))
     }
 
-    pub(crate) fn metadata(&self) -> &TableMetadata {
+    pub(crate) fn metadata(&self) -> &Metadata {
         &self.version.metadata
     }
 
@@ -406,15 +387,6 @@ impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table").field("name", self.name()).field("snapshot_id", &self.snapshot_id()).finish()
     }
-}
-
-/// The location and content of the metadata file that follows the one at `previous`.
-pub(crate) fn metadata_file(metadata: &TableMetadata, previous: Option<&str>) -> Result<(String, Bytes)> {
-    let number =
-        |location: &str| location.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok()?.checked_add(1);
-    let number = previous.and_then(number).unwrap_or(0);
-    let location = format!("{}/metadata/{number:05}-{}.metadata.json", metadata.location(), Uuid::new_v4());
-    Ok((location, to_json(metadata)?.into()))
 }
 
 /// The name of the error table of `owner`. Another catalog's table keeps its rejected records in the warehouse.

@@ -15,6 +15,7 @@ use tokio::runtime::Handle;
 use super::WrittenFile;
 use super::file::OpenFile;
 use super::rows::Rows;
+use super::settings::Settings;
 use crate::partition::{Group, Partitioner, Values, values_of};
 use crate::{Result, Table};
 
@@ -36,6 +37,7 @@ const COMPLETING_THREADS: usize = 8;
 pub(super) struct Fanout {
     table: Table,
     keeps_ids: bool,
+    settings: Arc<Settings>,
     partitioner: Partitioner,
     batches: u64,
     /// Each with the number of the last batch that it took.
@@ -58,10 +60,11 @@ impl Waiting {
 }
 
 impl Fanout {
-    pub(super) fn new(table: &Table, keeps_ids: bool) -> Result<Self> {
+    pub(super) fn new(table: &Table, keeps_ids: bool, settings: Settings) -> Result<Self> {
         Ok(Self {
             table: table.clone(),
             keeps_ids,
+            settings: Arc::new(settings),
             partitioner: Partitioner::new(table)?,
             batches: 0,
             open: HashMap::new(),
@@ -87,6 +90,9 @@ impl Fanout {
         }
         if !ranges.is_empty() {
             self.keep_waiting(&Arc::new(batch.take(left_over)?.detached()?), ranges);
+        }
+        for (_, (file, _)) in self.open.extract_if(|_, (file, _)| file.is_full()) {
+            self.complete.push(file.finish()?);
         }
         self.limit_memory()
     }
@@ -132,7 +138,7 @@ impl Fanout {
             if !(self.open.is_empty() || is_busy && self.make_room()?) {
                 return Ok(None);
             }
-            let mut file = OpenFile::begin(&self.table, values.clone(), self.keeps_ids)?;
+            let mut file = OpenFile::begin(&self.table, values.clone(), self.keeps_ids, &self.settings)?;
             self.waiting.remove(values).unwrap_or_default().write_to(&mut file)?;
             if self.waiting.is_empty() {
                 self.waiting_bytes = 0;
@@ -188,7 +194,7 @@ impl Fanout {
         let run = |(open, values, waiting): (Option<(OpenFile, u64)>, Values, Waiting)| {
             let mut file = match open {
                 Some((file, _)) => file,
-                None => OpenFile::begin(&self.table, values, self.keeps_ids)?,
+                None => OpenFile::begin(&self.table, values, self.keeps_ids, &self.settings)?,
             };
             waiting.write_to(&mut file)?;
             file.finish()

@@ -12,7 +12,9 @@ use parquet::file::metadata::RowGroupMetaData;
 
 use super::parquet_file::ParquetFile;
 use super::rows::Rows;
+use super::settings::Settings;
 use super::{WrittenFile, description};
+use crate::metadata::folders;
 use crate::metadata::metrics::Metrics;
 use crate::metadata::row_id::Directory;
 use crate::partition::Values;
@@ -27,24 +29,39 @@ pub(super) struct OpenFile {
     partition: Values,
     begun_ms: i64,
     parquet: ParquetFile,
+    settings: Arc<Settings>,
     origins: Vec<(usize, usize)>,
     /// By field id, for the columns of floats. Parquet's bounds leave NaN out, so no reader can trust them without.
     nans: HashMap<i32, u64>,
 }
 
 impl OpenFile {
-    pub(super) fn begin(table: &Table, partition: Values, keeps_ids: bool) -> Result<Self> {
+    pub(super) fn begin(
+        table: &Table,
+        partition: Values,
+        keeps_ids: bool,
+        settings: &Arc<Settings>,
+    ) -> Result<Self> {
         // Not after the time in the name, which is what a sweep goes by.
         let begun_ms = Utc::now().timestamp_millis();
         let path = match &table.ledger().folder {
             Some(root) => staging::new_location(&table.partition_folder(root, &partition)?, table.uuid()),
-            None => format!("{}/data/{}.parquet", table.metadata().location(), table.new_file_stem()),
+            None => format!("{}/{}.parquet", folders::data(table.metadata()), table.new_file_stem()),
         };
         let sink = table.storage().sink(&table.location_before_commit(&path))?;
         let directory = keeps_ids.then(|| Directory::new(&path));
-        let parquet = ParquetFile::new(sink, Arc::clone(&table.columns().stored), directory)?;
+        let parquet = ParquetFile::new(sink, table.columns(), settings.compression, directory)?;
         let (origins, nans) = Default::default();
-        Ok(Self { table: table.clone(), path, partition, begun_ms, parquet, origins, nans })
+        Ok(Self {
+            table: table.clone(),
+            path,
+            partition,
+            begun_ms,
+            parquet,
+            settings: Arc::clone(settings),
+            origins,
+            nans,
+        })
     }
 
     pub(super) fn write(&mut self, rows: &Rows) -> Result<()> {
@@ -69,6 +86,11 @@ impl OpenFile {
         self.parquet.memory_size()
     }
 
+    /// Whether it has reached the table's target size.
+    pub(super) fn is_full(&self) -> bool {
+        self.parquet.size() >= self.settings.file_bytes
+    }
+
     /// Ends the current row group.
     pub(super) fn flush(&mut self) -> Result<()> {
         self.parquet.flush().map_err(|error| self.explain(error))
@@ -78,7 +100,7 @@ impl OpenFile {
         let (footer, size) = self.parquet.finish().map_err(|error| self.explain(error))?;
         let rows = self.origins.iter().map(|&(_, count)| count as u64).sum();
         let mut description = description(&self.path, rows, size);
-        let metrics = Metrics::of(&footer, &self.table.columns().iceberg, &self.nans);
+        let metrics = Metrics::of(&footer, &self.table.columns().iceberg, &self.nans, &self.settings.metrics);
         description.split_offsets(footer.row_groups().iter().map(RowGroupMetaData::file_offset).collect());
         description.partition_spec_id(self.table.spec_id());
         description

@@ -7,6 +7,8 @@ mod input;
 mod parquet_file;
 mod portable;
 mod rows;
+mod schema;
+mod settings;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,17 +20,20 @@ use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat};
 use self::fanout::Fanout;
 pub use self::portable::{PinnedSnapshot, PortableFile};
 use self::rows::Rows;
+use self::settings::Settings;
 use crate::metadata::metrics::Metrics;
 use crate::storage::{CONCURRENCY, staging};
 use crate::{Error, Result, Scan, StoredFile, Table};
 
-/// Streams rows into new Parquet files: one for an unpartitioned table, and otherwise one for each partition, as
-/// far as bounded memory allows.
+/// Streams rows into new Parquet files: one for each partition, as far as the table's target size and bounded
+/// memory allow.
 ///
 /// Its methods block. If it is dropped unfinished, its files are removed.
 pub struct FileWriter {
     table: Table,
     keeps_ids: bool,
+    /// Whether a file ends at the target size.
+    rolls: bool,
     rows: u64,
     state: State,
 }
@@ -54,7 +59,7 @@ pub struct WrittenFile {
 impl Table {
     /// A writer of new files with this version's columns and partitions.
     pub fn writer(&self) -> FileWriter {
-        FileWriter { table: self.clone(), keeps_ids: false, rows: 0, state: State::Empty }
+        FileWriter { table: self.clone(), keeps_ids: false, rolls: true, rows: 0, state: State::Empty }
     }
 
     /// A writer of rows that keep their identity. Each has this version's columns and then its [id](Scan::row_id).
@@ -77,7 +82,7 @@ impl Table {
             return Ok(None);
         }
         let original = [StoredFile::new(Arc::clone(&file.data_file), file.table.spec_id())];
-        let mut writer = file.table.writer();
+        let mut writer = FileWriter { rolls: false, ..file.table.writer() };
         let mut start = 0;
         for split in file.table.read(&original, &Scan::all(&file.table)).await? {
             let mut batches = split.read();
@@ -170,7 +175,10 @@ impl FileWriter {
             State::Open(files) => files,
             State::Empty => {
                 self.table.check_may_write()?;
-                Box::new(Fanout::new(&self.table, self.keeps_ids)?)
+                self.table.check_takes_files()?;
+                let settings = Settings::of(&self.table)?;
+                let file_bytes = if self.rolls { settings.file_bytes } else { u64::MAX };
+                Box::new(Fanout::new(&self.table, self.keeps_ids, Settings { file_bytes, ..settings })?)
             }
             State::Failed => {
                 let files = format!("the new files of table {}", self.table.name());

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
-use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::Compression;
 use parquet::errors::Result;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
 use super::encode::{self, Compressor, Encoder};
+use super::schema::parquet_schema;
+use crate::metadata::columns::Columns;
 use crate::metadata::row_id::{Directory, RowIds};
 use crate::storage::Sink;
 
@@ -46,20 +48,24 @@ enum Column {
 }
 
 impl ParquetFile {
-    pub(super) fn new(sink: Sink, schema: SchemaRef, directory: Option<Directory>) -> Result<Self> {
+    pub(super) fn new(
+        sink: Sink,
+        columns: &Columns,
+        compression: Compression,
+        directory: Option<Directory>,
+    ) -> Result<Self> {
         let properties = WriterProperties::builder()
-            .set_compression(Compressor::codec()?)
+            .set_compression(compression)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_dictionary_page_size_limit(encode::TRIAL_BYTES)
             .set_data_page_row_count_limit(encode::PAGE_ROWS)
             .build();
-        let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
-        let writer = SerializedFileWriter::new(sink, root, Arc::new(properties))?;
+        let writer = SerializedFileWriter::new(sink, parquet_schema(columns)?, Arc::new(properties))?;
         Ok(Self {
             writer,
-            schema,
-            compressor: Compressor::new()?,
+            schema: Arc::clone(&columns.stored),
+            compressor: Compressor::new(compression)?,
             columns: Vec::new(),
             buffered_rows: 0,
             ids: RowIds::default(),
@@ -103,6 +109,15 @@ impl ParquetFile {
         self.buffered_rows >= ROW_GROUP_ROWS
             || self.memory_size() >= ROW_GROUP_MEMORY
             || self.columns.iter().any(is_large)
+    }
+
+    /// About how long the file would be if it ended now, less its open pages.
+    pub(super) fn size(&self) -> u64 {
+        let size = |column: &Column| match column {
+            Column::Flat(encoder) => encoder.compressed_bytes(),
+            Column::Other(writers) => writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum(),
+        };
+        (self.writer.bytes_written() + self.columns.iter().map(size).sum::<usize>()) as u64
     }
 
     pub(super) fn memory_size(&self) -> usize {

@@ -228,6 +228,7 @@ async fn metadata_files_that_leave_the_log_are_deleted() {
     for id in 0..8 {
         table = append(&table, id..id + 1).await;
     }
+    crate::upkeep::tick().await;
     assert_eq!(fixture.files_with("metadata.json").await.len(), 4);
     assert_eq!(ids(&fixture.load().await).await, range(0..8));
 }

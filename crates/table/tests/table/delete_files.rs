@@ -17,6 +17,7 @@ use uuid::Uuid;
 use crate::fixture::*;
 use crate::other_engines::edit_metadata;
 use crate::partitions::in_ranges;
+use crate::upkeep::{set, vacuum};
 
 fn describe(
     fixture: &Fixture,
@@ -175,7 +176,7 @@ async fn a_difference_has_a_file_with_new_deletes_on_both_sides() {
     let fixture = Fixture::on_disk();
     let before = append(&append(&fixture.create().await, 0..3).await, 3..5).await;
     let after = commit_delete(&fixture, vector(&fixture, &before.files().await.unwrap()[0], &[1])).await;
-    let history = after.history(before.point().unwrap(), after.point().unwrap()).unwrap();
+    let history = after.history(before.point().unwrap(), after.point().unwrap()).await.unwrap().unwrap();
     let difference = history.difference().await.unwrap().unwrap();
     for (files, expected) in [(difference.removed, vec![0, 1, 2]), (difference.added, vec![0, 2])] {
         assert_eq!(
@@ -193,4 +194,30 @@ async fn a_damaged_vector_is_an_error() {
     delete.content_offset(Some(3));
     let split = commit_delete(&fixture, delete).await.scan(&[0]).await.unwrap().remove(0);
     assert_fails(futures::TryStreamExt::try_next(&mut split.read()).await, "no valid deletion vector");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_change_log_keeps_delete_files_with_their_data_files() {
+    for delete in [
+        positions,
+        |fixture: &_, file: &_, _: &_| vector(fixture, file, &[1]),
+        |fixture: &_, _: &_, ids: &_| keys(fixture, ids),
+    ] {
+        let fixture = Fixture::on_disk();
+        let before = append(&fixture.create().await, 0..3).await;
+        set(&before, &format!("pipes.follower.stream.{}", Uuid::now_v7()), "somewhere").await;
+        let deleted =
+            commit_delete(&fixture, delete(&fixture, &before.files().await.unwrap()[0], &[1])).await;
+        let emptied = land(&deleted, Commit { remove: Remove::All, ..Commit::default() }).await;
+        vacuum(&append(&emptied, 7..8).await).await.unwrap();
+
+        let table = fixture.load().await;
+        for (version, expected) in [(&before, vec![0, 1, 2]), (&deleted, vec![0, 2]), (&emptied, vec![])] {
+            let files = table.files_at(version.point().unwrap()).await.unwrap();
+            assert_eq!(
+                first_column(&read(&table.read(&files, &Scan::all(&table)).await.unwrap()).await),
+                expected
+            );
+        }
+    }
 }

@@ -193,7 +193,7 @@ async fn short_columns_of_every_type_read_back() {
         DataType::Date32,
         DataType::Time64(TimeUnit::Microsecond),
         DataType::Timestamp(TimeUnit::Microsecond, None),
-        DataType::Decimal128(1, 0),
+        DataType::Decimal128(2, 0),
         DataType::Decimal128(9, 2),
         DataType::Decimal128(18, 6),
     ];

@@ -28,6 +28,8 @@ pub(crate) enum Fault {
     Repeat,
     /// The caller sees an error, and it is applied just before the next write to the same path.
     Delay,
+    /// It is applied without its condition.
+    Overwrite,
     /// It is never answered.
     Hang,
     /// It is applied; the store then signals, and the caller sees an error once it is signalled back.
@@ -88,7 +90,7 @@ impl FaultyStore {
 
     async fn change<T>(&self, fault: Option<Fault>, request: impl Future<Output = Result<T>>) -> Result<T> {
         match fault {
-            None => return request.await,
+            None | Some(Fault::Overwrite) => return request.await,
             Some(Fault::Drop | Fault::Delay) => {}
             Some(Fault::LoseReply) => drop(request.await?),
             Some(Fault::Repeat) => {
@@ -126,6 +128,7 @@ impl ObjectStore for FaultyStore {
         if matches!(fault, Some(Fault::Delay)) {
             *self.delayed.lock() = Some((path.clone(), payload.clone()));
         }
+        let options = if matches!(fault, Some(Fault::Overwrite)) { PutOptions::default() } else { options };
         self.change(fault, self.memory.put_opts(path, payload, options)).await
     }
 

@@ -65,7 +65,9 @@ async fn replacing_and_dropping_leave_nothing_behind() {
         assert!(new.errors().await.unwrap().is_none());
         assert_eq!(fixture.files_with("/tables/").await, fixture.files_with(&new.uuid().to_string()).await);
         warehouse.drop_table(&name()).await.unwrap();
-        assert_eq!(fixture.files().await, fixture.files_with("lake/catalog").await);
+        let mut left = fixture.files().await;
+        left.retain(|file| !file.ends_with("/put-if-absent"));
+        assert_eq!(left, fixture.files_with("lake/catalog").await);
     }
 }
 

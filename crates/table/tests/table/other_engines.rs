@@ -15,6 +15,21 @@ async fn catalog(fixture: &Fixture) -> SqliteConnection {
     SqliteConnectOptions::new().filename(fixture.location("lake/catalog.db")).connect().await.unwrap()
 }
 
+/// The table's metadata, as another engine reads it.
+pub(crate) async fn stored_metadata(fixture: &Fixture) -> Value {
+    let mut stored = Value::Null;
+    edit_metadata(fixture, |metadata| stored = metadata.clone()).await;
+    stored
+}
+
+/// Makes the table look as if another engine had created it.
+pub(crate) async fn disown(fixture: &Fixture) {
+    edit_metadata(fixture, |metadata| {
+        _ = metadata["properties"].as_object_mut().unwrap().remove("pipes.commit.created-in")
+    })
+    .await;
+}
+
 /// Commits an edited copy of the table's metadata, as another engine would.
 pub(crate) async fn edit_metadata(fixture: &Fixture, edit: impl FnOnce(&mut Value)) {
     let mut catalog = catalog(fixture).await;

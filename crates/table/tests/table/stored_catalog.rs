@@ -3,7 +3,7 @@
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Executor};
 
-use crate::fixture::{Fixture, append, ids, load, range};
+use crate::fixture::*;
 
 /// `{location}` stands for a metadata file. Never change this: a new version gets a text of its own.
 const VERSION_1: &str = "
@@ -41,4 +41,30 @@ async fn a_catalog_of_version_1_opens_and_goes_on() {
     assert_eq!(warehouse.namespaces().await.unwrap(), ["depot", "public"]);
     append(&load(&warehouse).await, 2..4).await;
     assert_eq!(ids(&fixture.load().await).await, range(0..4));
+}
+
+#[tokio::test]
+async fn a_store_that_ignores_put_if_absent_is_refused_before_the_first_write() {
+    let fixture = Fixture::in_store();
+    let table = append(&fixture.create().await, 0..3).await;
+    fixture.store.fail(|_| Some(crate::faulty_store::Fault::Overwrite));
+    let catalog = fixture.files_with("/catalog/").await;
+
+    let warehouse = fixture.open().await;
+    assert_fails(load(&warehouse).await.commit(&insert(&table, 3..5)).await, "despite If-None-Match");
+    assert_fails(warehouse.document("notes").write(None, "one".into()).await, "despite If-None-Match");
+    assert_eq!(fixture.files_with("/catalog/").await, catalog);
+    assert_eq!(ids(&fixture.load().await).await, range(0..3));
+}
+
+#[tokio::test]
+async fn a_lone_writer_reads_nothing_for_a_commit_and_still_follows_a_rival() {
+    let fixture = Fixture::in_store();
+    let table = append(&append(&fixture.create().await, 0..1).await, 1..2).await;
+    fixture.store.take_reads();
+    let table = append(&table, 2..3).await;
+    assert_eq!(fixture.store.take_reads(), [""; 0]);
+
+    append(&fixture.load().await, 3..4).await;
+    assert_eq!(ids(&append(&table, 4..5).await).await, range(0..5));
 }

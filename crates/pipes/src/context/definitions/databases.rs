@@ -1,18 +1,19 @@
 //! The REST catalogs that a warehouse reaches. Their options are stored as written, so a secret must be a reference.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use datafusion_pipes_source::Secret;
-use datafusion_pipes_table::{RestOptions, Reveal, SignIn};
+use datafusion_pipes_table::{RestOptions, SignIn};
 use serde::{Deserialize, Serialize};
 use url::Url;
 use uuid::Uuid;
 
 use crate::context::Options;
+use crate::context::sign_in::address;
 use crate::{Error, Result};
 
 const DEFAULT_SCOPE: &str = "catalog";
+/// As in Iceberg's other clients: that of a catalog behind API Gateway.
+const DEFAULT_SERVICE: &str = "execute-api";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,11 +36,12 @@ impl DatabaseDefinition {
             ));
         }
         let vends = options.choice("vended_credentials", &[("true", true), ("false", false)])?;
+        let uri = address("uri", options.required("uri")?)?;
         let rest = RestOptions {
-            uri: address("uri", options.required("uri")?)?,
             warehouse: options.text("warehouse").map(str::to_owned),
             prefix,
-            sign_in: sign_in(&mut options)?,
+            sign_in: sign_in(&mut options, &uri)?,
+            uri,
             vended_credentials: vends.unwrap_or(true),
         };
         options.finish("this database")?;
@@ -47,35 +49,26 @@ impl DatabaseDefinition {
     }
 }
 
-fn sign_in(options: &mut Options) -> Result<SignIn> {
-    match (options.text("token"), options.text("client_id"), options.text("client_secret")) {
-        (None, None, None) => Ok(SignIn::Anonymous),
-        (Some(token), None, None) => Ok(SignIn::Token(secret("token", token)?)),
-        (None, Some(client_id), Some(client_secret)) => Ok(SignIn::OAuth {
-            server: options
-                .text("oauth2_server_uri")
-                .map(|uri| address("oauth2_server_uri", uri))
-                .transpose()?,
-            client_id: client_id.to_owned(),
-            client_secret: secret("client_secret", client_secret)?,
-            scope: options.text("scope").unwrap_or(DEFAULT_SCOPE).to_owned(),
-        }),
-        _ => Err(Error::invalid_input("give either token, or both client_id and client_secret")),
+fn sign_in(options: &mut Options, uri: &Url) -> Result<SignIn> {
+    let own_server = address("uri", &format!("{}/v1/oauth/tokens", uri.as_str().trim_end_matches('/')))?;
+    let bearer = options.bearer(Some(own_server), Some(DEFAULT_SCOPE))?;
+    if options.choice("sigv4", &[("true", true), ("false", false)])? != Some(true) {
+        return Ok(bearer);
     }
+    if !matches!(bearer, SignIn::Anonymous) {
+        return Err(Error::invalid_input("sigv4 takes the place of token, client_id and client_secret"));
+    }
+    let service = options.aws_name("signing_name")?.or_else(|| service_of(uri));
+    options.signature(service.unwrap_or(DEFAULT_SERVICE), region_of(uri))
 }
 
-fn secret(option: &str, reference: &str) -> Result<Reveal> {
-    let secret = Secret::parse(reference).ok_or_else(|| Error::invalid_input(Secret::refusal(option)))?;
-    Ok(Arc::new(move || Ok(secret.reveal()?)))
+/// AWS's own endpoints are called `<service>.<region>.amazonaws.com`.
+fn service_of(uri: &Url) -> Option<&str> {
+    uri.host_str()?.split('.').next().filter(|name| matches!(*name, "glue" | "s3tables"))
 }
 
-fn address(option: &str, text: &str) -> Result<Url> {
-    let is_plain = |url: &Url| {
-        matches!(url.scheme(), "http" | "https")
-            && !url.authority().contains('@')
-            && url.query().or(url.fragment()).is_none()
-    };
-    Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
-        Error::invalid_input(format!("{option} takes an http or https URL with no user, password or query"))
-    })
+fn region_of(uri: &Url) -> Option<&str> {
+    service_of(uri)
+        .and_then(|_| uri.host_str()?.split_once(".amazonaws.")?.0.split_once('.'))
+        .map(|(_, region)| region)
 }

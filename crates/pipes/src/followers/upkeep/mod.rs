@@ -15,14 +15,14 @@ use crate::context::Context;
 use crate::context::definitions::STATES_PREFIX;
 use crate::sources::table_stream;
 
-/// Expires the snapshots of a table that neither its settings nor its followers keep.
+/// Expires the snapshots of a table that its settings do not keep, and logs what its followers need of them.
 pub(crate) async fn expire(
     context: &Context,
     table: &Table,
     settings: &UpkeepSettings,
     effort: Effort,
 ) -> Result<usize> {
-    if !table.has_spare_snapshots(settings, effort) {
+    if !table.has_spare_history(settings, effort) {
         return Ok(0);
     }
     let mut pins = Pins::new();

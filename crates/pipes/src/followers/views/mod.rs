@@ -81,8 +81,11 @@ impl Views {
 
     /// When the oldest commit that the view has not absorbed was made. Fails as reading it would.
     pub(super) async fn oldest_unabsorbed(&self, definition: ViewDefinition) -> Result<Option<SystemTime>> {
-        let (_, version) = self.readable(definition).await?;
-        Ok(version.base.table().first_change_after(version.absorbed.state.base_snapshot))
+        let (view, version) = self.readable(definition).await?;
+        match version.base.table().history_after(version.absorbed.state.base_snapshot).await? {
+            Ok(unabsorbed) => Ok(unabsorbed.first_change().await?),
+            Err(gap) => Err(view.definition.stale(gap)),
+        }
     }
 
     /// The view as it is now, or why it is stale. No row is read.

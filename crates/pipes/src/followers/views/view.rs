@@ -121,7 +121,7 @@ impl View {
     pub(super) async fn version(&self) -> Result<ViewVersion> {
         let mut version = self.load_version().await?;
         // Between the two loads another process may have absorbed more, and upkeep expired it.
-        while !version.base.table().has_history_from(version.absorbed.state.base_snapshot) {
+        while !version.base.table().has_snapshots_from(version.absorbed.state.base_snapshot) {
             let earlier = std::mem::replace(&mut version, self.load_version().await?);
             if earlier.absorbed.position == version.absorbed.position {
                 break;

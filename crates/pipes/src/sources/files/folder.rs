@@ -183,7 +183,7 @@ impl Source for WatchedFolder {
 impl WatchedFolder {
     /// The files to read, and those that the pattern leaves out.
     async fn list(&self) -> Result<(Vec<Input>, Vec<Input>)> {
-        let all = self.folder.list(&|url: &url::Url| Ok(self.context.stores.store(url)?)).await?;
+        let all = self.folder.list(&|url| self.context.input_store(url)).await?;
         Ok(all
             .into_iter()
             .partition(|input| self.folder.takes(input) || self.followed.contains(input.name())))

@@ -131,6 +131,7 @@ impl Load {
 
         self.follow_renames(&mut source, &mut context).await?;
         source.run(&mut context).await.map_err(SourceError::into_error)?;
+        context.check_is_published().await?;
         Ok(report(source, hidden, &definition, &target))
     }
 

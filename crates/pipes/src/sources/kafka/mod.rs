@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion_pipes_source::Cursor;
-use datafusion_pipes_source::kafka::{Bounds, Survey, Topic};
+use datafusion_pipes_source::kafka::{Bounds, Partitions, Survey, Topic};
 use datafusion_pipes_sql::statement::{Edge, Reposition};
 use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_table::SignIn;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -114,7 +115,17 @@ impl Kafka {
             (None, prefix) => Group::Prefixed(prefix.unwrap_or("dfpipe").to_owned()),
         };
         let start = options.choice("offset", &[("earliest", Edge::Earliest), ("latest", Edge::Latest)])?;
-        let topic = Topic::new(options.required("topic")?, properties)?;
+        let mechanism = properties.iter_mut().find(|(key, _)| key.starts_with("sasl.mechanism"));
+        let sign_in = match mechanism.map(|(_, mechanism)| mechanism) {
+            Some(mechanism) if mechanism == "AWS_MSK_IAM" => {
+                // MSK takes the same signature under this name, which librdkafka knows.
+                "OAUTHBEARER".clone_into(mechanism);
+                options.signature("kafka-cluster", None)?
+            }
+            Some(mechanism) if mechanism == "OAUTHBEARER" => options.bearer(None, None)?,
+            _ => SignIn::Anonymous,
+        };
+        let topic = Topic::new(options.required("topic")?, properties, sign_in)?;
         Ok(Self { topic, start: start.unwrap_or(Edge::Earliest), group })
     }
 
@@ -139,18 +150,33 @@ impl Kafka {
     }
 
     /// The first start stores the offsets of all partitions at once. So a quiet partition keeps its place, and one
-    /// without a position is new.
+    /// without a position is new. One that has no leader then gets a position without an offset, until it has one.
     async fn first_positions(&self, stored: &Positions, timeout: Duration) -> Result<Moves> {
-        if !self.cursors(stored)?.is_empty() {
+        let (is_first, unplaced) = (self.cursors(stored)?.is_empty(), self.unplaced(stored)?);
+        if !is_first && unplaced.is_empty() {
             return Ok(Vec::new());
         }
-        let mut bounds = self.survey(&stored.pipe, timeout, Survey::bounds).await?;
+        let Partitions { mut bounds, leaderless } =
+            self.survey(&stored.pipe, timeout, Survey::partitions).await?;
+        if !is_first {
+            bounds.retain(|partition, _| unplaced.contains(partition));
+            return Ok(bounds
+                .iter()
+                .map(|(partition, it)| self.moved(stored, *partition, it.start))
+                .collect());
+        }
         if self.start == Edge::Latest {
+            // Its end of now could not be found later.
+            self.require_leaders(&leaderless)?;
             // All of a topic that does not exist yet comes after this moment.
             bounds.entry(0).or_insert(Bounds { start: 0, end: 0 });
         }
         let first = self.next_offsets(stored, &bounds)?.into_iter();
-        Ok(first.map(|(partition, cursor)| self.moved(stored, partition, cursor.next)).collect())
+        let waiting = leaderless.iter().map(|at| stored.moved(&self.input(*at), SourcePosition::default()));
+        Ok(first
+            .map(|(partition, cursor)| self.moved(stored, partition, cursor.next))
+            .chain(waiting)
+            .collect())
     }
 
     /// Where each partition would be read from now.
@@ -174,7 +200,9 @@ impl Kafka {
 
     async fn reposition(&self, stored: &Positions, change: &Reposition) -> Result<Moves> {
         let (Reposition::Reset { input: named, .. } | Reposition::Skip { input: named }) = change;
-        let bounds = self.survey(&stored.pipe, TIMEOUT, Survey::bounds).await?;
+        let Partitions { bounds, leaderless } =
+            self.survey(&stored.pipe, TIMEOUT, Survey::partitions).await?;
+        self.require_leaders(&leaderless)?;
         let (mut moves, mut unstored) = (Vec::new(), Vec::new());
         for (partition, Cursor { next, .. }) in self.next_offsets(stored, &bounds)? {
             let input = self.input(partition);
@@ -258,7 +286,7 @@ impl Source for Consumer {
 
     fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(async move {
-            let bounds = self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::bounds).await?;
+            let bounds = self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::partitions).await?.bounds;
             let behind =
                 self.kafka.next_offsets(stored, &bounds)?.into_iter().filter_map(|(partition, cursor)| {
                     u64::try_from(bounds.get(&partition)?.end - cursor.next).ok()

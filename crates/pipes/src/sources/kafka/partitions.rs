@@ -1,13 +1,13 @@
 //! Checks that a topic is still the one that the stored positions are in, and still holds what comes next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion_pipes_source::Cursor;
-use datafusion_pipes_source::kafka::{Bounds, Survey};
+use datafusion_pipes_source::kafka::{Bounds, Partitions, Survey};
 
 use super::{CURSOR, Kafka, TIMEOUT};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sources::{PipeId, Positions, SourceError};
+use crate::sources::{Positions, SourceError};
 
 impl Kafka {
     /// What a user calls a partition.
@@ -17,34 +17,61 @@ impl Kafka {
 
     /// The stored position of each of this topic's partitions.
     pub(super) fn cursors(&self, stored: &Positions) -> Result<BTreeMap<i32, Cursor>> {
-        let mut cursors = BTreeMap::new();
-        for (input, state) in stored.scan() {
-            let ours = input.split_once('/').filter(|(topic, _)| *topic == self.topic.name());
-            cursors.extend(
-                ours.and_then(|(_, partition)| partition.parse::<i32>().ok()).zip(state.get(CURSOR)?),
-            );
-        }
-        Ok(cursors)
+        Ok(self
+            .places(stored)?
+            .into_iter()
+            .filter_map(|(partition, cursor)| Some((partition, cursor?)))
+            .collect())
     }
 
-    /// The bounds of all partitions, if reading can go on from `cursors` with nothing lost or repeated.
-    pub(super) async fn verify(
-        &self,
-        pipeline: &PipeId,
-        mut cursors: BTreeMap<i32, Cursor>,
-    ) -> Result<BTreeMap<i32, Bounds>, SourceError> {
+    /// The partitions that had no leader at the first start, and have been given no offset since.
+    pub(super) fn unplaced(&self, stored: &Positions) -> Result<BTreeSet<i32>> {
+        Ok(self
+            .places(stored)?
+            .into_iter()
+            .filter(|(_, cursor)| cursor.is_none())
+            .map(|(at, _)| at)
+            .collect())
+    }
+
+    fn places(&self, stored: &Positions) -> Result<Vec<(i32, Option<Cursor>)>> {
+        let mut places = Vec::new();
+        for (input, state) in stored.scan() {
+            let ours = input.split_once('/').filter(|(topic, _)| *topic == self.topic.name());
+            if let Some(partition) = ours.and_then(|(_, partition)| partition.parse().ok()) {
+                places.push((partition, state.get(CURSOR)?));
+            }
+        }
+        Ok(places)
+    }
+
+    pub(super) fn require_leaders(&self, leaderless: &BTreeSet<i32>) -> Result<()> {
+        let Some(&partition) = leaderless.first() else { return Ok(()) };
+        let message =
+            format!("{} has no leader, and cannot be read until a broker takes it", self.input(partition));
+        Err(Error::new(ErrorKind::Retry, message))
+    }
+
+    /// The topic's partitions, if reading can go on from `stored` with nothing lost or repeated. Those that cannot be
+    /// checked yet count as leaderless.
+    pub(super) async fn verify(&self, stored: &Positions) -> Result<Partitions, SourceError> {
+        let (pipeline, mut cursors) = (&stored.pipe, self.cursors(stored)?);
         let asked = cursors.clone();
         let surveying = self.survey(pipeline, TIMEOUT, move |survey: &Survey| {
-            let (bounds, mut cursors) = (survey.bounds()?, asked);
+            let (found, mut cursors) = (survey.partitions()?, asked);
             cursors.retain(|partition, cursor| {
-                let last = bounds.get(partition).zip(cursor.last_offset());
+                let last = found.bounds.get(partition).zip(cursor.last_offset());
                 last.is_some_and(|(bounds, last)| (bounds.start..bounds.end).contains(&last))
             });
-            Ok((bounds, survey.contradicted(cursors)?))
+            Ok((found, survey.contradicted(cursors)?))
         });
-        let (bounds, contradicted) = surveying.await?;
+        let (Partitions { mut bounds, mut leaderless }, contradicted) = surveying.await?;
+        leaderless.extend(
+            self.unplaced(stored)?.into_iter().filter(|partition| bounds.remove(partition).is_some()),
+        );
+        cursors.retain(|partition, _| !leaderless.contains(partition));
         let (topic, name) = (self.topic.name(), &pipeline.name);
-        if bounds.is_empty() {
+        if bounds.is_empty() && leaderless.is_empty() {
             return Err(
                 Error::new(ErrorKind::NotFound, format!("topic {topic} does not exist; create it")).into()
             );
@@ -75,7 +102,7 @@ impl Kafka {
             ))));
         }
         if lost.is_empty() {
-            return Ok(bounds);
+            return Ok(Partitions { bounds, leaderless });
         }
         Err(SourceError::Fatal(Error::invalid_input(format!(
             "topic {topic} has lost messages that were never read, probably to retention: {}. \

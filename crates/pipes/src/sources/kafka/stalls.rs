@@ -10,8 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::sources::{SourceContext, SourceError};
 
 pub(super) struct Stalls {
-    /// Long enough for a member to die, and for the next one to take over and commit.
-    interval: Duration,
+    session_timeout: Duration,
     looked: Instant,
     /// The other members' partitions that were behind at the last look, and where they stood.
     behind: BTreeMap<i32, i64>,
@@ -19,10 +18,9 @@ pub(super) struct Stalls {
 }
 
 impl Stalls {
-    pub(super) fn new(kafka: &Kafka, checkpoint_interval: Duration) -> Self {
-        let interval =
-            checkpoint_interval.saturating_mul(2).saturating_add(kafka.topic.session_timeout() * 3);
-        Self { interval, looked: Instant::now(), behind: BTreeMap::new(), found: None }
+    pub(super) fn new(kafka: &Kafka) -> Self {
+        let session_timeout = kafka.topic.session_timeout();
+        Self { session_timeout, looked: Instant::now(), behind: BTreeMap::new(), found: None }
     }
 
     /// Looks for a stalled partition, if a look is due. That also finds brokers that have stopped answering without closing a connection.
@@ -32,10 +30,13 @@ impl Stalls {
         context: &mut SourceContext,
         owned: &[i32],
     ) -> Result<(), SourceError> {
-        if self.looked.elapsed() < self.interval {
+        // Long enough for a member to die, and for the next one to take over and commit.
+        if self.looked.elapsed()
+            < context.commit_interval().saturating_mul(2).saturating_add(self.session_timeout * 3)
+        {
             return Ok(());
         }
-        let bounds = kafka.survey(&context.pipe, TIMEOUT, Survey::bounds).await?;
+        let bounds = kafka.survey(&context.pipe, TIMEOUT, Survey::partitions).await?.bounds;
         let cursors = kafka.cursors(&context.positions().await?)?;
         let behind = bounds.into_iter().filter_map(|(partition, bounds)| {
             let next = cursors.get(&partition).map_or(0, |cursor| cursor.next);

@@ -31,7 +31,7 @@ pub(crate) struct Reading {
 impl Reading {
     /// All the changes that `stream` has.
     pub(crate) async fn all(stream: Stream) -> Result<Self> {
-        let to = stream.next_offset(&stream.offset, None)?;
+        let to = stream.next_offset(&stream.offset, None).await?;
         let range = stream.range(&stream.offset, &to).await?;
         Ok(Self { stream, to, range })
     }

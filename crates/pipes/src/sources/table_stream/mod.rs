@@ -138,7 +138,7 @@ impl Source for TableStream {
                     return Ok(());
                 }
                 context.report_healthy().await;
-                context.sleep(context.checkpoint_interval).await?;
+                context.sleep(context.commit_interval()).await?;
             }
         })
     }

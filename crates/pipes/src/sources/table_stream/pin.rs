@@ -1,4 +1,4 @@
-//! What a stream keeps its tables from expiring.
+//! What a stream needs of the history of its tables.
 
 use datafusion_pipes_table::{Pin, Table};
 
@@ -10,8 +10,8 @@ use crate::context::definitions::StreamDefinition;
 
 /// What `stream` needs of `table`.
 ///
-/// No consumer moves a stream that has no changes to give, so commits that change no row would make it stale in the
-/// end. Once there are as many of those as the table `keeps` anyway, the offset is moved past them here.
+/// No consumer moves a stream that has no changes to give, so commits that change no row would gather in the change
+/// log. Once there are as many of those as the table `keeps` anyway, the offset is moved past them here.
 pub(crate) async fn pin(
     context: &Context,
     stream: &StreamDefinition,
@@ -25,7 +25,8 @@ pub(crate) async fn pin(
     if let Some(record) = Record::load(&context.warehouse, stream).await?
         && record.state.claim.is_none()
         && let Some(&point) = record.state.offset.tables.get(&table.uuid())
-        && let (later, skipped) = table.last_unchanged(point)
+        && let Ok(unread) = table.history(point, table.point()?).await?
+        && let (later, skipped) = unread.last_unchanged().await?
         && skipped >= keeps.max(1)
     {
         let mut offset = record.state.offset.clone();

@@ -45,7 +45,7 @@ impl Stream {
         if !self.has_data(&self.offset).await? {
             return Ok(None);
         }
-        let to = self.next_offset(&self.offset, Some(rows))?;
+        let to = self.next_offset(&self.offset, Some(rows)).await?;
         let (is_last, range) = (!self.has_data(&to).await?, self.range(&self.offset, &to).await?);
         let mut state = context.host.state();
         state.config_mut().options_mut().execution.target_partitions = cores;
@@ -61,7 +61,7 @@ impl Stream {
         let mut from = self.offset.clone();
         let has_initial_rows = std::mem::take(&mut from.initial_rows);
         let mut files = Vec::new();
-        for changes in self.range(&from, &self.next_offset(&from, None)?).await?.tables.into_values() {
+        for changes in self.range(&from, &self.next_offset(&from, None).await?).await?.tables.into_values() {
             if has_initial_rows {
                 files.extend(changes.table.table().files_at(changes.from).await?);
             }

@@ -6,9 +6,9 @@ use std::fmt::Display;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use datafusion_pipes_exec::stream::{StreamSource, TableChanges, Wanted};
-use datafusion_pipes_exec::table::{Lake, SqlTable};
+use datafusion_pipes_exec::table::Lake;
 use datafusion_pipes_sql::types::Settings;
-use datafusion_pipes_table::{Difference, Gap, Point, Table};
+use datafusion_pipes_table::{Difference, Gap, History, Point, Table};
 use uuid::Uuid;
 
 use super::claim::OffsetStore;
@@ -16,6 +16,9 @@ use super::{Offset, plan};
 use crate::context::definitions::{Definitions, StreamDefinition, StreamMode};
 use crate::context::{Context, ObjectName};
 use crate::{Error, ErrorKind, Result};
+
+/// The most commits of a table whose files are listed to find out whether there are changes, or for one portion.
+const LISTED_COMMITS: u64 = 16_384;
 
 /// One look at a stream and at its tables, none of which is older than its offset. It never changes.
 #[derive(Debug)]
@@ -73,19 +76,25 @@ impl Stream {
 
     /// The end of the range that begins at `from`: after the initial rows, or else after all that is committed.
     /// With `most_rows`, it takes no more of a table's commits once they have inserted that many.
-    pub(crate) fn next_offset(&self, from: &Offset, most_rows: Option<u64>) -> Result<Offset> {
+    pub(crate) async fn next_offset(&self, from: &Offset, most_rows: Option<u64>) -> Result<Offset> {
         let mut next = Offset { tables: from.tables.clone(), initial_rows: false };
         if from.initial_rows {
             return Ok(next);
         }
-        for table in self.source.tables().iter().map(SqlTable::table) {
-            let mut end = table.point()?;
-            if let Some(rows) = most_rows {
-                end = self.or_stale(table.history(self.point(from, table)?, end))?.after_rows(rows);
-            }
+        for table in self.source.tables() {
+            let table = table.table();
+            let end = match most_rows {
+                Some(rows) => self.unread(from, table).await?.after(rows, LISTED_COMMITS).await?,
+                None => table.point()?,
+            };
             next.tables.insert(table.uuid(), end);
         }
         Ok(next)
+    }
+
+    /// The history of one of its tables after `from`.
+    pub(crate) async fn unread<'a>(&self, from: &Offset, table: &'a Table) -> Result<History<'a>> {
+        self.or_stale(table.history(self.point(from, table)?, table.point()?).await?)
     }
 
     /// Whether there may be changes after `from`. It reads no data, and so cannot tell those that cancel out.
@@ -98,7 +107,13 @@ impl Stream {
             }
         }
         let from = Offset { initial_rows: false, ..from.clone() };
-        let later = self.range(&from, &self.next_offset(&from, None)?).await?;
+        for table in self.source.tables() {
+            let unread = self.unread(&from, table.table()).await?;
+            if unread.commits() > LISTED_COMMITS && unread.first_change().await?.is_some() {
+                return Ok(true);
+            }
+        }
+        let later = self.range(&from, &self.next_offset(&from, None).await?).await?;
         let is_changed =
             |TableChanges { files, .. }: &TableChanges| files.removed.len() + files.added.len() > 0;
         Ok(has_data || later.tables.values().any(is_changed))
@@ -110,9 +125,9 @@ impl Stream {
         for table in self.source.tables() {
             let (stored, start) = (table.table(), self.point(from, table.table())?);
             if from.initial_rows || self.source.joins() {
-                self.or_stale(stored.check_retains(start))?;
+                self.or_stale(stored.check_retains(start).await?)?;
             }
-            let history = self.or_stale(stored.history(start, self.point(to, stored)?))?;
+            let history = self.or_stale(stored.history(start, self.point(to, stored)?).await?)?;
             let files = match self.definition.mode {
                 _ if from.initial_rows => Difference::default(),
                 StreamMode::Standard => self.or_stale(history.difference().await?)?,
@@ -151,7 +166,7 @@ fn is_older(table: &Table, offset: &Offset) -> bool {
 }
 
 fn has_lost(table: &Table, offset: &Offset) -> bool {
-    offset.tables.get(&table.uuid()).is_some_and(|point| !table.has_history_from(point.snapshot_id()))
+    offset.tables.get(&table.uuid()).is_some_and(|point| !table.has_snapshots_from(point.snapshot_id()))
 }
 
 impl StreamDefinition {

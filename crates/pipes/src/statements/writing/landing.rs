@@ -70,7 +70,9 @@ pub(super) async fn land(
 ) -> Result<Attempt<()>> {
     let consumption = StreamTable::consumed_by(&context.warehouse, source)?;
     let refusal = match consumption.commit(table, &commit).await {
-        Ok(Outcome::Committed(_)) => return Ok(Attempt::Done(())),
+        Ok(Outcome::Committed(table)) => {
+            return Ok(Attempt::Done(Box::pin(table.check_is_published()).await?));
+        }
         // The files may be the table's by now.
         Err(error @ TableError::UnknownOutcome(..)) => {
             context.note_change();

@@ -61,7 +61,7 @@ async fn rival_writers_are_fenced() {
 async fn snapshots_expire_as_far_as_a_stream_allows_and_no_file_is_rewritten() {
     let folder = TempDir::new().unwrap();
     let (mut fixture, catalog) = supplied(&folder).await;
-    fixture.run("ALTER TABLE prod.sales.t SET MIN_SNAPSHOTS = 2").await;
+    fixture.run("ALTER TABLE prod.sales.t SET MIN_SNAPSHOTS = 2, SNAPSHOT_RETENTION = 0 DAYS").await;
     fixture.commit_each(1..=20).await;
     fixture.run("CREATE STREAM s ON TABLE prod.sales.t").await;
     fixture.commit_each(21..=25).await;

@@ -42,7 +42,7 @@ pub(super) enum Fault {
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     /// For the next commits.
     pub(super) faults: VecDeque<Fault>,
     /// While set, commits are never answered. They are applied first if it is true.
@@ -63,12 +63,32 @@ pub(super) struct Catalog {
     pub(super) refusals: usize,
     /// If set, every new table gets this folder.
     pub(super) shared_folder: Option<&'static str>,
+    /// Whether it numbers its metadata files, and pauses between checking a commit and applying it, as SeaweedFS does.
+    pub(super) takes_two_steps: bool,
+    /// Whether it fails on a removal of several snapshots, as Iceberg's Java library did up to 1.8.
+    pub(super) is_old_java: bool,
+    /// While set, it fails on any removal of snapshots.
+    pub(super) cannot_expire: bool,
+    /// The `Retry-After` of a 429 for the next request.
+    pub(super) throttle: Option<String>,
+    /// The `defaults` and the `overrides` of its configuration, and the `config` of every table.
+    pub(super) settings: [HashMap<String, String>; 3],
+    /// The method of each request that reached it, and when that was.
+    pub(super) requests: Vec<(Method, Instant)>,
+    /// The headers of the last upload.
+    pub(super) upload: HeaderMap,
+    /// Where new tables go.
+    pub(crate) folder: String,
+    pub(crate) contents: Contents,
     pub(super) objects: BTreeMap<String, Bytes>,
     uri: String,
-    folder: String,
+    delayed: Option<(Name, Commit)>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Contents {
     namespaces: BTreeSet<String>,
     tables: BTreeMap<Name, (u32, TableMetadata)>,
-    delayed: Option<(Name, Commit)>,
 }
 
 type Name = (String, String);
@@ -96,6 +116,11 @@ pub(crate) struct Mock {
 
 impl Mock {
     pub(crate) async fn start() -> Self {
+        Self::behind(|routes| routes).await
+    }
+
+    /// `wrap` puts something between it and its clients.
+    pub(crate) async fn behind(wrap: impl FnOnce(Router) -> Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let folder = TempDir::new().unwrap();
         let catalog = Arc::new(Mutex::new(Catalog {
@@ -103,7 +128,6 @@ impl Mock {
             folder: format!("file://{}", folder.path().display()),
             ..Catalog::default()
         }));
-        let configuration = || async { Json(json!({ "overrides": { "prefix": "main" } })) };
         let routes = Router::new()
             .route("/v1/config", get(configuration))
             .route("/v1/main/namespaces", get(list_namespaces).post(create_namespace))
@@ -118,6 +142,7 @@ impl Mock {
             .route("/bucket", get(list_objects).post(delete_objects))
             .route("/bucket/{*key}", any(object))
             .with_state(Arc::clone(&catalog));
+        let routes = wrap(routes);
         tokio::spawn(async { axum::serve(listener, routes).await });
         Self { catalog, _folder: folder }
     }
@@ -126,12 +151,12 @@ impl Mock {
         self.state().uri.clone()
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, Catalog> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, Catalog> {
         self.catalog.lock()
     }
 
     /// The statement that makes it the database `prod`.
-    pub(super) fn definition(&self, options: &str) -> String {
+    pub(crate) fn definition(&self, options: &str) -> String {
         format!(
             "CREATE OR REPLACE DATABASE prod WITH (catalog = 'rest', uri = '{}' {options})",
             self.state().uri
@@ -169,7 +194,7 @@ impl Catalog {
 
     /// The metadata of a table in the schema `sales`.
     pub(super) fn table(&self, name: &str) -> &TableMetadata {
-        &self.tables[&("sales".to_owned(), name.to_owned())].1
+        &self.contents.tables[&("sales".to_owned(), name.to_owned())].1
     }
 
     /// Makes a table in `sales` look as if another engine had created it.
@@ -180,10 +205,16 @@ impl Catalog {
     }
 
     fn describe(&mut self, name: &Name) -> Response {
-        let Some((version, metadata)) = self.tables.get(name) else { return absent() };
+        let Some((version, metadata)) = self.contents.tables.get(name) else { return absent() };
         let data = format!("{}/data", metadata.location());
-        let location = format!("{}/metadata/v{version}.metadata.json", metadata.location());
-        let mut reply = json!({ "metadata-location": location, "metadata": metadata });
+        let file = if self.takes_two_steps {
+            format!("v{version}")
+        } else {
+            format!("{version}-{}", metadata.uuid())
+        };
+        let location = format!("{}/metadata/{file}.metadata.json", metadata.location());
+        let mut reply =
+            json!({ "metadata-location": location, "metadata": metadata, "config": self.settings[2] });
         if let Some(lifetime) = self.lifetime {
             let mut keys = json!({
                 "s3.access-key-id": "made-up", "s3.secret-access-key": self.issue(), "s3.session-token": self.issue(),
@@ -201,16 +232,42 @@ impl Catalog {
         Json(reply).into_response()
     }
 
-    fn apply(&mut self, name: &Name, Commit { requirements, updates }: Commit) -> Response {
-        let Some((version, metadata)) = self.tables.get_mut(name) else { return absent() };
-        if let Err(error) = requirements.iter().try_for_each(|requirement| requirement.check(Some(metadata)))
-        {
-            return failure(StatusCode::CONFLICT, error.message());
+    fn apply(&mut self, name: &Name, commit: Commit) -> Response {
+        match self.check(name, commit) {
+            Ok(next) => self.store(name, next),
+            Err(refusal) => *refusal,
         }
+    }
+
+    fn check(
+        &self,
+        name: &Name,
+        Commit { requirements, updates }: Commit,
+    ) -> Result<TableMetadata, Box<Response>> {
+        let (_, metadata) = self.contents.tables.get(name).ok_or_else(absent)?;
+        let most = if self.cannot_expire {
+            0
+        } else if self.is_old_java {
+            1
+        } else {
+            usize::MAX
+        };
+        if updates.iter().any(
+            |it| matches!(it, TableUpdate::RemoveSnapshots { snapshot_ids } if snapshot_ids.len() > most),
+        ) {
+            return Err(failure(StatusCode::INTERNAL_SERVER_ERROR, "invalid set of snapshot ids").into());
+        }
+        let checked = requirements.iter().try_for_each(|requirement| requirement.check(Some(metadata)));
+        checked.map_err(|error| failure(StatusCode::CONFLICT, error.message()))?;
         let next = updates
             .into_iter()
             .try_fold(metadata.clone().into_builder(None), |next, update| update.apply(next));
-        (*version, *metadata) = (*version + 1, next.unwrap().build().unwrap().metadata);
+        Ok(next.unwrap().build().unwrap().metadata)
+    }
+
+    fn store(&mut self, name: &Name, next: TableMetadata) -> Response {
+        let (version, metadata) = self.contents.tables.get_mut(name).unwrap();
+        (*version, *metadata) = (*version + 1, next);
         self.describe(name)
     }
 }
@@ -237,6 +294,10 @@ async fn admit(State(catalog): State<Shared>, request: Request, next: Next) -> R
     if std::mem::take(&mut catalog.lock().ignores_next) {
         return std::future::pending().await;
     }
+    catalog.lock().requests.push((request.method().clone(), Instant::now()));
+    if let Some(pause) = catalog.lock().throttle.take() {
+        return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", pause)]).into_response();
+    }
     if catalog.lock().is_down {
         return failure(StatusCode::SERVICE_UNAVAILABLE, "back soon");
     }
@@ -244,6 +305,12 @@ async fn admit(State(catalog): State<Shared>, request: Request, next: Next) -> R
         return failure(StatusCode::UNAUTHORIZED, &format!("the token {token} is no good"));
     }
     next.run(request).await
+}
+
+async fn configuration(State(catalog): State<Shared>) -> Json<Value> {
+    let [defaults, mut overrides, _] = catalog.lock().settings.clone();
+    overrides.insert("prefix".to_owned(), "main".to_owned());
+    Json(json!({ "defaults": defaults, "overrides": overrides }))
 }
 
 async fn sign_in(State(catalog): State<Shared>, Form(form): Form<HashMap<String, String>>) -> Response {
@@ -257,20 +324,22 @@ async fn sign_in(State(catalog): State<Shared>, Form(form): Form<HashMap<String,
 }
 
 async fn list_namespaces(State(catalog): State<Shared>) -> Json<Value> {
-    Json(json!({ "namespaces": catalog.lock().namespaces.iter().map(|name| [name]).collect::<Vec<_>>() }))
+    Json(
+        json!({ "namespaces": catalog.lock().contents.namespaces.iter().map(|name| [name]).collect::<Vec<_>>() }),
+    )
 }
 
 async fn create_namespace(State(catalog): State<Shared>, Json(request): Json<Value>) -> Response {
-    done_if(catalog.lock().namespaces.insert(request["namespace"][0].as_str().unwrap().to_owned()))
+    done_if(catalog.lock().contents.namespaces.insert(request["namespace"][0].as_str().unwrap().to_owned()))
 }
 
 async fn namespace(State(catalog): State<Shared>, method: Method, Path(name): Path<String>) -> Response {
     let mut catalog = catalog.lock();
-    if !catalog.namespaces.contains(&name) {
+    if !catalog.contents.namespaces.contains(&name) {
         return absent();
     }
-    let is_empty = catalog.tables.keys().all(|(namespace, _)| *namespace != name);
-    done_if(method == Method::GET || is_empty && catalog.namespaces.remove(&name))
+    let is_empty = catalog.contents.tables.keys().all(|(namespace, _)| *namespace != name);
+    done_if(method == Method::GET || is_empty && catalog.contents.namespaces.remove(&name))
 }
 
 /// One table a page.
@@ -280,8 +349,11 @@ async fn list_tables(
     Query(query): Query<HashMap<String, String>>,
 ) -> Json<Value> {
     let catalog = catalog.lock();
-    let next =
-        catalog.tables.keys().find(|name| name.0 == namespace && Some(&name.1) > query.get("pageToken"));
+    let next = catalog
+        .contents
+        .tables
+        .keys()
+        .find(|name| name.0 == namespace && Some(&name.1) > query.get("pageToken"));
     let page: Vec<_> = next.iter().map(|name| json!({ "namespace": [name.0], "name": name.1 })).collect();
     Json(json!({ "identifiers": page, "next-page-token": next.map(|name| &name.1) }))
 }
@@ -292,7 +364,7 @@ async fn create_table(
     Json(Creation { name, schema, partition_spec, mut properties }): Json<Creation>,
 ) -> Response {
     let (mut catalog, name) = (catalog.lock(), (namespace, name));
-    if catalog.tables.contains_key(&name) {
+    if catalog.contents.tables.contains_key(&name) {
         return done_if(false);
     }
     assert_eq!(properties.remove("format-version").unwrap(), "2");
@@ -307,7 +379,7 @@ async fn create_table(
         FormatVersion::V2,
         properties,
     );
-    catalog.tables.insert(name.clone(), (1, metadata.unwrap().build().unwrap().metadata));
+    catalog.contents.tables.insert(name.clone(), (1, metadata.unwrap().build().unwrap().metadata));
     catalog.describe(&name)
 }
 
@@ -316,7 +388,12 @@ async fn load(State(catalog): State<Shared>, Path(name): Path<Name>) -> Response
 }
 
 async fn drop_table(State(catalog): State<Shared>, Path(name): Path<Name>) -> Response {
-    catalog.lock().tables.remove(&name).map_or_else(absent, |_| StatusCode::NO_CONTENT.into_response())
+    catalog
+        .lock()
+        .contents
+        .tables
+        .remove(&name)
+        .map_or_else(absent, |_| StatusCode::NO_CONTENT.into_response())
 }
 
 async fn commit(
@@ -339,6 +416,11 @@ async fn commit(
         return std::future::pending().await;
     }
     match fault {
+        None if catalog.lock().takes_two_steps => {
+            let checked = catalog.lock().check(&name, commit);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            return checked.map_or_else(|refusal| *refusal, |next| catalog.lock().store(&name, next));
+        }
         None => return catalog.lock().apply(&name, commit),
         Some(Fault::Hold(release)) => {
             release.await.ok();
@@ -395,6 +477,7 @@ async fn object(
     }
     if method == Method::PUT {
         catalog.objects.insert(key, body);
+        catalog.upload = headers;
         return [("etag", "1")].into_response();
     }
     let Some(content) = catalog.objects.get(&key) else { return StatusCode::NOT_FOUND.into_response() };

@@ -2,6 +2,8 @@
 
 mod hosts;
 #[cfg(feature = "rest")]
+mod manners;
+#[cfg(feature = "rest")]
 pub(crate) mod mock;
 #[cfg(feature = "rest")]
 mod outages;

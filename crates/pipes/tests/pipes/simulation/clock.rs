@@ -12,7 +12,7 @@ const STANDSTILL: Duration = Duration::from_millis(100);
 const NUDGE: Duration = Duration::from_secs(1);
 
 pub(super) fn on_virtual_clock<T>(work: impl Future<Output = T>) -> T {
-    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
     let (metrics, seen_parked) = (runtime.metrics(), &Notify::new());
     let (running, ended) = mpsc::channel::<()>();
     // Tokio holds the clock while a blocking thread is at work, even one that waits for a timer.
@@ -41,4 +41,15 @@ pub(super) fn on_virtual_clock<T>(work: impl Future<Output = T>) -> T {
     });
     runtime.shutdown_background();
     result
+}
+
+/// Lets the clock jump only a little at a time. Tokio does not count a socket that is ready as work, and would
+/// otherwise time out every request.
+#[cfg(feature = "rest")]
+pub(super) fn keep_steps_short() {
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    });
 }

@@ -8,6 +8,8 @@
 
 mod clock;
 mod network;
+#[cfg(feature = "rest")]
+mod rest;
 mod world;
 
 use std::ops::Range;
@@ -16,13 +18,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
-use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::clock::on_virtual_clock;
 use self::network::{Fault, Fence, LONGEST_DELAY, Network, Step, Tally};
-use self::world::{Action, Target, World};
+use self::world::{Action, Prepared, Target, World};
 
 /// `.ci/run` asks for more.
 const DEFAULT_SCHEDULES: u64 = 12;
@@ -69,16 +70,19 @@ struct Findings {
 
 /// Runs schedules on all cores, until one fails; without the fence, until one loses or repeats a row.
 fn simulate(seeds: Range<u64>, fence: Fence) -> Findings {
-    let prepared = Target::ALL.map(|target| (target, on_virtual_clock(target.prepare())));
+    let prepared: Vec<_> =
+        Target::ALL.iter().map(|&target| on_virtual_clock(Prepared::new(target))).collect();
     let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new(Findings::default()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seeds.contains(&seed)
             && !findings.lock().failures.iter().any(|failure| fence == Fence::Kept || is_miscount(failure))
         {
-            let (target, memory) = &prepared[seed as usize % prepared.len()];
+            let prepared = &prepared[seed as usize % prepared.len()];
             let (failure, tally) = on_virtual_clock(async {
-                let schedule = Schedule::new(seed, *target, memory, fence);
+                let schedule = Schedule::new(seed, prepared, fence);
+                #[cfg(feature = "rest")]
+                let _catalog = prepared.start_catalog(&schedule.network).await;
                 (schedule.run().await, schedule.network.tally())
             });
             let mut findings = findings.lock();
@@ -105,9 +109,9 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn new(seed: u64, target: Target, prepared: &InMemory, fence: Fence) -> Self {
-        let network = Network::new(prepared.fork(), Rng::with_seed(!seed), fence);
-        Self { seed, target, network, world: World::default(), log: Mutex::default() }
+    fn new(seed: u64, Prepared { target, memory, .. }: &Prepared, fence: Fence) -> Self {
+        let network = Network::new(memory.fork(), Rng::with_seed(!seed), fence);
+        Self { seed, target: *target, network, world: World::new(*target), log: Mutex::default() }
     }
 
     /// Describes what went wrong, if anything did.
@@ -121,7 +125,7 @@ impl Schedule {
             self.network.set_fault_rate(0.0);
             sleep(LONGEST_DELAY).await;
             match world::start(Arc::clone(&self.network.memory) as _, TIMEOUT).await {
-                Ok(pipes) => self.world.conclude(&pipes, self.target).await,
+                Ok(pipes) => self.world.conclude(&pipes).await,
                 Err(error) => vec![format!("the warehouse does not open: {error}")],
             }
         };
@@ -149,10 +153,10 @@ impl Schedule {
                     link.restored().await;
                 }
             };
-            if link.death.run_until_cancelled(Box::pin(life)).await.is_none() {
+            if link.life.death.run_until_cancelled(Box::pin(life)).await.is_none() {
                 note("crashes".to_owned());
             }
-            link.death.cancel();
+            link.life.death.cancel();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What lies between the processes of a simulation and their one store, which also holds the catalog.
+//! What lies between the processes of a simulation and their one store, which also holds the warehouse's catalog.
 //!
 //! Every request takes some virtual time, so that processes interleave, and may meet a [`Fault`].
 
@@ -112,6 +112,8 @@ pub(super) struct Network {
     runtime: Handle,
     runtime_thread: ThreadId,
     weather: Mutex<Weather>,
+    /// The name of each manifest list, and the process that wrote it.
+    lists: Mutex<Vec<(String, Life)>>,
 }
 
 struct Weather {
@@ -124,7 +126,14 @@ impl Network {
     pub(super) fn new(memory: InMemory, rng: Rng, fence: Fence) -> Arc<Self> {
         let weather = Mutex::new(Weather { rng, fault_rate: 0.0, tally: Tally::new() });
         let (runtime, runtime_thread) = (Handle::current(), thread::current().id());
-        Arc::new(Self { memory: Arc::new(memory), fence, runtime, runtime_thread, weather })
+        Arc::new(Self {
+            memory: Arc::new(memory),
+            fence,
+            runtime,
+            runtime_thread,
+            weather,
+            lists: Mutex::default(),
+        })
     }
 
     /// Any other thread holds the virtual clock while it waits, so it is never made to. Such a thread reads the input.
@@ -141,11 +150,15 @@ impl Network {
     }
 
     pub(super) fn link(self: &Arc<Self>) -> Link {
-        Link {
-            network: Arc::clone(self),
-            death: CancellationToken::new(),
-            down_until: Arc::new(Mutex::new(Instant::now())),
-        }
+        let life = Life { death: CancellationToken::new(), down_until: Arc::new(Mutex::new(Instant::now())) };
+        Link { network: Arc::clone(self), life }
+    }
+
+    /// The link that wrote the latest manifest list that `text` names.
+    #[cfg(feature = "rest")]
+    pub(super) fn author_of(self: &Arc<Self>, text: &str) -> Option<Link> {
+        let (_, life) = self.lists.lock().iter().rfind(|(name, _)| text.contains(name))?.clone();
+        Some(Link { network: Arc::clone(self), life })
     }
 
     /// A request's latency, its fault, and the delay that a late or stalled one has.
@@ -175,6 +188,11 @@ impl Network {
 #[derive(Clone)]
 pub(super) struct Link {
     network: Arc<Network>,
+    pub(super) life: Life,
+}
+
+#[derive(Clone)]
+pub(super) struct Life {
     pub(super) death: CancellationToken,
     down_until: Arc<Mutex<Instant>>,
 }
@@ -182,18 +200,18 @@ pub(super) struct Link {
 impl Link {
     /// Waits for the end of its outage, if it has one.
     pub(super) async fn restored(&self) {
-        let end = *self.down_until.lock();
+        let end = *self.life.down_until.lock();
         sleep_until(end).await;
     }
 
-    async fn send<T, F>(&self, step: Step, request: impl FnOnce(Arc<InMemory>) -> F) -> Result<T>
+    pub(super) async fn send<T, F>(&self, step: Step, request: impl FnOnce(Arc<InMemory>) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
         self.check_alive(step).await?;
         let failure = || self.network.failure(step);
-        if self.network.may_wait(step) && Instant::now() < *self.down_until.lock() {
+        if self.network.may_wait(step) && Instant::now() < *self.life.down_until.lock() {
             return Err(failure());
         }
         let (latency, fault, delay) = self.network.draw(step);
@@ -223,8 +241,10 @@ impl Link {
                 .flatten(),
         };
         match fault {
-            Some(Fault::CrashBefore | Fault::CrashAfter) => self.death.cancel(),
-            Some(Fault::Outage) => *self.down_until.lock() = Instant::now() + self.network.length_of_outage(),
+            Some(Fault::CrashBefore | Fault::CrashAfter) => self.life.death.cancel(),
+            Some(Fault::Outage) => {
+                *self.life.down_until.lock() = Instant::now() + self.network.length_of_outage()
+            }
             _ => {}
         }
         self.check_alive(step).await?;
@@ -232,7 +252,7 @@ impl Link {
     }
 
     async fn check_alive(&self, step: Step) -> Result<()> {
-        match self.death.is_cancelled() {
+        match self.life.death.is_cancelled() {
             true if self.network.may_wait(step) => std::future::pending().await,
             true => Err(self.network.failure(step)),
             false => Ok(()),
@@ -243,9 +263,15 @@ impl Link {
 #[async_trait]
 impl ObjectStore for Link {
     async fn put_opts(&self, path: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
-        if self.network.fence == Fence::Removed {
+        let name = path.filename().unwrap_or_default();
+        // A store that ignored the condition every time would be refused.
+        if self.network.fence == Fence::Removed && name != "put-if-absent" {
             options.mode = PutMode::Overwrite;
         }
+        self.network
+            .lists
+            .lock()
+            .extend(name.starts_with("snap-").then(|| (name.to_owned(), self.life.clone())));
         let (step, path) = (Step::of_write(path), path.clone());
         self.send(step, |memory| async move { memory.put_opts(&path, payload, options).await }).await
     }

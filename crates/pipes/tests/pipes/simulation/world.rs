@@ -19,6 +19,9 @@ use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
+use super::network::{Fence, Network};
+#[cfg(feature = "rest")]
+use crate::databases::mock::{Contents, Mock};
 use crate::mortal::LOCATION;
 
 const CHANNELS: [Range<i64>; 2] = [100..118, 200..218];
@@ -38,44 +41,96 @@ pub(super) enum Target {
     Parquet,
     /// One that background upkeep compacts, and sweeps without sparing any reader or writer.
     Swept,
+    /// In a REST catalog.
+    Rest,
+    RestSwept,
 }
 
-impl Target {
-    pub(super) const ALL: [Self; 4] = [Self::Iceberg, Self::Partitioned, Self::Parquet, Self::Swept];
+/// A store that holds the tables and the file to load, and the catalog that goes with it.
+pub(super) struct Prepared {
+    pub(super) target: Target,
+    pub(super) memory: Arc<InMemory>,
+    #[cfg(feature = "rest")]
+    catalog: Contents,
+}
 
-    /// A store that holds the tables, and the file to load.
-    pub(super) async fn prepare(self) -> Arc<InMemory> {
-        let layout = match self {
-            Self::Iceberg | Self::Swept => "",
-            Self::Partitioned => "PARTITION BY (k)",
-            Self::Parquet => "WITH (format = 'parquet', location = 'mem://bucket/events')",
+impl Prepared {
+    pub(super) async fn new(target: Target) -> Self {
+        let layout = match target {
+            Target::Partitioned => "PARTITION BY (k)",
+            Target::Parquet => "WITH (format = 'parquet', location = 'mem://bucket/events')",
+            _ => "",
         };
+        let events = target.table();
         let script = format!(
-            "CREATE TABLE events (id INT, k INT, updates INT DEFAULT 0) {layout} MIN_SNAPSHOTS = 2;
-             CREATE PIPE p AS COPY INTO events (id, k)
+            "CREATE TABLE {events} (id INT, k INT, updates INT DEFAULT 0) {layout} MIN_SNAPSHOTS = 2 SNAPSHOT_RETENTION = 0 DAYS;
+             CREATE PIPE p AS COPY INTO {events} (id, k)
                FROM (SELECT $1:id::INT, $1:k::INT FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')));
-             CREATE MATERIALIZED VIEW counts REFRESH USING INSERT ONLY AS SELECT id, COUNT(*) AS n FROM events GROUP BY id;
-             CREATE STREAM arrivals ON TABLE events APPEND_ONLY = TRUE;
-             CREATE STREAM changes ON TABLE events;
+             CREATE MATERIALIZED VIEW counts REFRESH USING INSERT ONLY AS SELECT id, COUNT(*) AS n FROM {events} GROUP BY id;
+             CREATE STREAM arrivals ON TABLE {events} APPEND_ONLY = TRUE;
+             CREATE STREAM changes ON TABLE {events};
              CREATE TABLE archive (id INT);
              CREATE TABLE journal (id INT, sign INT)"
         );
-        let memory = Arc::new(InMemory::new());
-        memory.put(&"records.ndjson".into(), records(FILE).into()).await.unwrap();
-        let pipes = start(Arc::clone(&memory) as _, super::TIMEOUT).await.unwrap();
+        let network = Network::new(InMemory::new(), Rng::new(), Fence::Kept);
+        let prepared = Self {
+            target,
+            memory: Arc::clone(&network.memory),
+            #[cfg(feature = "rest")]
+            catalog: Contents::default(),
+        };
+        #[cfg(feature = "rest")]
+        let catalog = prepared.start_catalog(&network).await;
+        prepared.memory.put(&"records.ndjson".into(), records(FILE).into()).await.unwrap();
+        let pipes = start(Arc::clone(&prepared.memory) as _, super::TIMEOUT).await.unwrap();
         pipes.sql(&script).await.unwrap();
-        for id in self.earlier_rows() {
-            pipes.sql(&insertion(id)).await.unwrap();
+        for id in target.earlier_rows() {
+            pipes.sql(&target.insertion(id)).await.unwrap();
         }
-        if self == Self::Swept {
-            pipes.sql("ALTER TABLE events SET FILE_RETENTION = '0 seconds'").await.unwrap();
+        if target.is_swept() {
+            pipes.sql(&format!("ALTER TABLE {events} SET FILE_RETENTION = '0 seconds'")).await.unwrap();
         }
         pipes.shutdown().await.unwrap();
-        memory
+        Self {
+            #[cfg(feature = "rest")]
+            catalog: catalog.map(|mock| mock.state().contents.clone()).unwrap_or_default(),
+            ..prepared
+        }
+    }
+
+    /// Starts a copy of its REST catalog, if it has one, and tells the network's warehouse where that is.
+    #[cfg(feature = "rest")]
+    pub(super) async fn start_catalog(&self, network: &Arc<Network>) -> Option<Mock> {
+        if !self.target.table().starts_with("prod.") {
+            return None;
+        }
+        let mock = super::rest::start(network, self.catalog.clone()).await;
+        let pipes = start(Arc::clone(&network.memory) as _, super::TIMEOUT).await.unwrap();
+        pipes.sql(&format!("{}; CREATE SCHEMA IF NOT EXISTS prod.sales", mock.definition(""))).await.unwrap();
+        Some(mock)
+    }
+}
+
+impl Target {
+    pub(super) const ALL: &[Self] =
+        [Self::Iceberg, Self::Partitioned, Self::Parquet, Self::Swept, Self::Rest, Self::RestSwept]
+            .split_at(if cfg!(feature = "rest") { 6 } else { 4 })
+            .0;
+
+    fn table(self) -> &'static str {
+        if matches!(self, Self::Rest | Self::RestSwept) { "prod.sales.events" } else { "events" }
+    }
+
+    fn is_swept(self) -> bool {
+        matches!(self, Self::Swept | Self::RestSwept)
+    }
+
+    fn insertion(self, id: i64) -> String {
+        format!("INSERT INTO {} (id, k) VALUES ({id}, 0)", self.table())
     }
 
     fn earlier_rows(self) -> Range<i64> {
-        if self == Self::Swept { EARLIER_ROWS } else { 0..0 }
+        if self.is_swept() { EARLIER_ROWS } else { 0..0 }
     }
 }
 
@@ -84,10 +139,6 @@ pub(super) async fn start(store: Arc<dyn ObjectStore>, request_timeout: Duration
     ctx.register_object_store(&LOCATION.parse().unwrap(), store);
     let builder = Pipes::builder(LOCATION).commit_interval(Duration::from_millis(30));
     builder.request_timeout(request_timeout).install(&ctx).await
-}
-
-fn insertion(id: i64) -> String {
-    format!("INSERT INTO events (id, k) VALUES ({id}, 0)")
 }
 
 fn is_bad(id: i64) -> bool {
@@ -120,7 +171,7 @@ pub(super) enum Action {
 
 impl Action {
     pub(super) fn random(rng: &mut Rng, target: Target) -> Self {
-        let table = ["events", "events", "events", "archive"][rng.usize(..4)];
+        let table = if rng.usize(..4) < 3 { target.table() } else { "archive" };
         match rng.u8(..20) {
             0..7 => Self::Produce { channel: rng.usize(..CHANNELS.len()), appends: rng.usize(1..4) },
             7 => Self::Load,
@@ -136,8 +187,8 @@ impl Action {
 }
 
 /// What the processes were told, and so what the tables owe them.
-#[derive(Default)]
 pub(super) struct World {
+    target: Target,
     /// For each `INSERT`, whether it landed, if its process was told.
     inserts: Mutex<Vec<Option<bool>>>,
     /// For each channel, the highest offset that a flush has confirmed.
@@ -146,18 +197,24 @@ pub(super) struct World {
 }
 
 impl World {
+    pub(super) fn new(target: Target) -> Self {
+        let (inserts, flushed, violations) = Default::default();
+        Self { target, inserts, flushed, violations }
+    }
+
     /// An error is a fault that the process was told of, which breaks no promise.
     pub(super) async fn act(&self, pipes: &Pipes, action: Action) -> Result<()> {
+        let events = self.target.table();
         let sql = match action {
             Action::Produce { channel, appends } => return self.produce(pipes, channel, appends).await,
             Action::Load => return pipes.load("p").file("mem://bucket/records.ndjson").run().await.map(drop),
             Action::Insert => return self.insert(pipes).await,
             Action::Read => {
-                let rows = counted(pipes, "SELECT id, 1 FROM events").await?;
+                let rows = counted(pipes, &format!("SELECT id, 1 FROM {events}")).await?;
                 self.require(rows.values().all(|&count| count == 1), || format!("a reader saw {rows:?}"));
                 return Ok(());
             }
-            Action::Update => "UPDATE events SET updates = updates + 1 WHERE id % 3 = 0".to_owned(),
+            Action::Update => format!("UPDATE {events} SET updates = updates + 1 WHERE id % 3 = 0"),
             Action::Consume(sql) => sql.to_owned(),
             Action::Optimize(table) => format!("OPTIMIZE {table}"),
             Action::Vacuum(table) => format!("VACUUM {table} RETAIN 0 SECONDS"),
@@ -188,8 +245,11 @@ impl World {
             inserts.push(None);
             inserts.len() - 1
         };
-        let outcome =
-            pipes.sql(&insertion(FIRST_INSERT + number as i64)).await.map(drop).map_err(Error::from);
+        let outcome = pipes
+            .sql(&self.target.insertion(FIRST_INSERT + number as i64))
+            .await
+            .map(drop)
+            .map_err(Error::from);
         self.inserts.lock()[number] = match &outcome {
             Ok(()) => Some(true),
             Err(error) => (error.kind() == ErrorKind::Retry).then_some(false),
@@ -198,16 +258,17 @@ impl World {
     }
 
     /// Sends whatever is still to be sent, with no faults, and returns the promises that were broken.
-    pub(super) async fn conclude(&self, pipes: &Pipes, target: Target) -> Vec<String> {
-        if let Err(error) = self.finish_and_check(pipes, target).await {
+    pub(super) async fn conclude(&self, pipes: &Pipes) -> Vec<String> {
+        if let Err(error) = self.finish_and_check(pipes).await {
             self.violations.lock().push(format!("it did not recover: {error}"));
         }
         self.violations.lock().clone()
     }
 
-    async fn finish_and_check(&self, pipes: &Pipes, target: Target) -> Result<()> {
-        if target == Target::Swept {
-            pipes.sql("ALTER TABLE events UNSET FILE_RETENTION").await?;
+    async fn finish_and_check(&self, pipes: &Pipes) -> Result<()> {
+        let (target, events) = (self.target, self.target.table());
+        if target.is_swept() {
+            pipes.sql(&format!("ALTER TABLE {events} UNSET FILE_RETENTION")).await?;
         }
         for (channel, ids) in CHANNELS.iter().enumerate() {
             let appends = ((ids.end - ids.start) / RECORDS_PER_APPEND) as usize;
@@ -217,7 +278,7 @@ impl World {
             self.act(pipes, action).await?;
         }
 
-        let landed = counted(pipes, "SELECT id, 1 FROM events").await?;
+        let landed = counted(pipes, &format!("SELECT id, 1 FROM {events}")).await?;
         let (bad, good): (Vec<_>, Vec<_>) =
             CHANNELS.into_iter().flatten().chain(FILE).partition(|&id| is_bad(id));
         // An INSERT of unknown outcome may have landed, but then everything must agree that it has.
@@ -228,7 +289,8 @@ impl World {
         let rejected = once_each(bad);
 
         self.compare("the table", &landed, &rows);
-        let errors = r#"SELECT PARSE_JSON(error_data:"$1"::STRING):id::INT, 1 FROM ERROR_TABLE(events)"#;
+        let errors =
+            &format!(r#"SELECT PARSE_JSON(error_data:"$1"::STRING):id::INT, 1 FROM ERROR_TABLE({events})"#);
         self.compare("the error table", &counted(pipes, errors).await?, &rejected);
         self.compare("the view", &counted(pipes, "SELECT id, n FROM counts").await?, &rows);
         self.compare("the append-only stream", &counted(pipes, "SELECT id, 1 FROM archive").await?, &rows);

@@ -41,7 +41,7 @@ impl Fixture {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_small_commits_leave_few_files_manifests_and_snapshots() {
-    let mut fixture = Fixture::of_ids("MIN_SNAPSHOTS = 20", NEVER).await;
+    let mut fixture = Fixture::of_ids("MIN_SNAPSHOTS = 20 SNAPSHOT_RETENTION = 0 DAYS", NEVER).await;
     let mut channel = fixture.open("c").await;
     for commit in 0..1000 {
         channel.append(records(commit * 5 + 1..=commit * 5 + 5), commit).await.unwrap();
@@ -83,7 +83,7 @@ async fn a_channel_resumes_after_another_engine_rewrote_the_files_and_expired_th
 async fn processes_that_live_for_one_insert_leave_a_tidy_table_unless_upkeep_is_off() {
     for (options, is_tidy) in [("", true), ("UPKEEP = FALSE", false)] {
         let mut fixture = Fixture::with(&format!(
-            "CREATE TABLE t (id INT) MIN_SNAPSHOTS = 2 FILE_RETENTION = 0 DAYS {options}"
+            "CREATE TABLE t (id INT) MIN_SNAPSHOTS = 2 SNAPSHOT_RETENTION = 0 DAYS FILE_RETENTION = 0 DAYS {options}"
         ))
         .await;
         for id in 1..=20 {
@@ -103,7 +103,7 @@ async fn an_idle_table_ends_up_tidy_and_shutdown_ends_the_task() {
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     let fixture = Fixture::with(
-        "CREATE TABLE t (id INT) UPKEEP = FALSE MIN_SNAPSHOTS = 1 FILE_RETENTION = '0 seconds';
+        "CREATE TABLE t (id INT) UPKEEP = FALSE MIN_SNAPSHOTS = 1 SNAPSHOT_RETENTION = 0 DAYS FILE_RETENTION = '0 seconds';
          INSERT INTO t VALUES (1); INSERT OVERWRITE INTO t VALUES (2); ALTER TABLE t UNSET UPKEEP",
     )
     .await;
@@ -116,7 +116,7 @@ async fn an_idle_table_ends_up_tidy_and_shutdown_ends_the_task() {
 
 #[tokio::test]
 async fn the_tables_of_errors_views_and_streams_are_kept_too() {
-    let mut fixture = Fixture::of_ids("", NEVER).await;
+    let mut fixture = Fixture::of_ids("SNAPSHOT_RETENTION = 0 DAYS", NEVER).await;
     fixture
         .run(
             "CREATE MATERIALIZED VIEW v REFRESH USING INSERT ONLY AS SELECT id FROM t;
@@ -135,7 +135,8 @@ async fn the_tables_of_errors_views_and_streams_are_kept_too() {
         let latest: Value =
             serde_json::from_slice(&std::fs::read(files.iter().max().unwrap()).unwrap()).unwrap();
         let snapshots = latest["snapshots"].as_array().unwrap();
-        assert!(snapshots.len() < 70, "{table} has {} snapshots", snapshots.len());
+        // Other engines read the view's own table, so it keeps its ten minutes.
+        assert!(table == "v-" || snapshots.len() < 70, "{table} has {} snapshots", snapshots.len());
         let current =
             snapshots.iter().find(|snapshot| snapshot["snapshot-id"] == latest["current-snapshot-id"]);
         let files: u32 = current.unwrap()["summary"]["total-data-files"].as_str().unwrap().parse().unwrap();
@@ -151,7 +152,7 @@ async fn the_tables_of_errors_views_and_streams_are_kept_too() {
 
 #[tokio::test]
 async fn a_query_outlives_the_snapshot_that_it_reads() {
-    let fixture = Fixture::of_ids("MIN_SNAPSHOTS = 1", NEVER).await;
+    let fixture = Fixture::of_ids("MIN_SNAPSHOTS = 1 SNAPSHOT_RETENTION = 0 DAYS", NEVER).await;
     fixture.commit_each(1..=2).await;
     let query = fixture.pipes.sql("SELECT SUM(id) FROM t").await.unwrap();
     fixture.run("OPTIMIZE t; TRUNCATE t; VACUUM t").await;
@@ -219,4 +220,36 @@ async fn commits_that_change_no_row_do_not_make_a_stream_stale() {
     fixture.run("INSERT INTO t VALUES (2, 2); INSERT INTO t VALUES (3, 3)").await;
     fixture.vacuum("t").await;
     fixture.assert_stale("s", "MAX_FOLLOWER_SNAPSHOTS of table").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn streams_and_their_joins_outlast_their_snapshots() {
+    let fixture = Fixture::with(
+        "CREATE TABLE t (id INT, n INT) PARTITION BY (id); CREATE TABLE names (k INT, name STRING);
+         INSERT INTO t VALUES (1, 1), (2, 2); INSERT INTO names VALUES (1, 'one'), (3, 'three');
+         CREATE VIEW named AS SELECT name, n FROM t JOIN names ON id = k;
+         CREATE STREAM s ON TABLE t; CREATE STREAM initial ON TABLE t SHOW_INITIAL_ROWS = TRUE;
+         CREATE STREAM added ON TABLE t APPEND_ONLY = TRUE; CREATE STREAM joined ON VIEW named",
+    )
+    .await;
+    fixture.run("INSERT INTO t VALUES (3, 3); INSERT INTO t VALUES (3, 4); OPTIMIZE t").await;
+    fixture
+        .run(
+            "UPDATE t SET n = 9 WHERE n IN (1, 4); DELETE FROM t WHERE id = 2; DELETE FROM names WHERE k = 1",
+        )
+        .await;
+    let read = async |fixture: &Fixture| {
+        let mut all = Vec::new();
+        for stream in ["s", "initial", "added", "joined"] {
+            all.push(fixture.rows(&format!("SELECT * FROM {stream} ORDER BY 1, 2, 3")).await);
+        }
+        all
+    };
+    let before = read(&fixture).await;
+    assert_eq!(before.iter().map(|rows| rows.lines().count()).collect::<Vec<_>>(), [5, 2, 2, 3]);
+    for table in ["t", "names"] {
+        fixture.vacuum(table).await;
+    }
+    assert_eq!(fixture.snapshots().len(), 1);
+    assert_eq!(read(&fixture.another().await).await, before);
 }

@@ -1,8 +1,10 @@
 //! An Iceberg REST catalog. iceberg's own client neither renews a token nor sends updates that it did not build.
 
 mod client;
+mod turn;
 mod vended;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -10,17 +12,21 @@ use bytes::Bytes;
 use iceberg::spec::{MAIN_BRANCH, TableMetadata};
 use iceberg::{TableRequirement, TableUpdate};
 use iceberg_catalog_rest::{
-    CommitTableRequest, CommitTableResponse, CreateTableRequest, ListNamespaceResponse, ListTablesResponse,
-    LoadTableResult,
+    CommitTableRequest, CreateTableRequest, ListNamespaceResponse, ListTablesResponse, StorageCredential,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout_at};
 
 use self::client::{Client, Reply};
+use self::turn::Turn;
 use self::vended::Leases;
 use super::managed::{Base, Loaded, Managed, Sent, identifier, levels, sorted};
 use super::{Namespaces, RestOptions, Swap};
+use crate::metadata::file::Metadata;
 use crate::storage::Storage;
 use crate::stored::to_json;
 use crate::{Error, Result, TableName};
@@ -29,8 +35,24 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 
 pub(crate) struct RestCatalog {
     client: Client,
-    /// Present if it is asked to vend credentials.
-    leases: Option<Leases>,
+    leases: Leases,
+}
+
+/// The reply to a load or a commit.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Described {
+    metadata_location: Option<String>,
+    metadata: Box<RawValue>,
+    config: Option<HashMap<String, String>>,
+    storage_credentials: Option<Vec<StorageCredential>>,
+}
+
+impl Described {
+    fn loaded(&self, table: &TableName) -> Result<Loaded> {
+        let metadata = Metadata::parse(&format!("table {table}"), self.metadata.get().as_bytes())?;
+        Ok(Loaded { location: self.metadata_location.clone().unwrap_or_default(), metadata })
+    }
 }
 
 impl RestCatalog {
@@ -38,8 +60,10 @@ impl RestCatalog {
     pub(crate) fn new(options: RestOptions, storage: &Storage) -> Result<Arc<Self>> {
         let vends = options.vended_credentials;
         let client = Client::new(options, storage.timeout)?;
-        let leases = |catalog: &Weak<Self>| vends.then(|| Leases::new(Weak::clone(catalog), storage.clone()));
-        Ok(Arc::new_cyclic(|catalog| Self { client, leases: leases(catalog) }))
+        Ok(Arc::new_cyclic(|catalog| Self {
+            client,
+            leases: Leases::new(Weak::clone(catalog), storage, vends),
+        }))
     }
 
     /// The names on every page of a listing.
@@ -62,14 +86,33 @@ impl RestCatalog {
 
     async fn send(&self, method: Method, path: &str, body: Option<String>) -> Result<Sent<Reply>> {
         match self.client.change(method, path, body).await {
-            Ok(reply) if reply.status.is_success() => Ok(Sent::Landed(reply)),
-            Ok(reply) if reply.status == StatusCode::CONFLICT || reply.is_absence() => {
+            Ok(reply) if reply.status().is_success() => Ok(Sent::Landed(reply)),
+            Ok(reply) if reply.status() == StatusCode::CONFLICT || reply.is_absence() => {
                 Ok(Sent::Setback(Swap::Refused))
             }
             Ok(reply) => Err(reply.failure()),
             Err(error) if error.is_retryable() => Ok(Sent::Setback(Swap::Unanswered(error))),
             Err(error) => Err(error),
         }
+    }
+
+    async fn commit(&self, base: &Base<'_>, request: String) -> Result<Sent<Reply>> {
+        let path = table_path(base.name)?;
+        let sending = self.send(Method::POST, &path, Some(request));
+        self.client.wait_until_welcome().await?;
+        if !turn::is_needed(base.location) {
+            return sending.await;
+        }
+        let Some(turn) = Turn::take(base).await?.filter(|turn| Instant::now() < turn.end) else {
+            return Ok(Sent::Setback(Swap::Refused));
+        };
+        let late = |_| Error::retryable(self.client.location(), "no reply before this writer's turn ended");
+        let sent = timeout_at(turn.end, sending).await.map_err(late);
+        let sent = sent.unwrap_or_else(|error| Ok(Sent::Setback(Swap::Unanswered(error))));
+        if !matches!(sent, Ok(Sent::Setback(Swap::Unanswered(_)))) {
+            turn.end(base, matches!(sent, Ok(Sent::Landed(_)))).await;
+        }
+        sent
     }
 }
 
@@ -111,11 +154,13 @@ impl Managed for RestCatalog {
         if reply.is_absence() {
             return Ok(None);
         }
-        let result: LoadTableResult = reply.parse()?;
-        if let Some(leases) = &self.leases {
-            leases.renew(table, &result)?;
-        }
-        Ok(Some(Loaded { location: result.metadata_location.unwrap_or_default(), metadata: result.metadata }))
+        let described: Described = reply.parse()?;
+        let (loaded, mut settings) =
+            (described.loaded(table)?, self.client.configuration().await?.settings.clone());
+        settings.extend(described.config.into_iter().flatten());
+        let offers = described.storage_credentials.unwrap_or_default();
+        self.leases.renew(table, &loaded.metadata, &settings, offers)?;
+        Ok(Some(loaded))
     }
 
     async fn create(&self, table: &TableName, metadata: &TableMetadata) -> Result<Swap> {
@@ -147,12 +192,10 @@ impl Managed for RestCatalog {
     ) -> Result<Sent<Loaded>> {
         base.storage.write_all(files).await?;
         let identifier = Some(identifier(base.name)?);
+        let updates = updates.into_iter().flat_map(one_snapshot_each).collect();
         let request = CommitTableRequest { identifier, requirements: unchanged(base.metadata), updates };
-        match self.send(Method::POST, &table_path(base.name)?, Some(to_json(&request)?)).await {
-            Ok(sent) => Ok(sent.read(|reply| {
-                let CommitTableResponse { metadata_location, metadata } = reply.parse()?;
-                Ok(Loaded { location: metadata_location, metadata })
-            })),
+        match self.commit(base, to_json(&request)?).await {
+            Ok(sent) => Ok(sent.read(|reply| reply.parse::<Described>()?.loaded(base.name))),
             // A commit to another branch takes our sequence number, which some catalogs call a bad request.
             Err(Error::Invalid(_))
                 if self.load(base.name).await?.is_none_or(|now| now.location != base.location) =>
@@ -161,6 +204,17 @@ impl Managed for RestCatalog {
             }
             Err(error) => Err(error),
         }
+    }
+}
+
+/// Catalogs on Iceberg's Java library up to 1.8 fail on a removal of several snapshots.
+fn one_snapshot_each(update: TableUpdate) -> Vec<TableUpdate> {
+    match update {
+        TableUpdate::RemoveSnapshots { snapshot_ids } => snapshot_ids
+            .into_iter()
+            .map(|id| TableUpdate::RemoveSnapshots { snapshot_ids: vec![id] })
+            .collect(),
+        other => vec![other],
     }
 }
 

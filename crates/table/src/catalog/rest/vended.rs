@@ -1,6 +1,7 @@
-//! The storage credentials that a catalog vends with a table. They stay in memory, and are never printed.
+//! What a catalog says about the store of a table: where it is, how it encrypts, and the credentials that it vends.
 //!
-//! Every load of the table renews them. A request that finds them near their end, or refused, loads the table first.
+//! Those stay in memory, and are never printed. Every load of the table renews them. A request that finds them near
+//! their end, or refused, loads the table first.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -9,7 +10,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use iceberg_catalog_rest::LoadTableResult;
+use datafusion_pipes_auth::renewal_time;
+use iceberg::spec::TableMetadata;
+use iceberg_catalog_rest::StorageCredential;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::azure::{AzureCredential, MicrosoftAzureBuilder};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
@@ -20,18 +23,22 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::RestCatalog;
-use super::client::renewal_time;
 use crate::catalog::Managed;
-use crate::storage::cloud::{Cloud, shared};
+use crate::metadata::folders;
+use crate::storage::cloud::{Cloud, amazon, shared};
 use crate::storage::{Grant, Storage};
-use crate::{Error, Result, TableName};
+use crate::{BoxError, Error, Result, TableName};
 
 /// Assumed when the catalog states no end.
 const DEFAULT_LIFETIME: Duration = Duration::from_mins(10);
+const REMOTE_SIGNING: &str = "the catalog offers only remote signing for these files, which is not supported; have it \
+                              vend credentials, or use your own with vended_credentials = 'false'";
 
 pub(super) struct Leases {
     catalog: Weak<RestCatalog>,
     storage: Storage,
+    /// Whether the catalog is asked for credentials.
+    vends: bool,
     by_folder: Mutex<HashMap<String, Leased>>,
 }
 
@@ -52,37 +59,61 @@ struct Keys {
     bucket: Url,
     /// Under Iceberg's names.
     settings: HashMap<String, String>,
+    /// `None` if the settings hold no credentials.
     renew_at: Option<Instant>,
 }
 
+fn says_where(setting: &str) -> bool {
+    matches!(setting, "s3.endpoint" | "s3.region" | "client.region")
+}
+
 impl Leases {
-    pub(super) fn new(catalog: Weak<RestCatalog>, storage: Storage) -> Self {
-        Self { catalog, storage, by_folder: Mutex::default() }
+    pub(super) fn new(catalog: Weak<RestCatalog>, storage: &Storage, vends: bool) -> Self {
+        Self { catalog, storage: storage.clone(), vends, by_folder: Mutex::default() }
     }
 
-    /// Puts to use whatever credentials came with a table.
-    pub(super) fn renew(&self, table: &TableName, loaded: &LoadTableResult) -> Result<()> {
-        let home = loaded.metadata.location().trim_end_matches('/');
-        let mut offers: Vec<_> = loaded.storage_credentials.iter().flatten().collect();
+    /// Puts to use the `settings` of the catalog and of a table, and whatever credentials came with that.
+    pub(super) fn renew(
+        &self,
+        table: &TableName,
+        metadata: &TableMetadata,
+        settings: &HashMap<String, String>,
+        mut offers: Vec<StorageCredential>,
+    ) -> Result<()> {
+        let home = metadata.location().trim_end_matches('/');
+        let elsewhere = folders::chosen(metadata).filter(|folder| !folder.starts_with(&format!("{home}/")));
+        let own: Vec<&str> = elsewhere.chain([home]).collect();
+        let mut folders: HashMap<_, _> = own.iter().map(|&folder| (folder, settings.clone())).collect();
         offers.sort_by_key(|offer| offer.prefix.len());
-        // A prefix around the table, such as its bucket, is shared with tables for which these keys are no good.
-        let mut folders = HashMap::from([(home, loaded.config.clone())]);
-        for offer in offers {
-            let folder =
-                if home.starts_with(&offer.prefix) { home } else { offer.prefix.trim_end_matches('/') };
-            folders.insert(folder, loaded.config.clone().into_iter().chain(offer.config.clone()).collect());
+        for StorageCredential { prefix, config } in &offers {
+            // A prefix around the table, such as its bucket, is shared with tables for which these keys are no good.
+            let inside: Vec<_> = own.iter().copied().filter(|folder| folder.starts_with(prefix)).collect();
+            for folder in if inside.is_empty() { vec![prefix.trim_end_matches('/')] } else { inside } {
+                folders.insert(folder, settings.clone().into_iter().chain(config.clone()).collect());
+            }
         }
-        for (folder, settings) in folders {
-            if let Some(keys) = Keys::new(table, folder, settings) {
+        for (folder, mut settings) in folders {
+            if !self.vends {
+                settings.retain(|name, _| says_where(name) || name.starts_with("s3.sse."));
+            }
+            if let Some(keys) = Keys::new(table, folder, settings).filter(|keys| self.has_use_for(keys)) {
                 self.lease(folder, keys).map_err(|error| Error::storage(folder, error))?;
             }
         }
         Ok(())
     }
 
+    /// A store that the host has registered knows where it is, but cannot be told how to encrypt.
+    fn has_use_for(&self, keys: &Keys) -> bool {
+        let is_placed = keys.settings.keys().any(|name| says_where(name)) || keys.signs_remotely();
+        let needs_client = keys.encryption().is_some() || is_placed && !self.storage.is_hosts(&keys.bucket);
+        keys.renew_at.is_some() || needs_client && matches!(Cloud::of(&keys.bucket), Some(Cloud::Amazon))
+    }
+
     fn lease(&self, folder: &str, keys: Keys) -> object_store::Result<()> {
         let mut all = self.by_folder.lock();
-        if let Some((lease, grant)) = all.get(folder) {
+        let is_alike = |(lease, _): &&Leased| lease.keys.lock().client_settings() == keys.client_settings();
+        if let Some((lease, grant)) = all.get(folder).filter(is_alike) {
             *lease.keys.lock() = Arc::new(keys);
             lease.is_refused.store(false, Ordering::Release);
             self.storage.grants.insert(folder, grant);
@@ -102,7 +133,7 @@ impl Leases {
 }
 
 impl Keys {
-    /// `None` unless the settings hold credentials for the folder's cloud.
+    /// `None` unless the folder is in a cloud.
     fn new(table: &TableName, folder: &str, settings: HashMap<String, String>) -> Option<Self> {
         let mut bucket = Url::parse(folder).ok()?;
         bucket.set_path("");
@@ -111,7 +142,8 @@ impl Keys {
             Cloud::Amazon => keys.amazon().map(|_| keys.get("s3.session-token-expires-at-ms")),
             Cloud::Google => keys.google().map(|_| keys.get("gcs.oauth2.token-expires-at")),
             Cloud::Azure => keys.azure().map(|_| keys.of_account("adls.sas-token-expires-at-ms")),
-        }?;
+        };
+        let Some(end_ms) = end_ms else { return Some(keys) };
         let left_ms = end_ms
             .and_then(|end| end.parse::<i64>().ok()?.checked_sub(chrono::Utc::now().timestamp_millis()));
         let lifetime =
@@ -121,6 +153,40 @@ impl Keys {
 
     fn get(&self, name: &str) -> Option<&str> {
         self.settings.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// What is fixed once a client is built.
+    fn client_settings(&self) -> (bool, [Option<&str>; 5]) {
+        let names = ["s3.endpoint", "s3.region", "client.region", "s3.sse.type", "s3.sse.key"];
+        (self.renew_at.is_some() || self.signs_remotely(), names.map(|name| self.get(name)))
+    }
+
+    fn signs_remotely(&self) -> bool {
+        self.get("s3.remote-signing-enabled").is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"))
+    }
+
+    fn encryption(&self) -> Option<String> {
+        self.get("s3.sse.type").map(str::to_ascii_lowercase).filter(|kind| kind != "none")
+    }
+
+    /// Has S3 encrypt what `builder` writes, as the catalog asks.
+    fn encrypting(&self, builder: AmazonS3Builder) -> object_store::Result<AmazonS3Builder> {
+        let key = self.get("s3.sse.key");
+        let algorithm = match self.encryption().as_deref() {
+            None => return Ok(builder),
+            Some("s3") => "AES256",
+            Some("kms") => "aws:kms",
+            Some("dsse-kms") => "aws:kms:dsse",
+            Some("custom") => return Ok(builder.with_ssec_encryption(key.unwrap_or_default())),
+            Some(other) => {
+                return Err(refusal(format!("the catalog asks for the unknown s3.sse.type {other}")));
+            }
+        };
+        let builder = builder.with_config("aws_server_side_encryption".parse()?, algorithm);
+        Ok(match key.filter(|_| algorithm != "AES256") {
+            Some(key) => builder.with_config("aws_sse_kms_key_id".parse()?, key),
+            None => builder,
+        })
     }
 
     /// Catalogs put either the host of an Azure account or its bare name after a setting's.
@@ -159,7 +225,7 @@ impl Lease {
         let bucket = keys.bucket.as_str();
         match Cloud::of(&keys.bucket) {
             Some(Cloud::Amazon) | None => {
-                let mut builder = AmazonS3Builder::from_env().with_url(bucket);
+                let mut builder = keys.encrypting(amazon(bucket))?;
                 if let Some(region) = keys.get("s3.region").or(keys.get("client.region")) {
                     builder = builder.with_region(region);
                 }
@@ -169,7 +235,10 @@ impl Lease {
                         .with_virtual_hosted_style_request(false)
                         .with_allow_http(endpoint.starts_with("http://"));
                 }
-                builder.with_credentials(self.provider(Keys::amazon)).build().map(shared)
+                if keys.renew_at.is_some() || keys.signs_remotely() {
+                    builder = builder.with_credentials(self.provider(Keys::amazon));
+                }
+                builder.build().map(shared)
             }
             Some(Cloud::Google) => {
                 let builder = GoogleCloudStorageBuilder::from_env().with_url(bucket);
@@ -220,7 +289,7 @@ impl<C: Send + Sync> CredentialProvider for Provider<C> {
     async fn get_credential(&self) -> object_store::Result<Arc<C>> {
         let keys = self.lease.current().await;
         let missing =
-            || object_store::Error::Generic { store: "vended", source: "the catalog sent no keys".into() };
+            || refusal(if keys.signs_remotely() { REMOTE_SIGNING } else { "the catalog sent no keys" });
         (self.select)(&keys).map(Arc::new).ok_or_else(missing)
     }
 }
@@ -229,4 +298,8 @@ impl<C> fmt::Debug for Provider<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("VendedCredentials")
     }
+}
+
+fn refusal(why: impl Into<BoxError>) -> object_store::Error {
+    object_store::Error::Generic { store: "vended", source: why.into() }
 }

@@ -43,7 +43,8 @@ impl Postgres {
         let (host, port) = (options.get_host(), options.get_port());
         let database = Self {
             address: format!("postgresql://{host}:{port}/{}", options.get_database().unwrap_or_default()),
-            options: options.disable_statement_logging(),
+            // A pooler refuses settings that it does not know.
+            options: options.extra_float_digits(None).disable_statement_logging(),
             timeout,
             idle: Mutex::default(),
             turns: Semaphore::new(CONNECTIONS),
@@ -79,12 +80,12 @@ impl Postgres {
     async fn run(&self, sql: &str, parameters: &[&str]) -> Result<Vec<PgRow>> {
         let _turn = self.turns.acquire().await;
         let mut connection = self.connection().await?;
-        let query = parameters.iter().fold(sqlx::query(sql), |query, &parameter| query.bind(parameter));
-        let rows = query.fetch_all(&mut connection).await.map_err(|error| {
-            // After a restart of the server the others are broken too.
-            self.idle.lock().clear();
-            self.failure(error)
-        })?;
+        let rows =
+            connection.fetch_all(with_parameters(sql, parameters).as_str()).await.map_err(|error| {
+                // After a restart of the server the others are broken too.
+                self.idle.lock().clear();
+                self.failure(error)
+            })?;
         self.idle.lock().push(connection);
         Ok(rows)
     }
@@ -97,6 +98,16 @@ impl Postgres {
             Error::storage(&self.address, error)
         }
     }
+}
+
+/// The statement as one message. Behind a pooler, preparing it and running it could reach different connections.
+///
+/// The parameters are in hexadecimal, which no setting of the server can make anything but text.
+fn with_parameters(sql: &str, parameters: &[&str]) -> String {
+    (1..).zip(parameters).fold(sql.to_owned(), |sql, (number, text): (u8, _)| {
+        let literal = format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text));
+        sql.replace(&format!("${number}"), &literal)
+    })
 }
 
 #[async_trait]

@@ -9,20 +9,15 @@ use arrow::datatypes::{DataType, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashSet;
 use futures::TryStreamExt;
-use iceberg::spec::{
-    DataContentType, DataFile, DataFileFormat, ManifestEntry, PrimitiveLiteral, PrimitiveType,
-};
+use iceberg::spec::{DataContentType, DataFile, DataFileFormat, ManifestEntry};
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 
 use crate::metadata::columns::{Columns, Leaf};
-use crate::metadata::entries::Entry;
 use crate::read::conform::{self, Conformer};
 use crate::read::file::FileReader;
 use crate::{Error, Result, Table};
 
-/// The field id of `file_path` in a file of positions.
-const PATH_FIELD: i32 = 2_147_483_546;
 const VECTOR_MAGIC: &[u8] = &[0xD1, 0xD3, 0x39, 0x64];
 
 pub(crate) struct DeleteFile {
@@ -42,18 +37,6 @@ pub(super) struct Keys {
     pub(super) leaves: Vec<Leaf>,
     /// As [`key_rows`] spells them.
     pub(super) values: HashSet<Box<[u8]>>,
-}
-
-/// The data file that a file of positions is about, if its manifest shows that there is just one.
-pub(crate) fn only_target(entry: &Entry) -> Option<String> {
-    let (file, bounds) = (&entry.data_file, entry.metrics.bounds(PATH_FIELD, &PrimitiveType::String));
-    let only_bound = bounds.and_then(|(lower, upper)| match lower.literal() {
-        PrimitiveLiteral::String(path) if lower == upper => Some(path.clone()),
-        _ => None,
-    });
-    file.referenced_data_file()
-        .or(only_bound)
-        .filter(|_| file.content_type() == DataContentType::PositionDeletes)
 }
 
 impl DeleteFile {

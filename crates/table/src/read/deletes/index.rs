@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use iceberg::spec::DataContentType;
 
-use super::{DeleteFile, only_target};
+use super::DeleteFile;
 use crate::metadata::entries::Entry;
 use crate::{Partition, Result, StoredFile, Table};
 
@@ -18,7 +18,7 @@ pub(in crate::read) struct DeleteIndex {
 
 impl DeleteIndex {
     pub(in crate::read) fn add(&mut self, table: &Table, spec_id: i32, entry: &Entry) -> Result<()> {
-        let files = match only_target(entry) {
+        let files = match entry.only_target() {
             Some(path) => self.by_path.entry(path).or_default(),
             None if table.spec(spec_id)?.is_unpartitioned() => &mut self.everywhere,
             None => {

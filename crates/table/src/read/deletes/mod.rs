@@ -12,8 +12,8 @@ use arrow::datatypes::FieldRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
+pub(crate) use self::file::DeleteFile;
 use self::file::{Contents, Keys, key_rows};
-pub(crate) use self::file::{DeleteFile, only_target};
 pub(super) use self::index::DeleteIndex;
 use super::StoredFile;
 use super::conform::Conformer;

@@ -1,6 +1,7 @@
 //! Parquet's hybrid of runs and bit-packing, for dictionary ids and definition levels.
 
 use super::dictionary::Id;
+use crate::metadata::avro::varint;
 
 /// The hybrid encoding packs values in groups of this many.
 const GROUP: usize = 8;
@@ -61,12 +62,4 @@ pub(super) fn push_prefix(out: &mut Vec<u8>, bytes: u128, length: usize) {
     let end = out.len() + length;
     out.extend_from_slice(&bytes.to_le_bytes());
     out.truncate(end);
-}
-
-fn varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
 }

@@ -5,64 +5,22 @@ use std::collections::BTreeSet;
 use arrow::array::NullBufferBuilder;
 use arrow::buffer::NullBuffer;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use parquet::basic::{Encoding, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::{ParquetError, Result};
+use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
-use zstd::zstd_safe::CParameter;
 
-use super::bits;
+use super::{Compressor, bits};
 
 /// A page ends once it has this many rows.
 pub(crate) const PAGE_ROWS: usize = 64 * 1024;
-const ZSTD_LEVEL: i32 = 1;
-/// With a window under 512 KiB, zstd tests its candidates without a branch.
-const ZSTD_WINDOW_LOG: u32 = 18;
-/// A small table finds only near matches. Plain numbers have no other that is worth its offset.
-const NUMBERS_HASH_LOG: u32 = 10;
-/// Leaves the choice to zstd.
-const DEFAULT_HASH_LOG: u32 = 0;
 
 /// A column chunk as it goes into the file.
 pub(crate) type EncodedChunk = (Bytes, ColumnCloseResult);
-
-/// A zstd context and its buffers, shared by all the columns of a file.
-pub(crate) struct Compressor {
-    context: zstd::bulk::Compressor<'static>,
-    input: Vec<u8>,
-    output: Vec<u8>,
-}
-
-impl Compressor {
-    pub(crate) fn new() -> Result<Self> {
-        let mut context = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-        context.set_parameter(CParameter::WindowLog(ZSTD_WINDOW_LOG))?;
-        Ok(Self { context, input: Vec::new(), output: Vec::new() })
-    }
-
-    pub(crate) fn codec() -> Result<Compression> {
-        ZstdLevel::try_new(ZSTD_LEVEL).map(Compression::ZSTD)
-    }
-
-    /// Compresses what `encode` appends. Returns the result, and the length before.
-    fn compress(&mut self, hash_log: u32, encode: impl FnOnce(&mut Vec<u8>)) -> Result<(&[u8], usize)> {
-        self.context.set_parameter(CParameter::HashLog(hash_log))?;
-        self.input.clear();
-        encode(&mut self.input);
-        let bound = zstd::zstd_safe::compress_bound(self.input.len());
-        if i32::try_from(bound).is_err() {
-            return Err(ParquetError::General("a value is too large for a Parquet page".to_owned()));
-        }
-        self.output.clear();
-        self.output.reserve(bound);
-        self.context.compress_to_buffer(&self.input, &mut self.output)?;
-        Ok((&self.output, self.input.len()))
-    }
-}
 
 /// The finished pages, and which rows of the open one are NULL.
 pub(super) struct Chunk {
@@ -120,8 +78,7 @@ impl Chunk {
             return Ok(());
         }
         let are_numbers = encoding == Encoding::PLAIN && self.column.physical_type() != Type::BYTE_ARRAY;
-        let hash_log = if are_numbers { NUMBERS_HASH_LOG } else { DEFAULT_HASH_LOG };
-        let (compressed, length) = compressor.compress(hash_log, |out| {
+        let (compressed, length) = compressor.compress(are_numbers, |out| {
             if self.column.max_def_level() > 0 {
                 bits::levels(out, rows, self.open_page.as_slice());
             }
@@ -147,7 +104,7 @@ impl Chunk {
         compressor: &mut Compressor,
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
-        let (compressed, length) = compressor.compress(DEFAULT_HASH_LOG, encode)?;
+        let (compressed, length) = compressor.compress(false, encode)?;
         let buf = Bytes::copy_from_slice(compressed);
         let page = Page::DictionaryPage {
             buf,
@@ -159,7 +116,7 @@ impl Chunk {
         Ok(())
     }
 
-    pub(super) fn finish(self, statistics: Statistics) -> Result<EncodedChunk> {
+    pub(super) fn finish(self, statistics: Statistics, compressor: &Compressor) -> Result<EncodedChunk> {
         const HEADER_BYTES: usize = 32;
         let mut sink =
             TrackedWrite::new(Vec::with_capacity(self.compressed_bytes + HEADER_BYTES * self.pages.len()));
@@ -177,7 +134,7 @@ impl Chunk {
         }
         let bytes = Bytes::from(sink.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(self.column)
-            .set_compression(Compressor::codec()?)
+            .set_compression(compressor.codec)
             .set_encodings(encodings.into_iter().collect())
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed_bytes as i64)

@@ -6,6 +6,7 @@
 
 mod bits;
 mod chunk;
+mod compressor;
 mod dictionary;
 mod numbers;
 mod text;
@@ -20,7 +21,8 @@ use parquet::errors::Result;
 use parquet::schema::types::ColumnDescPtr;
 
 use self::chunk::EncodedChunk;
-pub(super) use self::chunk::{Compressor, PAGE_ROWS};
+pub(super) use self::chunk::PAGE_ROWS;
+pub(super) use self::compressor::Compressor;
 pub(super) use self::dictionary::TRIAL_BYTES;
 use self::numbers::NumberEncoder;
 use self::text::TextEncoder;

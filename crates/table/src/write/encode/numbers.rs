@@ -127,7 +127,7 @@ impl Encoder for NumberEncoder {
         self.end_page(compressor)?;
         self.complete_dictionary(compressor)?;
         let ((min, max), nulls) = (self.bounds.unzip(), Some(self.chunk.nulls));
-        self.chunk.finish(match self.physical {
+        let statistics = match self.physical {
             Type::INT32 => {
                 Statistics::int32(min.map(|min| min as i32), max.map(|max| max as i32), None, nulls, false)
             }
@@ -138,7 +138,8 @@ impl Encoder for NumberEncoder {
                 Statistics::double(min, max, None, nulls, false)
             }
             _ => Statistics::int64(min, max, None, nulls, false),
-        })
+        };
+        self.chunk.finish(statistics, compressor)
     }
 }
 

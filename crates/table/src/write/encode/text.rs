@@ -168,7 +168,7 @@ impl Encoder for TextEncoder {
         }
         self.end_plain_page(compressor)?;
         let statistics = self.bounds.statistics(self.chunk.nulls);
-        self.chunk.finish(statistics)
+        self.chunk.finish(statistics, compressor)
     }
 }
 

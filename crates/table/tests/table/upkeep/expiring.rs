@@ -5,10 +5,10 @@ use uuid::Uuid;
 use super::{expire, set, tick, vacuum};
 use crate::fixture::*;
 use crate::inserted::since;
-use crate::other_engines::edit_metadata;
+use crate::other_engines::{disown, edit_metadata};
 
 /// Makes a commit of each id, and returns their snapshots.
-async fn commits(table: &Table, ids: std::ops::Range<i64>) -> Vec<Option<i64>> {
+pub(super) async fn commits(table: &Table, ids: std::ops::Range<i64>) -> Vec<Option<i64>> {
     let mut snapshots = Vec::new();
     for id in ids {
         snapshots.push(land(table, ingest(table, id..id + 1)).await.snapshot_id());
@@ -16,7 +16,7 @@ async fn commits(table: &Table, ids: std::ops::Range<i64>) -> Vec<Option<i64>> {
     snapshots
 }
 
-async fn register(table: &Table) -> Uuid {
+pub(super) async fn register(table: &Table) -> Uuid {
     let id = Uuid::now_v7();
     set(table, &format!("pipes.follower.stream.{id}"), "somewhere").await;
     id
@@ -43,17 +43,35 @@ async fn a_snapshot_expires_when_it_is_beyond_both_the_count_and_the_age() {
 }
 
 #[tokio::test]
-async fn a_follower_keeps_its_snapshots_and_an_unknown_one_keeps_all() {
+async fn ten_minutes_of_snapshots_stay_by_default_up_to_a_thousand() {
+    let fixture = Fixture::in_store();
+    let mut table = fixture.create().await;
+    for (commits, expired) in [(0..200, 0), (200..1200, 200)] {
+        for at in commits {
+            table = land(&table, Commit { advances: vec![advance("feed", at..at + 1)], ..Commit::default() })
+                .await;
+        }
+        let settings = table.upkeep_settings().unwrap();
+        assert_eq!(table.expire_snapshots(&settings, &Pins::new(), Effort::Routine).await.unwrap(), expired);
+    }
+}
+
+#[tokio::test]
+async fn a_follower_keeps_its_changes_and_an_unknown_one_keeps_all() {
     let fixture = Fixture::in_store();
     let table = fixture.create().await;
     let follower = register(&table).await;
     let snapshots = commits(&table, 0..5).await;
-    assert_eq!(expire(&table, &Pins::new()).await.unwrap(), 0);
-    assert_eq!(expire(&table, &[(follower, Pin::From(snapshots[2]))].into()).await.unwrap(), 2);
-    // Another process read the position long ago, and the follower has moved on since.
-    assert_eq!(expire(&table, &[(follower, Pin::From(snapshots[0]))].into()).await.unwrap(), 0);
-    assert_eq!(since(&fixture.load().await, snapshots[2]).await, Some(range(3..5)));
-    assert_eq!(expire(&table, &[(follower, Pin::Nothing)].into()).await.unwrap(), 2);
+    assert_eq!(expire(&table, &Pins::new()).await.unwrap(), 4);
+    assert_eq!(since(&fixture.load().await, None).await, Some(range(0..5)));
+    // The second pin was read long ago by another process, and the follower has moved on since.
+    for pin in [snapshots[2], snapshots[0]] {
+        expire(&table, &[(follower, Pin::From(pin))].into()).await.unwrap();
+        assert_eq!(since(&fixture.load().await, snapshots[2]).await, Some(range(3..5)));
+        assert_eq!(since(&fixture.load().await, snapshots[1]).await, None);
+    }
+    expire(&table, &[(follower, Pin::Nothing)].into()).await.unwrap();
+    assert_eq!(since(&fixture.load().await, snapshots[2]).await, None);
 }
 
 #[tokio::test]
@@ -84,7 +102,8 @@ async fn what_was_committed_before_a_follower_began_does_not_count_against_it() 
     tick().await;
     register(&table).await;
     commits(&table, 4..5).await;
-    assert_eq!(expire(&table, &Pins::new()).await.unwrap(), 0);
+    expire(&table, &Pins::new()).await.unwrap();
+    assert_eq!(since(&table.latest().await.unwrap().unwrap(), None).await, Some(range(0..5)));
 }
 
 #[tokio::test]
@@ -109,7 +128,10 @@ async fn another_engines_tags_and_branches_keep_their_snapshots_and_files() {
     vacuum(&fixture.load().await).await.unwrap();
 
     let table = fixture.load().await;
-    let kept: Vec<_> = points.iter().map(|point| table.check_retains(*point).is_ok()).collect();
+    let mut kept = Vec::new();
+    for point in &points {
+        kept.push(table.check_retains(*point).await.unwrap().is_ok());
+    }
     assert_eq!(kept, [true, false, true, true, false, true]);
     assert_eq!(fixture.files_with(".parquet").await.len(), 4);
     let tagged = table.read(&table.files_at(points[0]).await.unwrap(), &Scan::of(&[0])).await.unwrap();
@@ -122,10 +144,7 @@ async fn another_engines_table_is_left_to_it_unless_asked() {
     let table = fixture.create().await;
     assert!(table.upkeep_settings().unwrap().enabled);
     commits(&table, 0..3).await;
-    edit_metadata(&fixture, |metadata| {
-        metadata["properties"].as_object_mut().unwrap().remove("pipes.commit.created-in");
-    })
-    .await;
+    disown(&fixture).await;
     let table = fixture.load().await;
     assert!(!table.upkeep_settings().unwrap().enabled);
 

@@ -1,5 +1,6 @@
 //! Compacting, expiring and sweeping, and all that they must spare.
 
+mod change_log;
 mod compacting;
 mod expiring;
 mod sweeping;
@@ -25,18 +26,18 @@ async fn expire(table: &Table, pins: &Pins) -> Result<usize> {
 }
 
 /// Leaves nothing that the current version does not need.
-async fn vacuum(table: &Table) -> Result<Swept> {
+pub(crate) async fn vacuum(table: &Table) -> Result<Swept> {
     expire(table, &Pins::new()).await?;
     tick().await;
     table.sweep(Duration::ZERO).await
 }
 
 /// Lets the clock move on, as ages count whole milliseconds.
-async fn tick() {
+pub(crate) async fn tick() {
     tokio::time::sleep(Duration::from_millis(2)).await;
 }
 
-async fn set(table: &Table, key: &str, value: &str) -> Table {
+pub(crate) async fn set(table: &Table, key: &str, value: &str) -> Table {
     let set_properties = [(key.to_owned(), value.to_owned())].into();
     table.alter(Alteration { set_properties, ..Alteration::default() }).await.unwrap()
 }

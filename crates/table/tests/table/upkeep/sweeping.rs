@@ -45,6 +45,7 @@ async fn commits_and_sweeps_agree_on_keeping_old_metadata() {
         let fixture = Fixture::in_store();
         let table = set(&fixture.create().await, "write.metadata.delete-after-commit.enabled", enabled).await;
         let table = append(&set(&table, "write.metadata.previous-versions-max", "1").await, 0..1).await;
+        tick().await;
         assert_eq!(fixture.files_with("/metadata/00000-").await.len(), kept, "{enabled}");
         vacuum(&table).await.unwrap();
         assert_eq!(fixture.files_with("/metadata/00000-").await.len(), kept, "{enabled}");

@@ -174,7 +174,7 @@ async fn pin_dimensions(
                 dimension.name
             )));
         };
-        pins.push(stored.table().pin()?);
+        pins.push(stored.table().pin());
     }
     Ok(pins)
 }

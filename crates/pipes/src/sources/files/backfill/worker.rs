@@ -161,6 +161,6 @@ impl TaskRunner {
     }
 
     fn input(&self, file: &Address) -> Result<Input> {
-        Ok(file.input(&|url| Ok(self.runtime.context.stores.store(url)?))?)
+        Ok(file.input(&|url| self.runtime.context.input_store(url))?)
     }
 }

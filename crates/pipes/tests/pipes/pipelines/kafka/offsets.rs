@@ -157,3 +157,31 @@ async fn an_outage_shows_in_the_status_and_ends_by_itself() {
     fixture.pipes.shutdown().await.unwrap();
     fixture.assert_ids(&[1..=9]).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partition_without_a_leader_holds_back_only_itself() {
+    for was_read_before in [false, true] {
+        let mut topic = Topic::mocked("orders".to_owned(), 2);
+        let fixture = Fixture::reading(&topic, "").await;
+        if was_read_before {
+            fixture.drain().await;
+        }
+        topic.send_ids(&[1], 1..=10);
+        topic.send_ids(&[0], 11..=20);
+        let set_leader = |topic: &Topic, leader| {
+            topic.mock.as_ref().unwrap().partition_leader("orders", 0, leader).unwrap()
+        };
+        set_leader(&topic, None);
+        assert!(fixture.drain_error().await.contains("orders/0 has no leader"));
+        fixture.assert_ids(&[1..=10]).await;
+
+        topic.send_ids(&[1], 21..=25);
+        fixture.pipes.run_pipelines().await.unwrap();
+        fixture.await_rows(15).await;
+        assert!(fixture.described("last_error").await.contains("no leader"));
+        set_leader(&topic, Some(1));
+        fixture.await_rows(25).await;
+        fixture.pipes.shutdown().await.unwrap();
+        fixture.assert_ids(&[1..=25]).await;
+    }
+}

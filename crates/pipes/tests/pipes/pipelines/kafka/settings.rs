@@ -24,6 +24,17 @@ async fn options_that_cannot_work_are_refused_without_showing_a_secret() {
         ),
         ("ssl_ca_location = '/ca.pem'", "has no effect unless security_protocol is 'ssl' or 'sasl_ssl'"),
         ("security_protocol = 'sasl_ssl'", "SASL needs sasl_mechanism"),
+        ("security_protocol = 'sasl_ssl', sasl_mechanism = 'GSSAPI'", "mechanism GSSAPI is not supported"),
+        ("security_protocol = 'sasl_ssl', sasl_mechanism = 'OAUTHBEARER'", "OAUTHBEARER needs a token"),
+        (
+            "security_protocol = 'sasl_ssl', sasl_mechanism = 'OAUTHBEARER', token = 'SECRET'",
+            "token is a secret",
+        ),
+        ("security_protocol = 'sasl_ssl', sasl_mechanism = 'PLAIN', token = 'env:X'", "has no option token"),
+        (
+            "security_protocol = 'sasl_ssl', sasl_mechanism = 'AWS_MSK_IAM', sasl_username = 'me'",
+            "has no effect",
+        ),
         ("'properties.metadata.broker.list' = 'me:SECRET@host'", "a login goes in sasl_username"),
         ("security_protocol = 'tls'", "the Kafka client refuses security.protocol"),
         ("'properties.fetch.max.byte' = 'env:X'", "No such configuration property"),
