@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time a long load into a local warehouse, and into S3 and a REST catalog that answer late.
 
-    .ci/services python3 benches/slow_catalog.py --bin target/release/dfpipe [orders] [--copies 20]
+    .ci/services python3 benches/slow_catalog.py --bin target/release/dfpipe [readings] [--copies 20]
 
 A relay before the services holds back every request to the store by 50 ms, and every commit by 300 ms. The target is
 80% of the local throughput. The relay and the services take their share of the machine's cores.
@@ -113,7 +113,7 @@ def main(binary: str, workload: str, data: Path, copies: int, runs: int) -> None
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("workload", nargs="?", default="orders", choices=list(generate.RECORDS))
+    parser.add_argument("workload", nargs="?", default="readings", choices=list(generate.RECORDS))
     parser.add_argument("--bin", required=True, help="the dfpipe binary")
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()) / "dfpipe-bench")
     parser.add_argument("--copies", type=int, default=20, help="how many times the workload's input is repeated")

@@ -8,6 +8,7 @@ import os
 import unittest
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 from unittest.mock import patch
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -70,6 +71,18 @@ class Relay(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     do_HEAD = do_POST = do_DELETE = do_GET
+
+
+class Container(BaseHTTPRequestHandler):
+    """Hands out the keys of a container's role."""
+
+    answers: ClassVar[list[tuple[int, dict[str, str]]]] = []
+
+    def do_GET(self) -> None:
+        status, body = self.answers.pop(0)
+        self.send_response_only(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
 
 
 @needs_services
@@ -155,6 +168,26 @@ class Signatures(ProgramTest):
         files = s3.list_objects_v2(Bucket=self.bucket)["Contents"]
         ciphers = [s3.head_object(Bucket=self.bucket, Key=file["Key"]).get("ServerSideEncryption") for file in files]
         self.assertEqual(ciphers, ["AES256"] * 3)
+
+    def test_an_identity_that_fails_does_not_become_the_containers(self) -> None:
+        container = ThreadingHTTPServer(("127.0.0.1", 0), Container)
+        sts = boto3.client("sts", "us-east-1", endpoint_url=self.endpoint)
+        keys = sts.assume_role(RoleArn=self.role, RoleSessionName="container")["Credentials"]
+        keys |= {"Token": keys.pop("SessionToken"), "Expiration": keys["Expiration"].isoformat()}
+        self.enterContext(patch.object(Container, "answers", [(503, {}), (200, keys)]))
+        self.environment |= {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"http://{self.start_stub(container)}/keys"}
+        own = self.environment | {"AWS_REGION": "us-east-1"}
+        identity = {"AWS_ROLE_ARN": self.role, "AWS_WEB_IDENTITY_TOKEN_FILE": str(self.folder / "missing")}
+        self.flags = ["--warehouse", f"s3://{self.bucket}/{self.name}"]
+        for wrong, cause in [({"AWS_PROFILE": "mistyped"}, "mistyped does not exist"), (identity, "web identity")]:
+            self.environment = own | wrong
+            self.assertIn(cause, self.error("SHOW TABLES"))
+        self.assertEqual(len(Container.answers), 2)
+
+        # The container's own outage is waited out.
+        self.environment = own
+        self.sql("SHOW TABLES")
+        self.assertEqual(Container.answers, [])
 
     def test_a_catalog_refuses_a_wrong_secret(self) -> None:
         self.use_keys("hush")

@@ -245,6 +245,7 @@ class Spark(ProgramTest):
                 data, metadata = self.folder / codec / "rows", self.folder / codec / "about"
                 paths = {"write.data.path": data, "write.metadata.path": metadata}
                 self.create_theirs(codec, {"write.parquet.compression-codec": codec, **paths})
+                self.addCleanup(self.spark, f"DROP TABLE {codec}")
                 self.load(f"{codec}-STREAMING", [{"id": 4, "note": "ours"}])
                 self.sql(f"UPDATE {codec} SET note = 'ours' WHERE id < 3")
                 self.check(codec, [(1, "ours"), (2, "ours"), (3, "theirs"), (4, "ours")])

@@ -1,7 +1,7 @@
 //! Measures how a table holds up under many small commits, made through a channel as fast as they go, with default
-//! settings. The last hundred should be at most twice as slow as the first, and under 100 files should be live.
+//! settings. Once the history is full, commits should stay as quick, and under 100 files should be live.
 //!
-//! An optional argument is the number of commits: `commits 1000`.
+//! Optional arguments are the number of commits, and `stream` for one that is read only at the end: `commits 1000 stream`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,17 +15,21 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const COMMITS: usize = 10_000;
 const ROWS_PER_COMMIT: usize = 5;
-const SAMPLE: usize = 100;
+const TENTHS: usize = 10;
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let commits: usize = std::env::args().nth(1).map_or(Ok(COMMITS), |commits| commits.parse())?;
-    if commits < SAMPLE {
-        return Err(format!("it takes at least {SAMPLE} commits").into());
+    if commits < TENTHS {
+        return Err(format!("it takes at least {TENTHS} commits").into());
     }
     let warehouse = tempfile::tempdir()?;
     let pipes = Pipes::builder(warehouse.path().to_string_lossy()).install(&SessionContext::new()).await?;
     pipes.sql("CREATE TABLE t (id INT, note STRING)").await?;
+    let has_stream = std::env::args().nth(2).is_some_and(|argument| argument == "stream");
+    if has_stream {
+        pipes.sql("CREATE STREAM s ON TABLE t").await?;
+    }
     let mut channel = pipes.open_channel("t-STREAMING", "bench").await?;
     let mut times = Vec::new();
     for commit in 0..commits {
@@ -39,20 +43,23 @@ async fn main() -> Result<()> {
     let began = Instant::now();
     pipes.shutdown().await?;
     let shutdown = began.elapsed();
-    let (rows, distinct) =
-        (pipes.sql("SELECT id FROM t").await?, pipes.sql("SELECT DISTINCT id FROM t").await?);
-    if [rows.count().await?, distinct.count().await?] != [commits * ROWS_PER_COMMIT; 2] {
-        return Err("the table does not hold each row once".into());
+    for name in ["t"].into_iter().chain(has_stream.then_some("s")) {
+        let began = Instant::now();
+        for ids in ["id", "DISTINCT id"] {
+            if pipes.sql(&format!("SELECT {ids} FROM {name}")).await?.count().await?
+                != commits * ROWS_PER_COMMIT
+            {
+                return Err(format!("{name} does not hold each row once").into());
+            }
+        }
+        println!("reading {name} twice: {:.1?}", began.elapsed());
     }
 
     let total = |times: &[Duration]| times.iter().sum::<Duration>();
-    let (first, last) = (total(&times[..SAMPLE]), total(&times[commits - SAMPLE..]));
+    let means: Vec<_> = times.chunks(commits / TENTHS).map(|part| total(part) / part.len() as u32).collect();
     let slowest = times.iter().max().copied().unwrap_or_default();
     println!("{commits} commits: {:.1?}, the slowest {slowest:.1?}, shutdown {shutdown:.1?}", total(&times));
-    println!(
-        "first hundred: {first:.1?}, last hundred: {last:.1?}, {:.2} times as long",
-        last.div_duration_f64(first)
-    );
+    println!("the mean of each tenth: {means:.1?}");
     describe_table(&files_in(&warehouse.path().join("tables"))?)
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::{Aws, Error, OAuthClient, Reply, SignIn, http_client};
+use crate::{Aws, Error, OAuthClient, Reply, SignIn, Token, http_client, renewal_time};
 
 /// The status by which Iceberg's protocol says that a token has expired.
 const AUTHENTICATION_TIMEOUT: u16 = 419;
@@ -17,20 +17,6 @@ pub struct Authorizer {
     sign_in: SignIn,
     aws: Aws,
     granted: Mutex<Option<Token>>,
-}
-
-/// A bearer token.
-#[derive(Clone)]
-pub struct Token {
-    /// The secret itself.
-    pub value: String,
-    /// When to ask for the next, if its lifetime is known.
-    pub renew_at: Option<Instant>,
-}
-
-/// When to renew a credential that lasts so long from now.
-pub fn renewal_time(lifetime: Duration) -> Option<Instant> {
-    Instant::now().checked_add(lifetime / 4 * 3)
 }
 
 impl Authorizer {

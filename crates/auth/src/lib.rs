@@ -9,11 +9,15 @@ mod aws;
 #[cfg(feature = "client")]
 mod exchange;
 mod sign_in;
+#[cfg(feature = "client")]
+mod token;
 
 #[cfg(feature = "client")]
-pub use authorizer::{Authorizer, Token, renewal_time};
+pub use authorizer::Authorizer;
 #[cfg(feature = "client")]
 pub use aws::{Aws, Profile};
 #[cfg(feature = "client")]
 pub use exchange::{Error, Reply, http_client};
 pub use sign_in::{OAuthClient, Reveal, SignIn};
+#[cfg(feature = "client")]
+pub use token::{Token, renewal_time};

@@ -1,5 +1,6 @@
 //! The process's AWS identity, found as AWS's own tools find it, and its signatures.
 
+mod chain;
 mod host;
 
 use std::time::Duration;
@@ -7,13 +8,12 @@ use std::time::Duration;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::request::Parts;
-use reqsign_aws_v4::{
-    Credential, DefaultCredentialProvider, PayloadHash, PercentEncodingMode, RequestSigner, SharedConfig,
-};
+use reqsign_aws_v4::{Credential, PayloadHash, PercentEncodingMode, RequestSigner, SharedConfig};
 use reqsign_core::Signer;
 use reqsign_core::hash::hex_sha256;
 use reqwest::{Body, Method, Request};
 
+use self::chain::Chain;
 use self::host::Host;
 use crate::{Error, Token, renewal_time};
 
@@ -49,7 +49,7 @@ impl Profile {
 
 impl Default for Aws {
     fn default() -> Self {
-        Self(Signer::new(Host::context(), DefaultCredentialProvider::new(), RequestSigner::new("", "")))
+        Self(Signer::new(Host::context(), Chain::default(), RequestSigner::new("", "")))
     }
 }
 

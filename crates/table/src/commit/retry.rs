@@ -50,7 +50,9 @@ impl Table {
             let setback = match progress {
                 Ok(Progress::Ended(outcome)) => {
                     let last = outcome.clone().committed().map(|table| Arc::downgrade(&table.version));
-                    *idle_writer = Some((writer, last.unwrap_or_default()));
+                    // A swap that lands late would be taken for this writer's next.
+                    let is_settled = change.doubt.is_none_or(|doubt| !doubt.may_still_land);
+                    *idle_writer = is_settled.then(|| (writer, last.unwrap_or_default()));
                     return Ok(outcome);
                 }
                 Ok(Progress::Setback(swap)) => swap,
@@ -152,6 +154,9 @@ impl Change<'_> {
             if self.doubt.as_ref().is_some_and(|doubt| doubt.may_still_land) {
                 let why = "it was dropped, replaced or renamed before the catalog answered".to_owned();
                 return Err(Error::UnknownOutcome(self.table.name().clone(), why));
+            }
+            if let Some(refused) = self.doubt.take() {
+                self.discard(&refused.files).await;
             }
             return Ok(Progress::Ended(Outcome::Replaced));
         };

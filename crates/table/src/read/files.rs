@@ -1,6 +1,5 @@
 //! A table's data files, and what a scan reads from them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -10,7 +9,7 @@ use iceberg::spec::{DataContentType, DataFile, DataFileFormat, ManifestContentTy
 use super::deletes::{DeleteFile, DeleteIndex};
 use super::prune::Pruner;
 use super::{Condition, Pruning, Split};
-use crate::metadata::change_log::{Change, Identity, LoggedFile, identity};
+use crate::metadata::change_log::LoggedFile;
 use crate::metadata::entries::Entry;
 use crate::metadata::metrics::Metrics;
 use crate::storage::CONCURRENCY;
@@ -91,30 +90,19 @@ impl Scan {
     }
 }
 
-/// What turns the files of a snapshot into those of an earlier one.
-#[derive(Default)]
-pub(super) struct Undo {
-    added: HashSet<Identity>,
-    removed: Vec<LoggedFile>,
-}
-
-impl Undo {
-    /// Takes in the next of the changes between the two.
-    pub(super) fn add(&mut self, Change { inserted, rewritten, removed, .. }: Change) {
-        self.removed.extend(removed.into_iter().filter(|file| !self.added.remove(&file.identity())));
-        self.added.extend(inserted.iter().chain(&rewritten).map(LoggedFile::identity));
-    }
-}
-
 impl Table {
     /// The files of this version, oldest first, and always in the same order.
     pub async fn files(&self) -> Result<Vec<StoredFile>> {
-        self.files_of(self.metadata().current_snapshot().map(AsRef::as_ref), Undo::default()).await
+        self.files_of(self.metadata().current_snapshot().map(AsRef::as_ref), Vec::new()).await
     }
 
-    /// The files of a snapshot; of no snapshot, none.
-    pub(super) async fn files_of(&self, snapshot: Option<&Snapshot>, undo: Undo) -> Result<Vec<StoredFile>> {
-        let files = self.files_in(snapshot, undo, &Scan::default(), &mut Pruning::default()).await?;
+    /// The files of a snapshot, if there is one, and those that are `logged`.
+    pub(super) async fn files_of(
+        &self,
+        snapshot: Option<&Snapshot>,
+        logged: Vec<LoggedFile>,
+    ) -> Result<Vec<StoredFile>> {
+        let files = self.files_in(snapshot, logged, &Scan::default(), &mut Pruning::default()).await?;
         Ok(files.into_iter().map(|(file, _)| file).collect())
     }
 
@@ -122,7 +110,7 @@ impl Table {
     pub async fn select(&self, scan: &Scan) -> Result<(Vec<Split>, Pruning)> {
         let mut pruning = Pruning::default();
         let snapshot = self.metadata().current_snapshot().map(AsRef::as_ref);
-        let files = self.files_in(snapshot, Undo::default(), scan, &mut pruning).await?;
+        let files = self.files_in(snapshot, Vec::new(), scan, &mut pruning).await?;
         Ok((self.splits(files, scan, &mut pruning).await?, pruning))
     }
 
@@ -137,7 +125,7 @@ impl Table {
     async fn files_in(
         &self,
         snapshot: Option<&Snapshot>,
-        undo: Undo,
+        logged: Vec<LoggedFile>,
         scan: &Scan,
         pruning: &mut Pruning,
     ) -> Result<Vec<(StoredFile, u64)>> {
@@ -165,15 +153,13 @@ impl Table {
             live.push((entry.sequence_number, file, entry.record_count()));
             Ok(())
         };
-        let was_added =
-            |entry: &Entry| !undo.added.is_empty() && undo.added.contains(&identity(&entry.data_file));
         let mut all = self.manifests().contents(&manifests);
         for manifest in &manifests {
             let entries = all.try_next().await?.unwrap_or_default();
-            let mut there = entries.iter().filter(|entry| entry.is_alive() && !was_added(entry));
+            let mut there = entries.iter().filter(|entry| entry.is_alive());
             there.try_for_each(|entry| list(entry, manifest.partition_spec_id))?;
         }
-        for file in undo.removed {
+        for file in logged {
             let spec_id = file.spec_id;
             list(&file.into_entry()?, spec_id)?;
         }

@@ -1,9 +1,7 @@
 //! Finds a place in a table's history, among the snapshots that it retains or in its change log.
 
-use futures::TryStreamExt;
 use iceberg::spec::{FormatVersion, Snapshot, SnapshotRef};
 
-use super::files::Undo;
 use super::{Gap, History};
 use crate::metadata::ledger::Limit;
 use crate::{Error, Point, Result, StoredFile, Table};
@@ -109,28 +107,21 @@ impl Table {
     /// The files that the table had at `point`, oldest first.
     pub async fn files_at(&self, point: Point) -> Result<Vec<StoredFile>> {
         if let Some(snapshot) = self.retained(point) {
-            return self.files_of(snapshot, Undo::default()).await;
+            return self.files_of(snapshot, Vec::new()).await;
         }
-        let expired = || Error::Invalid(self.expired(point.snapshot_id).to_string());
-        let (history, end) = self.way_back_to(point).await?.ok_or_else(expired)?;
-        let (mut undo, mut changes) = (Undo::default(), history.changes());
-        while let Some(change) = changes.try_next().await? {
-            undo.add(change);
-        }
-        self.files_of(Some(end), undo).await
+        let files = self.logged_files_at(point).await?;
+        self.files_of(None, files.ok_or_else(|| Error::Invalid(self.expired(point.snapshot_id).to_string()))?)
+            .await
     }
 
-    /// The logged changes after `point`, and the retained snapshot at which they end.
-    async fn way_back_to(&self, point: Point) -> Result<Option<(History<'_>, &Snapshot)>> {
-        let log = self.change_log().await?;
-        let end = log.segments.last().filter(|_| point.sequence_number >= log.files_from);
-        let Some(end) = end.and_then(|last| self.retained(last.end)?) else { return Ok(None) };
-        let mut history = self.whole_history().await?;
-        if history.segments.is_empty() || !history.has(point).await? {
-            return Ok(None);
-        }
-        history.narrow(point, Point::after(end));
-        Ok(Some((history, end)))
+    /// A history whose log leads back to `point`, and the retained snapshot at which that log ends.
+    pub(super) async fn way_back_to(&self, point: Point) -> Result<Option<(History<'_>, &Snapshot)>> {
+        let (log, history) = (self.change_log().await?, self.whole_history().await?);
+        let last = history.segments.last().filter(|last| !last.end.is_before(point));
+        let end = last
+            .filter(|_| point.sequence_number >= log.files_from)
+            .and_then(|last| self.retained(last.end)?);
+        Ok(if end.is_some() && history.has(point).await? { end.map(|end| (history, end)) } else { None })
     }
 
     /// The snapshot of a point, unless that has expired. Before the first there is none to retain.

@@ -13,7 +13,12 @@ use crate::metadata::change_log::{
 use crate::metadata::manifests::has_live_files;
 use crate::metadata::summary;
 use crate::stored::parse_versioned;
-use crate::{Error, Result, Table};
+use crate::{Error, Point, Result, Table};
+
+type Files = BTreeMap<Identity, LoggedFile>;
+
+/// About what one of those takes in memory.
+const FILE_BYTES: usize = 512;
 
 impl Table {
     /// Empty if no follower needs an expired snapshot.
@@ -39,6 +44,33 @@ impl Table {
         let file = self.storage().read(location).await?;
         let json = zstd::decode_all(&*file).map_err(|error| Error::damaged(location, error))?;
         Ok(cache.insert(location, parse_versioned(location, &json, VERSION)?, 2 * json.len()))
+    }
+
+    /// The files at a point whose snapshot has expired. It starts from the last such answer, so that a stream which
+    /// catches up in portions reads the log about once.
+    pub(super) async fn logged_files_at(&self, point: Point) -> Result<Option<Vec<LoggedFile>>> {
+        let Some((mut history, end)) = self.way_back_to(point).await? else { return Ok(None) };
+        let (cache, key) = (&self.warehouse.shared.cache, format!("{}#files", self.uuid()));
+        let (known, mut files) = match cache.get::<(Point, Files)>(&key) {
+            Some(last) if self.way_back_to(last.0).await?.is_some() => Arc::unwrap_or_clone(last),
+            _ => (Point::after(end), self.files_only_in(&self.manifests_of(Some(end)).await?, &[]).await?),
+        };
+        let is_ahead = known.is_before(point);
+        let (from, to) = if is_ahead { (known, point) } else { (point, known) };
+        history.narrow(from, to);
+        let (mut came, mut went, mut changes) = (Files::new(), Files::new(), history.changes());
+        while let Some(Change { inserted, rewritten, removed, .. }) = changes.try_next().await? {
+            let named = |file: LoggedFile| (file.identity(), file);
+            went.extend(removed.into_iter().map(named).filter(|(name, _)| came.remove(name).is_none()));
+            came.extend(inserted.into_iter().chain(rewritten).map(named));
+        }
+        let (there, absent) = if is_ahead { (came, went) } else { (went, came) };
+        files.retain(|name, _| !absent.contains_key(name));
+        files.extend(there);
+        let (all, bytes) = (files.values().cloned().collect(), files.len() * FILE_BYTES);
+        cache.remove(&key);
+        cache.insert(&key, (point, files), bytes);
+        Ok(Some(all))
     }
 
     /// A retained snapshot's change, with the files that it inserted.
@@ -107,11 +139,7 @@ impl Table {
     }
 
     /// The live files of those `manifests` that are not among `others`.
-    async fn files_only_in(
-        &self,
-        manifests: &[ManifestFile],
-        others: &[ManifestFile],
-    ) -> Result<BTreeMap<Identity, LoggedFile>> {
+    async fn files_only_in(&self, manifests: &[ManifestFile], others: &[ManifestFile]) -> Result<Files> {
         let others: HashSet<_> = others.iter().map(|manifest| &manifest.manifest_path).collect();
         let own: Vec<_> =
             manifests.iter().filter(|it| !others.contains(&it.manifest_path)).cloned().collect();

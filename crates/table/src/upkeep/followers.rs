@@ -44,6 +44,21 @@ impl Table {
         })
     }
 
+    /// Whether another engine has taken away the history after a snapshot, at which a follower stood before this call.
+    /// That may also be because the follower has moved on meanwhile.
+    pub async fn has_lost(&self, follower: Uuid, snapshot_id: i64) -> Result<bool> {
+        if self.ledger().lapses.contains_key(&follower)
+            || self.history_after(Some(snapshot_id)).await?.is_ok()
+        {
+            return Ok(false);
+        }
+        let latest = self.still_there().await?;
+        let start = latest.whole_history().await?.from;
+        // Where the oldest parent was cleared, a stream may go on by the numbers alone.
+        let is_cleared = start.snapshot_id.is_none() && start != Point::BEGINNING;
+        Ok(!is_cleared && latest.history_after(Some(snapshot_id)).await?.is_err())
+    }
+
     /// For an expiry that leaves the snapshots from `oldest_kept` on.
     pub(super) async fn demands(
         &self,

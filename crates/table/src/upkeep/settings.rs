@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::warehouse::is_internal;
+use crate::warehouse::{TARGET_FILE_SIZE, is_internal};
 use crate::{Error, Result, Table};
 
 /// Iceberg's own default, which the owner of another engine's table expects.
@@ -13,7 +13,6 @@ const DEFAULT_MAX_SNAPSHOTS: usize = 1000;
 const DEFAULT_MIN_SNAPSHOTS: usize = 50;
 const DEFAULT_FILE_RETENTION: Duration = Duration::from_hours(3);
 const DEFAULT_MAX_FOLLOWER_LAG: Duration = Duration::from_hours(14 * 24);
-const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 
 /// How a table is kept.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +45,7 @@ impl UpkeepSettings {
     pub const FILE_RETENTION: &str = "pipes.upkeep.file-retention-ms";
     pub const MAX_FOLLOWER_LAG: &str = "pipes.upkeep.max-follower-lag-ms";
     pub const MAX_FOLLOWER_SNAPSHOTS: &str = "pipes.upkeep.max-follower-snapshots";
-    pub const TARGET_FILE_SIZE: &str = "write.target-file-size-bytes";
+    pub const TARGET_FILE_SIZE: &str = TARGET_FILE_SIZE;
 }
 
 impl UpkeepSettings {
@@ -59,10 +58,6 @@ impl UpkeepSettings {
             file_retention: retention,
             ..self
         }
-    }
-
-    pub(crate) fn target_file_size_of(table: &Table) -> Result<u64> {
-        Ok(table.setting(Self::TARGET_FILE_SIZE)?.unwrap_or(DEFAULT_TARGET_FILE_SIZE))
     }
 }
 
@@ -88,7 +83,7 @@ impl Table {
             file_retention: time(UpkeepSettings::FILE_RETENTION, DEFAULT_FILE_RETENTION)?,
             max_follower_lag: time(UpkeepSettings::MAX_FOLLOWER_LAG, DEFAULT_MAX_FOLLOWER_LAG)?,
             max_follower_snapshots: self.setting(UpkeepSettings::MAX_FOLLOWER_SNAPSHOTS)?.unwrap_or(u64::MAX),
-            target_file_size: UpkeepSettings::target_file_size_of(self)?,
+            target_file_size: self.target_file_size()?,
         })
     }
 }

@@ -21,7 +21,7 @@ use self::databases::Databases;
 pub(crate) use self::drop::{DRAFT_PREFIX, replacing, ticket};
 pub use self::health::Health;
 pub use self::options::WarehouseOptions;
-pub(crate) use self::properties::DELETE_OLD_METADATA;
+pub(crate) use self::properties::{DELETE_OLD_METADATA, TARGET_FILE_SIZE};
 pub(crate) use self::table::Version;
 pub use self::table::{Format, IfExists, Table};
 use crate::catalog::{Backoff, Catalog};

@@ -7,6 +7,8 @@ use crate::{Error, Result, Table};
 /// Other engines set this to false when a table shares its files with another.
 const MAY_DELETE: &str = "gc.enabled";
 pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+pub(crate) const TARGET_FILE_SIZE: &str = "write.target-file-size-bytes";
+const DEFAULT_TARGET_FILE_SIZE: u64 = 128 << 20;
 const ENCRYPTION_KEY: &str = "encryption.key-id";
 const LOCATION_PROVIDER: &str = "write.location-provider.impl";
 
@@ -22,6 +24,10 @@ impl Table {
             })
         };
         self.properties().get(key).map(parse).transpose()
+    }
+
+    pub(crate) fn target_file_size(&self) -> Result<u64> {
+        Ok(self.setting(TARGET_FILE_SIZE)?.unwrap_or(DEFAULT_TARGET_FILE_SIZE))
     }
 
     /// Fails if files that this table no longer needs may be another's.

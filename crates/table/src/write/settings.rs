@@ -6,7 +6,7 @@ use std::str::FromStr;
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 
 use crate::metadata::metrics::Mode;
-use crate::{Error, Result, Table, UpkeepSettings};
+use crate::{Error, Result, Table};
 
 const CODEC: &str = "write.parquet.compression-codec";
 const LEVEL: &str = "write.parquet.compression-level";
@@ -53,7 +53,7 @@ impl FromStr for Codec {
 
 impl Settings {
     pub(super) fn of(table: &Table) -> Result<Self> {
-        let file_bytes = UpkeepSettings::target_file_size_of(table)?.min(MAX_FILE_BYTES);
+        let file_bytes = table.target_file_size()?.min(MAX_FILE_BYTES);
         Ok(Self { compression: compression(table)?, file_bytes, metrics: metrics(table)? })
     }
 }

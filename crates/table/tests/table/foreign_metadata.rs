@@ -18,7 +18,7 @@ async fn tags_branches_and_unknown_fields_outlast_our_commits_in_every_format() 
         let fixture = Fixture::on_disk();
         fixture.create().await;
         edit_metadata(&fixture, |metadata| {
-            (metadata["format-version"], metadata["next-row-id"]) = (json!(format), json!(0))
+            (metadata["format-version"], metadata["next-row-id"]) = (json!(format), json!(0));
         })
         .await;
         let first = append(&fixture.load().await, 0..3).await.snapshot_id();

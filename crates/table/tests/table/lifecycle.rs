@@ -180,3 +180,12 @@ async fn whoever_next_uses_the_name_deletes_what_a_crash_left_of_the_old_table()
         assert_eq!(files.map(|files| files.is_empty()), [!is_intact; 2], "{is_replaced}, {changes}");
     }
 }
+
+#[tokio::test]
+async fn a_commit_to_a_table_that_was_just_dropped_leaves_no_metadata() {
+    let fixture = Fixture::in_store();
+    let table = append(&fixture.create().await, 0..1).await;
+    fixture.open().await.drop_table(&name()).await.unwrap();
+    assert!(table.commit(&insert(&table, 1..2)).await.unwrap().committed().is_none());
+    assert_eq!(fixture.files_with("/metadata/").await, [""; 0]);
+}

@@ -25,7 +25,7 @@ pub(crate) async fn stored_metadata(fixture: &Fixture) -> Value {
 /// Makes the table look as if another engine had created it.
 pub(crate) async fn disown(fixture: &Fixture) {
     edit_metadata(fixture, |metadata| {
-        _ = metadata["properties"].as_object_mut().unwrap().remove("pipes.commit.created-in")
+        _ = metadata["properties"].as_object_mut().unwrap().remove("pipes.commit.created-in");
     })
     .await;
 }

@@ -88,8 +88,13 @@ async fn every_column_takes_the_tables_codec() {
             vec![Arc::new(Int64Array::from_iter_values(0..5000)), Arc::new(text), Arc::new(wide)],
         )
         .await;
-        let codecs: Vec<Compression> =
-            footer(&fixture).await.row_group(0).columns().iter().map(|it| it.compression()).collect();
+        let codecs: Vec<Compression> = footer(&fixture)
+            .await
+            .row_group(0)
+            .columns()
+            .iter()
+            .map(parquet::file::metadata::ColumnChunkMetaData::compression)
+            .collect();
         assert!(codecs.iter().all(|found| found.to_string().starts_with(expected)), "{codecs:?}");
     }
 }
@@ -105,7 +110,11 @@ async fn a_manifest_tells_only_as_much_of_a_column_as_the_table_allows() {
     ];
     let table =
         create(&fixture, &["a", "b", "c", "d"].map(|name| (name, DataType::Utf8View)), &properties).await;
-    land_columns(&table, vec![Arc::new(StringViewArray::from(vec!["äbc", "ä\u{10FFFF}z"])); 4]).await;
+    land_columns(
+        &table,
+        std::iter::repeat_n(Arc::new(StringViewArray::from(vec!["äbc", "ä\u{10FFFF}z"])) as _, 4).collect(),
+    )
+    .await;
 
     let entry = entry(&fixture).await;
     assert_eq!([1, 2, 3, 4].map(|id| entry.value_counts().contains_key(&id)), [true, false, true, true]);

@@ -6,7 +6,8 @@
 mod background;
 pub(crate) mod leftovers;
 
-use datafusion_pipes_table::{Effort, Pins, Table, UpkeepSettings};
+use datafusion_pipes_table::{Effort, Pin, Pins, Table, UpkeepSettings};
+use uuid::Uuid;
 
 pub(crate) use self::background::Upkeep;
 use super::views;
@@ -28,14 +29,32 @@ pub(crate) async fn expire(
     let mut pins = Pins::new();
     for (id, _) in table.followers() {
         // One that is not defined may be about to be, and so keeps everything.
-        let definitions = context.definitions().await?;
-        if let Some(view) = definitions.views.values().find(|view| view.id == id) {
-            pins.insert(id, views::pin(&context.warehouse, view).await?);
-        } else if let Some(stream) = definitions.streams.values().find(|stream| stream.id == id) {
-            pins.insert(id, table_stream::pin(context, stream, table, settings.min_snapshots).await?);
+        let Some(mut pin) = pin_of(context, id, table, settings).await? else { continue };
+        if let Pin::From(Some(snapshot_id)) = pin
+            && table.has_lost(id, snapshot_id).await?
+            && pin_of(context, id, table, settings).await? == Some(pin)
+        {
+            pin = Pin::Nothing;
         }
+        pins.insert(id, pin);
     }
     Ok(table.expire_snapshots(settings, &pins, effort).await?)
+}
+
+async fn pin_of(
+    context: &Context,
+    follower: Uuid,
+    table: &Table,
+    settings: &UpkeepSettings,
+) -> Result<Option<Pin>> {
+    let definitions = context.definitions().await?;
+    if let Some(view) = definitions.views.values().find(|view| view.id == follower) {
+        return views::pin(&context.warehouse, view).await.map(Some);
+    }
+    let Some(stream) = definitions.streams.values().find(|stream| stream.id == follower) else {
+        return Ok(None);
+    };
+    table_stream::pin(context, stream, table, settings.min_snapshots).await.map(Some)
 }
 
 /// The latest version of a table and, if it has one, of its error table, which is kept by the same settings.

@@ -54,7 +54,7 @@ impl Consumer {
     pub(super) async fn consume(&mut self, context: &mut SourceContext) -> Result<(), SourceError> {
         let (kafka, pipeline) = (self.kafka.clone(), &context.pipe.clone());
         let stored = self.placed(context).await?;
-        let Partitions { bounds: mut goal, leaderless } = kafka.verify(&stored).await?;
+        let Partitions { bounds: mut goal, mut leaderless } = kafka.verify(&stored).await?;
         let is_draining = context.until == Until::CaughtUp;
         if is_draining && has_reached(&kafka.cursors(&stored)?, &goal) {
             return Ok(kafka.require_leaders(&leaderless)?);
@@ -84,9 +84,15 @@ impl Consumer {
             stalls.watch(&kafka, context, &owned).await?;
             match &stalls.found {
                 Some(stall) if is_draining => return Err(stall.clone().into()),
-                None if self.owned.is_some() && self.held_back.0.is_empty() => context.report_healthy().await,
+                None if self.owned.is_some()
+                    && self.held_back.0.is_empty()
+                    && stalls.leaderless.is_empty() =>
+                {
+                    context.report_healthy().await;
+                }
                 _ => {}
             }
+            leaderless.extend(stalls.leaderless.iter().filter(|partition| goal.remove(partition).is_some()));
             if is_draining && self.has_read(&goal) {
                 context.flush().await?;
                 // The other partitions are other members' to read.

@@ -286,7 +286,9 @@ impl Source for Consumer {
 
     fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(async move {
-            let bounds = self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::partitions).await?.bounds;
+            let Partitions { bounds, leaderless } =
+                self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::partitions).await?;
+            self.kafka.require_leaders(&leaderless)?;
             let behind =
                 self.kafka.next_offsets(stored, &bounds)?.into_iter().filter_map(|(partition, cursor)| {
                     u64::try_from(bounds.get(&partition)?.end - cursor.next).ok()

@@ -1,9 +1,9 @@
 //! Notices a partition that nobody reads, as when a consumer that is not this pipeline is in its group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use datafusion_pipes_source::kafka::Survey;
+use datafusion_pipes_source::kafka::{Partitions, Survey};
 
 use super::{Kafka, TIMEOUT};
 use crate::error::{Error, ErrorKind};
@@ -14,13 +14,21 @@ pub(super) struct Stalls {
     looked: Instant,
     /// The other members' partitions that were behind at the last look, and where they stood.
     behind: BTreeMap<i32, i64>,
+    /// The partitions that had no leader then.
+    pub(super) leaderless: BTreeSet<i32>,
     pub(super) found: Option<Error>,
 }
 
 impl Stalls {
     pub(super) fn new(kafka: &Kafka) -> Self {
         let session_timeout = kafka.topic.session_timeout();
-        Self { session_timeout, looked: Instant::now(), behind: BTreeMap::new(), found: None }
+        Self {
+            session_timeout,
+            looked: Instant::now(),
+            behind: BTreeMap::new(),
+            leaderless: BTreeSet::new(),
+            found: None,
+        }
     }
 
     /// Looks for a stalled partition, if a look is due. That also finds brokers that have stopped answering without closing a connection.
@@ -36,7 +44,9 @@ impl Stalls {
         {
             return Ok(());
         }
-        let bounds = kafka.survey(&context.pipe, TIMEOUT, Survey::partitions).await?.bounds;
+        let Partitions { bounds, leaderless } =
+            kafka.survey(&context.pipe, TIMEOUT, Survey::partitions).await?;
+        self.leaderless = leaderless;
         let cursors = kafka.cursors(&context.positions().await?)?;
         let behind = bounds.into_iter().filter_map(|(partition, bounds)| {
             let next = cursors.get(&partition).map_or(0, |cursor| cursor.next);
@@ -53,7 +63,7 @@ impl Stalls {
             );
             Error::new(ErrorKind::InvalidInput, message)
         });
-        if let Some(error) = &self.found {
+        if let Some(error) = &self.found.clone().or(kafka.require_leaders(&self.leaderless).err()) {
             context.report_problem(error).await;
         }
         self.looked = Instant::now();

@@ -243,7 +243,7 @@ impl Link {
         match fault {
             Some(Fault::CrashBefore | Fault::CrashAfter) => self.life.death.cancel(),
             Some(Fault::Outage) => {
-                *self.life.down_until.lock() = Instant::now() + self.network.length_of_outage()
+                *self.life.down_until.lock() = Instant::now() + self.network.length_of_outage();
             }
             _ => {}
         }

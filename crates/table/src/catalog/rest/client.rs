@@ -35,7 +35,6 @@ pub(super) struct Configuration {
     pub(super) settings: HashMap<String, String>,
 }
 
-/// Any answer but one that says to try again later.
 pub(super) struct Reply {
     answer: auth::Reply,
     /// Where it came from.
@@ -54,10 +53,13 @@ impl Client {
     }
 
     pub(super) async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Reply> {
-        retried(|| self.exchange(Method::GET, path, |request| request.query(query))).await
+        retried(|| async {
+            self.exchange(Method::GET, path, |request| request.query(query)).await?.unless_outage()
+        })
+        .await
     }
 
-    /// Sends a change once. After an error that is retryable, it may yet take effect.
+    /// Sends a change once. After an outage, or an error that is retryable, it may yet take effect.
     pub(super) async fn change(&self, method: Method, path: &str, body: Option<String>) -> Result<Reply> {
         let with_body = |request: RequestBuilder| match body {
             Some(json) => request.header(CONTENT_TYPE, "application/json").body(json),
@@ -108,7 +110,7 @@ impl Client {
         let configure = || async {
             let warehouse: Vec<_> = self.options.warehouse.iter().map(|name| ("warehouse", name)).collect();
             let request = self.http.get(format!("{}/v1/config", self.location())).query(&warehouse);
-            let Sent { defaults, overrides } = self.send(request).await?.parse()?;
+            let Sent { defaults, overrides } = self.send(request).await?.unless_outage()?.parse()?;
             let uri = overrides.get("uri").map_or(self.location(), |uri| uri.trim_end_matches('/'));
             let prefix = overrides.get("prefix").or(self.options.prefix.as_ref()).or(defaults.get("prefix"));
             let base = format!("{uri}/v1/{}", prefix.map_or("", |prefix| prefix.trim_matches('/')));
@@ -125,18 +127,25 @@ impl Client {
             Err(error) if error.is_retryable => return Err(Error::retryable(location, error)),
             Err(error) => return Err(Error::storage(location, error)),
         };
-        if !reply.answer.is_outage() {
-            return Ok(reply);
-        }
-        if let Some(pause) = reply.retry_after() {
+        if let Some(pause) = reply.retry_after().filter(|_| reply.answer.is_outage()) {
             // A mistaken date must not shut the catalog out for good.
             *self.retry_after.lock() = Instant::now().checked_add(pause.min(Duration::from_hours(1)));
         }
-        Err(Error::retryable(&reply.location, reply.reason()))
+        Ok(reply)
     }
 }
 
 impl Reply {
+    pub(super) fn unless_outage(self) -> Result<Self> {
+        if self.answer.is_outage() { Err(Error::retryable(&self.location, self.reason())) } else { Ok(self) }
+    }
+
+    /// Whether the catalog is known to work on the request no more. A gateway may answer before it has finished.
+    pub(super) fn is_final(&self) -> bool {
+        !self.answer.is_outage()
+            || matches!(self.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
     pub(super) fn status(&self) -> StatusCode {
         self.answer.status
     }

@@ -85,7 +85,11 @@ impl RestCatalog {
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<String>) -> Result<Sent<Reply>> {
-        match self.client.change(method, path, body).await {
+        Self::outcome(self.client.change(method, path, body).await)
+    }
+
+    fn outcome(reply: Result<Reply>) -> Result<Sent<Reply>> {
+        match reply.and_then(Reply::unless_outage) {
             Ok(reply) if reply.status().is_success() => Ok(Sent::Landed(reply)),
             Ok(reply) if reply.status() == StatusCode::CONFLICT || reply.is_absence() => {
                 Ok(Sent::Setback(Swap::Refused))
@@ -98,18 +102,19 @@ impl RestCatalog {
 
     async fn commit(&self, base: &Base<'_>, request: String) -> Result<Sent<Reply>> {
         let path = table_path(base.name)?;
-        let sending = self.send(Method::POST, &path, Some(request));
+        let sending = self.client.change(Method::POST, &path, Some(request));
         self.client.wait_until_welcome().await?;
         if !turn::is_needed(base.location) {
-            return sending.await;
+            return Self::outcome(sending.await);
         }
         let Some(turn) = Turn::take(base).await?.filter(|turn| Instant::now() < turn.end) else {
             return Ok(Sent::Setback(Swap::Refused));
         };
         let late = |_| Error::retryable(self.client.location(), "no reply before this writer's turn ended");
-        let sent = timeout_at(turn.end, sending).await.map_err(late);
-        let sent = sent.unwrap_or_else(|error| Ok(Sent::Setback(Swap::Unanswered(error))));
-        if !matches!(sent, Ok(Sent::Setback(Swap::Unanswered(_)))) {
+        let reply = timeout_at(turn.end, sending).await.map_err(late).flatten();
+        let is_over = reply.as_ref().map_or_else(|error| !error.is_retryable(), Reply::is_final);
+        let sent = Self::outcome(reply);
+        if is_over {
             turn.end(base, matches!(sent, Ok(Sent::Landed(_)))).await;
         }
         sent

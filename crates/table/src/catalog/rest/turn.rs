@@ -35,12 +35,17 @@ impl Turn {
     pub(super) async fn take(base: &Base<'_>) -> Result<Option<Self>> {
         let (storage, mut files) = (base.storage, Vec::new());
         let snapshot = base.metadata.current_snapshot_id().unwrap_or(0);
+        let name = |number| format!("{}/turn-{snapshot}-{number}", base.segment_folder);
         loop {
-            let file = format!("{}/turn-{snapshot}-{}", base.segment_folder, files.len());
+            let file = name(files.len());
             let end = Instant::now() + storage.timeout.0;
             files.push(file.clone());
             if storage.write_if_absent(&file, Bytes::from_static(b"1"), Access::Everyone).await? {
                 return Ok(Some(Self { files, end }));
+            }
+            // Whoever took the next turn has outwaited this one.
+            if storage.exists(&name(files.len())).await? {
+                continue;
             }
             let abandoned = Instant::now() + storage.timeout.0;
             while Instant::now() < abandoned {

@@ -109,3 +109,20 @@ async fn the_files_of_a_log_go_once_it_is_read() {
         assert_eq!(fixture.files_with(".json.zst").await.len(), log_files);
     }
 }
+
+#[tokio::test]
+async fn history_that_another_engine_expired_is_known_to_be_lost() {
+    let fixture = Fixture::on_disk();
+    let table = fixture.create().await;
+    let follower = register(&table).await;
+    let snapshots = commits(&table, 0..4).await;
+    crate::other_engines::edit_metadata(&fixture, |metadata| {
+        metadata["snapshots"].as_array_mut().unwrap().retain(|it| it["sequence-number"].as_i64() > Some(2));
+        metadata["snapshot-log"].as_array_mut().unwrap().drain(..2);
+    })
+    .await;
+    // This handle is older than all of those snapshots.
+    for (snapshot, is_lost) in snapshots.into_iter().zip([true, false, false, false]) {
+        assert_eq!(table.has_lost(follower, snapshot.unwrap()).await.unwrap(), is_lost);
+    }
+}

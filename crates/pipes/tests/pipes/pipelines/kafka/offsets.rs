@@ -162,6 +162,13 @@ async fn an_outage_shows_in_the_status_and_ends_by_itself() {
 async fn a_partition_without_a_leader_holds_back_only_itself() {
     for was_read_before in [false, true] {
         let mut topic = Topic::mocked("orders".to_owned(), 2);
+        // The mock crashes on a later version, whose refusal names the leader.
+        topic
+            .mock
+            .as_ref()
+            .unwrap()
+            .apiversion(rdkafka::types::RDKafkaApiKey::Fetch, Some(0), Some(11))
+            .unwrap();
         let fixture = Fixture::reading(&topic, "").await;
         if was_read_before {
             fixture.drain().await;
@@ -169,7 +176,7 @@ async fn a_partition_without_a_leader_holds_back_only_itself() {
         topic.send_ids(&[1], 1..=10);
         topic.send_ids(&[0], 11..=20);
         let set_leader = |topic: &Topic, leader| {
-            topic.mock.as_ref().unwrap().partition_leader("orders", 0, leader).unwrap()
+            topic.mock.as_ref().unwrap().partition_leader("orders", 0, leader).unwrap();
         };
         set_leader(&topic, None);
         assert!(fixture.drain_error().await.contains("orders/0 has no leader"));
@@ -181,6 +188,12 @@ async fn a_partition_without_a_leader_holds_back_only_itself() {
         assert!(fixture.described("last_error").await.contains("no leader"));
         set_leader(&topic, Some(1));
         fixture.await_rows(25).await;
+        if was_read_before {
+            fixture.await_described("retrying", "false").await;
+            set_leader(&topic, None);
+            fixture.await_described("retrying, lag", "true | NULL").await;
+            assert!(fixture.described("last_error").await.contains("no leader"));
+        }
         fixture.pipes.shutdown().await.unwrap();
         fixture.assert_ids(&[1..=25]).await;
     }
