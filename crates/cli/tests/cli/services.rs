@@ -94,14 +94,14 @@ fn a_warehouse_on_s3_takes_every_change_and_large_files() {
     // Hashes do not compress, so the file takes several parts.
     folder.query(&format!(
         "CREATE TABLE large WITH (format = 'parquet', location = '{files}') AS
-           SELECT SHA2(value::STRING, 512) AS hash FROM generate_series(1, 200000)"
+           SELECT SHA2(value::STRING, 512) AS hash FROM generate_series(1, 1100000)"
     ));
     // From another warehouse, as an outside reader would.
     let rows = on_s3().query(&format!(
         "CREATE EXTERNAL TABLE seen STORED AS PARQUET LOCATION '{files}/';
          SELECT COUNT(DISTINCT hash) FROM seen"
     ));
-    assert_eq!(rows, ["200000"]);
+    assert_eq!(rows, ["1100000"]);
 }
 
 #[test]

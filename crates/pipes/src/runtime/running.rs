@@ -2,10 +2,12 @@
 //!
 //! Nothing is polled. Before a chunk is accepted the binding is checked, if this process has changed anything
 //! or a commit interval has passed. A pipe that cannot be bound refuses the chunk, so stalling loses nothing.
+//! A busy pipe begins that check early, so that no chunk waits for a distant catalog.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use datafusion::common::runtime::SpawnedTask;
 use datafusion_pipes_exec::pipe::SchemaChange;
 use futures::future::BoxFuture;
 use tokio::sync::{Mutex, MutexGuard};
@@ -32,9 +34,13 @@ pub(crate) struct RunningPipe {
 struct Binding {
     /// The last binding that succeeded. It outlives a failure, so that its indexes can be reused.
     bound: Option<Arc<BoundPipe>>,
-    /// When `bound` was last known to be right, and the context's count of changes then.
-    checked: Option<(Instant, u64)>,
+    checked: Option<Checked>,
+    /// The next value of `checked`, unless it finds that `bound` has to be made again.
+    early_check: Option<SpawnedTask<Option<Checked>>>,
 }
+
+/// When a binding was last known to be right, and the context's count of changes then.
+type Checked = (Instant, u64);
 
 impl RunningPipe {
     pub(super) fn new(runtime: &Runtime, name: ObjectName, given: Option<PipeDefinition>) -> Arc<Self> {
@@ -51,16 +57,33 @@ impl RunningPipe {
     /// commit interval old.
     pub(crate) async fn accepting(&self) -> Result<Arc<BoundPipe>> {
         let mut binding = self.binding.lock().await;
-        let bound = match (&binding.bound, binding.checked) {
-            (Some(bound), Some((at, changes)))
-                if changes == self.context.changes() && at.elapsed() < self.context.commit_interval =>
-            {
-                Arc::clone(bound)
-            }
-            _ => self.check(&mut binding).await?,
+        let interval = self.context.commit_interval;
+        let is_within = |checked: Option<Checked>, age| {
+            checked.is_some_and(|(at, changes)| changes == self.context.changes() && at.elapsed() < age)
         };
+        if !is_within(binding.checked, interval)
+            && let Some(early) = binding.early_check.take()
+        {
+            binding.checked = early.await.ok().flatten();
+        }
+        let bound = match binding.bound.clone().filter(|_| is_within(binding.checked, interval)) {
+            Some(bound) => bound,
+            None => self.check(&mut binding).await?,
+        };
+        if !is_within(binding.checked, interval / 3 * 2) {
+            binding.early_check.get_or_insert_with(|| self.confirm(Arc::clone(&bound)));
+        }
         bound.definition.check_not_paused()?;
         Ok(bound)
+    }
+
+    fn confirm(&self, bound: Arc<BoundPipe>) -> SpawnedTask<Option<Checked>> {
+        let context = Arc::clone(&self.context);
+        SpawnedTask::spawn(async move {
+            let checked = (Instant::now(), context.changes());
+            let version = context.definitions().await.ok()?.version();
+            bound.is_current(&context, version).await.ok()?.then_some(checked)
+        })
     }
 
     /// Plans the pipe again and reads all its dimensions.
@@ -71,7 +94,7 @@ impl RunningPipe {
 
     /// Takes a binding that has just been made, so that its indexes need not be loaded again.
     pub(crate) async fn adopt(&self, bound: BoundPipe) {
-        *self.binding.lock().await = Binding { bound: Some(Arc::new(bound)), checked: None };
+        *self.binding.lock().await = Binding { bound: Some(Arc::new(bound)), ..Binding::default() };
     }
 
     /// Whether nothing would be lost by forgetting it, as when its name is that of no pipe.
@@ -124,7 +147,7 @@ impl RunningPipe {
         let context = &*self.context;
         // Read first: a change during the check must cause another.
         let checked = (Instant::now(), context.changes());
-        binding.checked = None;
+        (binding.checked, binding.early_check) = (None, None);
         let definitions = context.definitions().await?;
         let bound = match &binding.bound {
             Some(bound) if bound.is_current(context, definitions.version()).await? => Arc::clone(bound),
@@ -146,7 +169,7 @@ impl RunningPipe {
                 })
             }
         };
-        *binding = Binding { bound: Some(Arc::clone(&bound)), checked: Some(checked) };
+        *binding = Binding { bound: Some(Arc::clone(&bound)), checked: Some(checked), early_check: None };
         Ok(bound)
     }
 }

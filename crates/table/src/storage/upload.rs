@@ -1,6 +1,6 @@
 //! A new file in an object store.
 //!
-//! One that fits in a part is sent whole, and again until the deadline, since its rows exist nowhere else. A larger
+//! One that is small enough is sent whole, and again until the deadline, since its rows exist nowhere else. A larger
 //! one is sent in parts, which only the store's own client can repeat.
 
 use std::sync::Arc;
@@ -16,13 +16,15 @@ use crate::Result;
 
 const PART_BYTES: usize = 10 << 20;
 const PARTS_IN_FLIGHT: usize = 2;
+/// As much as the parts would hold in memory. Beginning them makes the writer wait for the store.
+const WHOLE_BYTES: usize = (PARTS_IN_FLIGHT + 1) * PART_BYTES;
 
 pub(super) struct Upload {
     storage: Storage,
     location: String,
     store: Arc<dyn ObjectStore>,
     path: Path,
-    /// The file so far, until it outgrows a part.
+    /// The file so far, until it is sent in parts.
     whole: Vec<u8>,
     parts: Option<WriteMultipart>,
 }
@@ -47,9 +49,9 @@ impl Upload {
             return Ok(bytes.len());
         }
         self.whole.extend_from_slice(bytes);
-        if self.whole.len() > PART_BYTES {
+        if self.whole.len() > WHOLE_BYTES {
             let (store, path) = (&self.store, &self.path);
-            let upload = self.storage.persistently(&self.location, || store.put_multipart(path)).await?;
+            let upload = self.storage.persistently(&self.location, 0, || store.put_multipart(path)).await?;
             let parts = self.parts.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES));
             parts.put(std::mem::take(&mut self.whole).into());
         }
@@ -60,7 +62,10 @@ impl Upload {
         let Self { storage, location, store, path, whole, parts } = self;
         let Some(parts) = parts else {
             let whole = PutPayload::from(whole);
-            return storage.persistently(&location, || store.put(&path, whole.clone())).await.map(drop);
+            return storage
+                .persistently(&location, whole.content_length(), || store.put(&path, whole.clone()))
+                .await
+                .map(drop);
         };
         let finished = tokio::time::timeout(storage.timeout.deadline(), parts.finish()).await;
         finished.map_err(|_| stalled(&location))?.map(drop).map_err(|error| failure(&location, error))
@@ -76,16 +81,17 @@ impl Upload {
 
 impl Storage {
     /// Retries until the deadline, and keeps the latest error for status reports meanwhile.
-    async fn persistently<T, F>(&self, location: &str, request: impl Fn() -> F) -> Result<T>
+    async fn persistently<T, F>(&self, location: &str, bytes: usize, request: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
         let started = tokio::time::Instant::now();
-        let outcome = (|| self.timeout.once(location, self.authorized(location, &request)))
-            .retry(backoff().without_max_times())
-            .when(|error| error.is_retryable() && started.elapsed() < self.timeout.deadline())
-            .notify(|error, _| self.failures.note(location, error))
-            .await;
+        let outcome =
+            (|| self.timeout.for_bytes(bytes as u64).once(location, self.authorized(location, &request)))
+                .retry(backoff().without_max_times())
+                .when(|error| error.is_retryable() && started.elapsed() < self.timeout.deadline())
+                .notify(|error, _| self.failures.note(location, error))
+                .await;
         self.failures.clear(location);
         outcome
     }
