@@ -57,6 +57,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             best.as_secs_f64() * 1e9 / f64::from(APPENDS * RECORDS_PER_APPEND)
         );
     }
+    if is_chosen("append") {
+        let (mut channel, mut best) = (open(&pipes, "").await?, Duration::MAX);
+        let singles: Vec<_> = appends.iter().flat_map(|lines| lines.lines()).map(str::to_owned).collect();
+        for _ in 0..RUNS {
+            best = best.min(time(&mut channel, &singles).await?);
+        }
+        let nanos = best.as_secs_f64() * 1e9 / singles.len() as f64;
+        println!("{:<30}{nanos:6.0} ns a record (target: under 2000)", "the same, an append for each");
+    }
     if is_chosen("commit") {
         let (mut channel, mut total) = (open(&pipes, "").await?, Duration::ZERO);
         for _ in 0..COMMITS {

@@ -1,6 +1,5 @@
-//! Internal to datafusion-pipes: table providers, planner rules and operators.
+//! Internal to datafusion-pipes: stored tables, views and streams as DataFusion sees them.
 
-pub mod pipe;
 pub mod spill;
 pub mod stream;
 pub mod table;

@@ -48,7 +48,8 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// An error of the application's own, such as that of a [`Source`](crate::Source).
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), redacted: None, cause: None }
     }
 
@@ -78,6 +79,10 @@ impl Error {
     /// Says what is wrong with a record, once in full and once without its content.
     pub(crate) fn bad_record(message: String, redacted: String) -> Self {
         Self { redacted: Some(redacted), ..Self::invalid_input(message) }
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// The message, without any record's content.
@@ -139,6 +144,12 @@ impl From<Error> for DataFusionError {
             }
             _ => Self::External(Box::new(Error { kind, message, redacted, cause })),
         }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::caused_by(ErrorKind::Retry, error)
     }
 }
 

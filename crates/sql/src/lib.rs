@@ -22,4 +22,4 @@ pub mod types;
 pub mod udf;
 pub mod variant;
 
-pub use host::install;
+pub use host::{DataFrameExt, install, variant_path};

@@ -29,7 +29,8 @@ pub use metadata::row_id::ROW_ID_TYPE;
 pub use name::TableName;
 pub use partition::{Partition, PartitionBy};
 pub use read::{
-    Comparison, Condition, Difference, Gap, History, Inserted, Pruning, Scan, Split, StoredFile, Tally,
+    ColumnSummary, Comparison, Condition, Difference, Gap, History, Inserted, Pruning, Scan, Split,
+    StoredFile, TableCommit, Tally,
 };
 #[cfg(feature = "cloud")]
 pub use storage::cloud::cloud_store;

@@ -11,7 +11,7 @@ mod tracked;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_pipes_table::{Difference, Point, StoredFile};
@@ -20,8 +20,9 @@ use uuid::Uuid;
 use self::shape::Shape;
 use self::tracked::{Side, Tracker};
 use crate::table::SqlTable;
-pub(crate) use crate::table::stream_scan::METADATA;
 pub use crate::table::stream_scan::{Changes, StreamScanExec};
+use datafusion_pipes_sql::statement::STREAM_METADATA;
+use datafusion_pipes_sql::types::field;
 
 const MANY_COPIES: u64 = 20_000;
 
@@ -59,13 +60,15 @@ impl StreamSource {
         let shape = Shape::of(&query)?;
         let own =
             query.schema().fields().iter().map(|field| (field.name().as_str(), field.data_type().clone()));
-        if let Some((name, _)) = METADATA.iter().find(|(name, _)| own.clone().any(|(own, _)| own == *name)) {
+        if let Some((name, _)) =
+            STREAM_METADATA.iter().find(|(name, _)| own.clone().any(|(own, _)| own == *name))
+        {
             return plan_err!(
                 "its source has a column {name}, which a stream adds itself; \
                  put the stream on a view that renames that column"
             );
         }
-        let fields = own.chain(METADATA).map(|(name, data_type)| Field::new(name, data_type, true));
+        let fields = own.chain(STREAM_METADATA).map(|(name, data_type)| field(name, data_type));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         Ok(Self { query, shape, schema })
     }

@@ -4,10 +4,11 @@
 //! keyed by column name and only refine it: a declared type, and its default, count only while the type
 //! fits the stored one.
 
+use datafusion_pipes_sql::types::field;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{Constraint, Constraints, Result, plan_datafusion_err, plan_err};
 use datafusion_pipes_sql::statement::{Column, CreateTable, Storage, TableKey, TableOption, UpkeepOption};
 use datafusion_pipes_sql::types::SqlType;
@@ -82,7 +83,7 @@ impl Declaration {
     pub(super) fn new(columns: Vec<Column>, key: Option<PrimaryKey>) -> Self {
         let fields = columns
             .iter()
-            .map(|column| Field::new(&column.name, column.sql_type.arrow_type(), column.nullable));
+            .map(|column| field(&column.name, column.sql_type.arrow_type()).with_nullable(column.nullable));
         let trusted =
             key.iter().filter(|key| key.rely).map(|key| Constraint::PrimaryKey(key.columns.clone()));
         Self {

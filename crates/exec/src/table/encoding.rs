@@ -79,7 +79,7 @@ pub(super) fn to_stored(array: ArrayRef, column: &Column, stored: &DataType) -> 
 }
 
 /// `value`, failing where it does not fit a column that another engine made narrower than its SQL type.
-pub(crate) fn storable(value: Expr, column: &Column, stored: &DataType) -> Expr {
+pub fn storable(value: Expr, column: &Column, stored: &DataType) -> Expr {
     if is_stored_as(&column.sql_type, stored) {
         return value;
     }

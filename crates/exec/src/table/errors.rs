@@ -10,7 +10,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, TableReference, plan_err, project_schema};
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -20,17 +19,22 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor};
 use datafusion_pipes_sql::types::SqlType;
-use datafusion_pipes_table::{Table, TableName, Warehouse, rejected_schema};
+use datafusion_pipes_table::{Table, TableName, rejected_schema};
 
 use super::declaration::Declaration;
 use super::lookup::is_view;
-use super::{CATALOG, Column, DEFAULT_SCHEMA, SqlTable, encoding, external};
+use super::{Column, DEFAULT_SCHEMA, Lake, SqlTable, encoding, external};
 
 static DECLARATION: LazyLock<Arc<Declaration>> = LazyLock::new(|| Arc::new(declaration()));
 
-/// Plans `ERROR_TABLE(t)` in a `FROM` clause, for the tables of a warehouse.
+/// Plans `ERROR_TABLE(t)` in a `FROM` clause. It leaves the tables of other warehouses to their planners.
 #[derive(Debug)]
-pub struct ErrorTablePlanner(pub Warehouse);
+pub struct ErrorTablePlanner {
+    /// Whose tables it takes.
+    pub lake: Lake,
+    /// Whether it is the session's first, and so takes all the names that no later one does.
+    pub is_first: bool,
+}
 
 impl ErrorTablePlanner {
     /// The name that it answers to.
@@ -50,6 +54,28 @@ impl ErrorTablePlanner {
     pub fn attach(results: Arc<dyn TableProvider>, errors: Arc<dyn TableProvider>) -> Arc<dyn TableProvider> {
         Arc::new(ViewWithErrors { results, errors })
     }
+
+    /// `None` if the name is another planner's.
+    fn resolve(
+        &self,
+        name: TableReference,
+        context: &dyn RelationPlannerContext,
+    ) -> Result<Option<TableName>> {
+        let (own, defaults) = (self.lake.name(), &context.context_provider().options().catalog);
+        let is_current = defaults.default_catalog == own;
+        if name.catalog().is_none() && !is_current && !self.is_first {
+            return Ok(None);
+        }
+        let name = name.resolve(own, if is_current { &defaults.default_schema } else { DEFAULT_SCHEMA });
+        let database = (*name.catalog != *own).then(|| name.catalog.to_string());
+        if database.as_ref().is_none_or(|database| self.lake.warehouse().databases().contains(database)) {
+            Ok(Some(TableName { database, ..TableName::new(&*name.schema, &*name.table) }))
+        } else if self.is_first {
+            plan_err!("{name} has no error table, as it is not in a database of the warehouse")
+        } else {
+            Ok(None)
+        }
+    }
 }
 
 impl RelationPlanner for ErrorTablePlanner {
@@ -58,41 +84,30 @@ impl RelationPlanner for ErrorTablePlanner {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
-        match relation {
+        let (of, alias) = match &relation {
             TableFactor::Table { name, args: Some(args), alias, .. }
-                if name.to_string().eq_ignore_ascii_case(Self::NAME) =>
+                if name.to_string().eq_ignore_ascii_case(Self::NAME)
+                    && let Some(of) = self.resolve(table_argument(&args.args, context)?, context)? =>
             {
-                let of = table_argument(&args.args, context, &self.0)?;
-                // DataFusion takes two scans of one name for the same, and would run only one of two subqueries.
-                let scan_name = TableReference::bare(format!("{}({of})", Self::NAME));
-                let source = provider_as_source(Arc::new(ErrorTable { warehouse: self.0.clone(), of }));
-                let plan = LogicalPlanBuilder::scan(scan_name, source, None)?.alias(Self::NAME)?.build()?;
-                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
+                (of, alias.clone())
             }
-            other => Ok(RelationPlanning::Original(Box::new(other))),
-        }
+            _ => return Ok(RelationPlanning::Original(Box::new(relation))),
+        };
+        // DataFusion takes two scans of one name for the same, and would run only one of two subqueries.
+        let scan_name = TableReference::bare(format!("{}({}.{of})", Self::NAME, self.lake.name()));
+        let source = provider_as_source(Arc::new(ErrorTable { lake: self.lake.clone(), of }));
+        let plan = LogicalPlanBuilder::scan(scan_name, source, None)?.alias(Self::NAME)?.build()?;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
 }
 
-fn table_argument(
-    arguments: &[FunctionArg],
-    context: &dyn RelationPlannerContext,
-    warehouse: &Warehouse,
-) -> Result<TableName> {
+fn table_argument(arguments: &[FunctionArg], context: &dyn RelationPlannerContext) -> Result<TableReference> {
     let parts = match arguments {
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(name)))] => vec![name.clone()],
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::CompoundIdentifier(parts)))] => parts.clone(),
         _ => return plan_err!("ERROR_TABLE takes the name of one table, as in ERROR_TABLE(orders)"),
     };
-    let reference: TableReference = context.object_name_to_table_reference(ObjectName::from(parts))?;
-    let defaults = &context.context_provider().options().catalog;
-    let schema = if defaults.default_catalog == CATALOG { &defaults.default_schema } else { DEFAULT_SCHEMA };
-    let resolved = reference.resolve(CATALOG, schema);
-    let database = (*resolved.catalog != *CATALOG).then(|| resolved.catalog.to_string());
-    if database.as_ref().is_some_and(|database| !warehouse.databases().contains(database)) {
-        return plan_err!("{resolved} has no error table, as it is not in a database of the warehouse");
-    }
-    Ok(TableName { database, ..TableName::new(&*resolved.schema, &*resolved.table) })
+    context.object_name_to_table_reference(ObjectName::from(parts))
 }
 
 fn declaration() -> Declaration {
@@ -109,20 +124,13 @@ fn declaration() -> Declaration {
 
 #[derive(Debug)]
 struct ErrorTable {
-    warehouse: Warehouse,
+    lake: Lake,
     of: TableName,
 }
 
 impl ErrorTable {
-    /// Only the session's catalog knows how to read a view.
-    async fn of_view(&self, state: &dyn Session) -> Result<Arc<dyn TableProvider>> {
-        let state = state.as_any().downcast_ref::<SessionState>();
-        let schema =
-            state.and_then(|state| state.catalog_list().catalog(CATALOG)?.schema(&self.of.namespace));
-        let view = match schema {
-            Some(schema) => schema.table(&self.of.name).await?,
-            None => None,
-        };
+    async fn of_view(&self) -> Result<Arc<dyn TableProvider>> {
+        let view = self.lake.look_up(&self.of).await?;
         let Some(view) = view.as_ref().and_then(|view| view.downcast_ref::<ViewWithErrors>()) else {
             return plan_err!("materialized view {} does not exist, so it has no error table", self.of);
         };
@@ -147,11 +155,11 @@ impl TableProvider for ErrorTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(base) = self.warehouse.load_table(&self.of).await.map_err(external)? else {
+        let Some(base) = self.lake.warehouse().load_table(&self.of).await.map_err(external)? else {
             return plan_err!("table {} does not exist, so it has no error table", self.of);
         };
         if is_view(&base) {
-            return self.of_view(state).await?.scan(state, projection, filters, limit).await;
+            return self.of_view().await?.scan(state, projection, filters, limit).await;
         }
         let base = SqlTable::new(base)?;
         match base.table.errors().await.map_err(external)? {

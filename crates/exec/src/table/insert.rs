@@ -10,7 +10,10 @@ use datafusion::common::{Result, exec_err};
 use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use datafusion_pipes_json::validate;
+use datafusion_pipes_sql::kernel::quoted;
 use datafusion_pipes_sql::types::SqlType;
+use datafusion_pipes_sql::variant;
 use datafusion_pipes_table::{Commit, WrittenFile};
 use futures::TryStreamExt;
 
@@ -67,7 +70,30 @@ fn fitted(array: &ArrayRef, column: &Column) -> Result<ArrayRef> {
         let Column { name, sql_type, .. } = column;
         return exec_err!("a text of {length} characters is too long for column {name}, a {sql_type}");
     }
+    if column.sql_type.is_json() {
+        check_json(&array, column)?;
+    }
     Ok(array)
+}
+
+/// DataFusion casts any struct with the right field to a VARIANT, whatever its text.
+fn check_json(array: &ArrayRef, Column { name, sql_type, .. }: &Column) -> Result<()> {
+    let opener = match sql_type {
+        SqlType::Array => "[",
+        SqlType::Object => "{",
+        _ => "",
+    };
+    let is_valid = |json: &&str| {
+        json.trim_ascii().len() == json.len()
+            && json.starts_with(opener)
+            && validate(json.as_bytes(), usize::MAX).is_ok()
+    };
+    variant::json_text(array)?.iter().flatten().find(|json| !is_valid(json)).map_or(Ok(()), |text| {
+        exec_err!(
+            "{} is not the JSON of a {sql_type}, which column {name} holds; use PARSE_JSON",
+            quoted(text)
+        )
+    })
 }
 
 impl DisplayAs for InsertSink {

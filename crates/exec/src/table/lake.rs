@@ -6,21 +6,22 @@
 //! The host's session owns a [`Lake`], which therefore never refers to that session.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use async_trait::async_trait;
-use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
+use datafusion::catalog::{CatalogProvider, Session, TableProvider};
 use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
 use datafusion_pipes_sql::types::Settings;
 use datafusion_pipes_table::{PinnedSnapshot, Table, TableName, Warehouse};
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use super::catalog::RunStatement;
 use super::lookup::{Found, Relations, is_view};
 use super::{SqlTable, external, namesake};
 
-/// The name of the warehouse's database.
-pub const CATALOG: &str = "lake";
+/// The name of the warehouse's database, unless the host gives it another.
+pub const DEFAULT_CATALOG: &str = "lake";
 /// The schema that always exists.
 pub const DEFAULT_SCHEMA: &str = "public";
 /// How the names of the warehouse's internal tables begin. SQL cannot reach them.
@@ -34,27 +35,34 @@ const MAX_VIEW_DEPTH: usize = 20;
 pub struct Lake {
     warehouse: Warehouse,
     /// `None` is `lake`.
-    database: Option<String>,
-    names: Arc<RwLock<BTreeMap<String, Vec<String>>>>,
-    changes: Arc<AtomicU64>,
+    pub(super) database: Option<String>,
+    pub(super) shared: Arc<Shared>,
     relations: Arc<dyn Relations>,
     /// The tables that are read as they once were.
     pins: Arc<Vec<PinnedSnapshot>>,
     /// Only a statement has it.
-    found: Option<Arc<Found>>,
+    pub(super) found: Option<Arc<Found>>,
     /// The views whose queries are being planned, outermost first.
     within: Vec<TableName>,
     pub(super) settings: Settings,
 }
 
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    name: String,
+    names: RwLock<BTreeMap<String, Vec<String>>>,
+    changes: AtomicU64,
+    is_shut_down: AtomicBool,
+    pub(super) run_statement: OnceLock<RunStatement>,
+}
+
 impl Lake {
-    /// The catalog for the host's own SQL.
-    pub fn new(warehouse: Warehouse, relations: Arc<dyn Relations>) -> Self {
+    /// The catalog for the host's own SQL, which calls it `name`.
+    pub fn new(warehouse: Warehouse, name: &str, relations: Arc<dyn Relations>) -> Self {
         Self {
             warehouse,
             database: None,
-            names: Arc::default(),
-            changes: Arc::default(),
+            shared: Arc::new(Shared { name: name.to_owned(), ..Shared::default() }),
             relations,
             pins: Arc::default(),
             found: None,
@@ -84,8 +92,8 @@ impl Lake {
         Self { database: database.map(str::to_owned), ..self.clone() }
     }
 
-    fn names(&self) -> Option<RwLockReadGuard<'_, BTreeMap<String, Vec<String>>>> {
-        self.database.is_none().then(|| self.names.read())
+    pub(super) fn names(&self) -> Option<RwLockReadGuard<'_, BTreeMap<String, Vec<String>>>> {
+        self.database.is_none().then(|| self.shared.names.read())
     }
 
     /// The catalog for the query of `view`.
@@ -105,12 +113,47 @@ impl Lake {
         &self.warehouse
     }
 
-    /// Whether it serves the host's own SQL, which may keep a provider for good.
-    pub fn is_hosts(&self) -> bool {
-        self.found.is_none()
+    /// What SQL calls the warehouse's own database.
+    pub fn name(&self) -> &str {
+        &self.shared.name
     }
 
-    async fn look_up(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+    /// Whether `catalog` is a database of this installation's.
+    pub fn owns(&self, catalog: &dyn CatalogProvider) -> bool {
+        catalog.downcast_ref::<Self>().is_some_and(|other| Arc::ptr_eq(&self.shared, &other.shared))
+    }
+
+    /// Lets another installation take its names.
+    pub fn shut_down(&self) {
+        self.shared.is_shut_down.store(true, Ordering::Release);
+    }
+
+    /// Whether [`Self::shut_down`] has been called.
+    pub fn is_shut_down(&self) -> bool {
+        self.shared.is_shut_down.load(Ordering::Acquire)
+    }
+
+    /// Marks `state` as that of the statement whose catalog this is.
+    pub fn mark(&self, state: &mut SessionState) {
+        if let Some(found) = &self.found {
+            state.config_mut().set_extension(Arc::clone(found));
+        }
+    }
+
+    /// Notes that the plan of the statement that `state` belongs to goes to the caller, who may keep it as a view.
+    pub fn hand_over(state: &SessionState) {
+        state.config().get_extension::<Found>().inspect(|found| found.hand_over());
+    }
+
+    /// The catalog in which a provider that this one gave must look itself up again, if it is scanned in `session`.
+    pub fn for_rescan(&self, session: &dyn Session) -> Option<Self> {
+        self.found
+            .as_ref()
+            .is_none_or(|found| found.is_left_by(session))
+            .then(|| Self { found: None, ..self.clone() })
+    }
+
+    pub(super) async fn look_up(&self, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
         match self.warehouse.load_table(name).await.map_err(external)? {
             Some(table) if is_view(&table) => self.relations.materialized_view(name).await,
             Some(table) => self.provider(table).await.map(Some),
@@ -141,69 +184,17 @@ impl Lake {
             let tables = self.warehouse.tables(&schema).await.map_err(external)?;
             names.insert(schema, tables);
         }
-        *self.names.write() = names;
+        *self.shared.names.write() = names;
         Ok(())
     }
 
     /// A number that grows with each `INSERT` through this catalog, and each [`Lake::note_change`].
     pub fn changes(&self) -> u64 {
-        self.changes.load(Ordering::Acquire)
+        self.shared.changes.load(Ordering::Acquire)
     }
 
     /// Records that this process changed something in the warehouse.
     pub fn note_change(&self) {
-        self.changes.fetch_add(1, Ordering::Release);
-    }
-}
-
-impl CatalogProvider for Lake {
-    fn schema_names(&self) -> Vec<String> {
-        self.names().map(|names| names.keys().cloned().collect()).unwrap_or_default()
-    }
-
-    /// Any name is a schema, since another process may just have created it.
-    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
-        Some(Arc::new(LakeSchema { lake: self.clone(), name: name.to_owned() }))
-    }
-}
-
-#[derive(Debug)]
-struct LakeSchema {
-    lake: Lake,
-    name: String,
-}
-
-#[async_trait]
-impl SchemaProvider for LakeSchema {
-    fn table_names(&self) -> Vec<String> {
-        self.lake.names().and_then(|names| names.get(&self.name).cloned()).unwrap_or_default()
-    }
-
-    fn table_exist(&self, name: &str) -> bool {
-        self.table_names().iter().any(|table| table == name)
-    }
-
-    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        if name.starts_with(RESERVED_PREFIX) {
-            return Ok(None);
-        }
-        let name = TableName { database: self.lake.database.clone(), ..TableName::new(&self.name, name) };
-        let Some(found) = &self.lake.found else { return self.lake.look_up(&name).await };
-        match found.get(&name) {
-            None => Ok(self.lake.look_up(&name).await?.inspect(|provider| found.insert(name, provider))),
-            known => Ok(known),
-        }
-    }
-
-    fn register_table(
-        &self,
-        name: String,
-        _table: Arc<dyn TableProvider>,
-    ) -> Result<Option<Arc<dyn TableProvider>>> {
-        plan_err!("{CATALOG} holds only stored tables; create {name} with CREATE TABLE through Pipes::sql")
-    }
-
-    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        plan_err!("{CATALOG} holds only stored tables; drop {name} with DROP TABLE through Pipes::sql")
+        self.shared.changes.fetch_add(1, Ordering::Release);
     }
 }

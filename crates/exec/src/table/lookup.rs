@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::fmt::Debug;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use datafusion::catalog::TableProvider;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion_pipes_table::{Table, TableName};
 use parking_lot::Mutex;
@@ -35,14 +36,30 @@ pub trait Relations: Debug + Send + Sync {
 
 /// What one statement has looked up. It is held weakly, since a provider refers back to its catalog.
 #[derive(Debug, Default)]
-pub(super) struct Found(Mutex<HashMap<TableName, Weak<dyn TableProvider>>>);
+pub(super) struct Found {
+    providers: Mutex<HashMap<TableName, Weak<dyn TableProvider>>>,
+    is_handed_over: AtomicBool,
+}
 
 impl Found {
     pub(super) fn get(&self, name: &TableName) -> Option<Arc<dyn TableProvider>> {
-        self.0.lock().get(name)?.upgrade()
+        self.providers.lock().get(name)?.upgrade()
     }
 
     pub(super) fn insert(&self, name: TableName, provider: &Arc<dyn TableProvider>) {
-        self.0.lock().insert(name, Arc::downgrade(provider));
+        self.providers.lock().insert(name, Arc::downgrade(provider));
+    }
+
+    pub(super) fn hand_over(&self) {
+        self.is_handed_over.store(true, Ordering::Release);
+    }
+
+    /// Whether the statement's plan has become a part of another, which runs in `session`.
+    pub(super) fn is_left_by(&self, session: &dyn Session) -> bool {
+        self.is_handed_over.load(Ordering::Acquire)
+            && session
+                .config()
+                .get_extension::<Self>()
+                .is_none_or(|running| !std::ptr::eq(&raw const *running, self))
     }
 }

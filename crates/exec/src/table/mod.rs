@@ -4,9 +4,9 @@
 //! defaults, the primary key, options), and offers the result to DataFusion as providers.
 
 mod alter;
+mod catalog;
 mod change;
 mod declaration;
-mod defaults;
 mod encoding;
 mod errors;
 mod filters;
@@ -26,22 +26,28 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Constraints, DataFusionError, Result, exec_err, internal_err};
+use datafusion::common::{DataFusionError, Result, exec_err, internal_err};
 pub use datafusion_pipes_sql::statement::Column;
+use datafusion_pipes_streaming::pipe::{HiddenKeys, Target};
 use datafusion_pipes_table::Table;
 
+pub use self::catalog::RunStatement;
 pub use self::change::{Counts, OnAmbiguity};
 use self::declaration::Declaration;
 pub(crate) use self::declaration::check_columns;
 pub use self::declaration::{PrimaryKey, table_spec};
-pub use self::defaults::plan_default;
-pub(crate) use self::encoding::{convert, storable};
+pub(crate) use self::encoding::convert;
+pub use self::encoding::storable;
 pub use self::errors::ErrorTablePlanner;
-pub use self::lake::{CATALOG, DEFAULT_SCHEMA, Lake, RESERVED_PREFIX};
+pub use self::lake::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Lake, RESERVED_PREFIX};
 pub use self::lookup::Relations;
 pub use self::names::{SPELLINGS, namesake};
 use self::provider::Binding;
 pub use self::stand_in::StandIn;
+
+/// Tells lookups of the `RELY` keys that our statements keep from the optimizer.
+pub const HIDDEN_KEYS: HiddenKeys =
+    HiddenKeys(|provider| Some(&provider.downcast_ref::<SqlTable>()?.declaration.constraints));
 
 /// One version of a table, seen through SQL types.
 #[derive(Debug, Clone)]
@@ -78,9 +84,15 @@ impl SqlTable {
         self.declaration.key.as_ref()
     }
 
-    /// The `RELY` key as DataFusion describes one.
-    pub(crate) fn declared_constraints(&self) -> &Constraints {
-        &self.declaration.constraints
+    /// What the planning of a pipe into it needs to know.
+    pub fn target(&self) -> Target {
+        Target {
+            name: self.name().to_owned(),
+            columns: self.columns().to_vec(),
+            stored: self.table.schema().fields().iter().map(|field| field.data_type().clone()).collect(),
+            key: self.primary_key().map(|key| key.columns.clone()).unwrap_or_default(),
+            evolves: self.schema_evolution(),
+        }
     }
 
     /// `ERROR_LOGGING`, if it was stated. Rejected records are kept unless it is false.

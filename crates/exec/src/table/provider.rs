@@ -6,26 +6,28 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraints, Result, SchemaExt, not_impl_err, plan_err};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Constraints, Result, SchemaExt, Statistics, not_impl_err, plan_err};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
+use datafusion_pipes_sql::planner::plan_default;
 use datafusion_pipes_table::{Scan, Split};
 
 use super::declaration::declares_key;
 use super::insert::InsertSink;
 use super::scan::TableScanExec;
-use super::{Lake, SqlTable, external, plan_default};
+use super::{Lake, SqlTable, external};
 
 /// What a table takes from the session that looked it up.
 #[derive(Debug, Default)]
 pub(super) struct Binding {
     defaults: HashMap<String, Expr>,
-    /// The host may keep a provider for good, in a view or a `DataFrame`, so each of its scans reads the newest
-    /// version. One of our statements reads the version that was looked up.
-    is_hosts: bool,
+    /// The catalog that gave it. One of our statements reads the version that it looked up. The host may keep a
+    /// provider for good, in a view or a `DataFrame`, so each of its scans reads the newest.
+    lake: Option<Lake>,
 }
 
 impl SqlTable {
@@ -36,7 +38,7 @@ impl SqlTable {
                 plan_default(column, &lake.settings).await?.map(|default| (column.name.clone(), default)),
             );
         }
-        Ok(Self { binding: Arc::new(Binding { defaults, is_hosts: lake.is_hosts() }), ..self })
+        Ok(Self { binding: Arc::new(Binding { defaults, lake: Some(lake.clone()) }), ..self })
     }
 
     /// Reads `splits`, which hold the columns at `projection` and perhaps ids and locations, under the names of `schema`.
@@ -90,7 +92,14 @@ impl TableProvider for SqlTable {
     /// so that they can find the duplicates that a pipe complains about. Nor is anyone told of identifier fields, for
     /// which nobody wrote `RELY`.
     fn constraints(&self) -> Option<&Constraints> {
-        (self.binding.is_hosts && declares_key(&self.table)).then_some(self.declared_constraints())
+        let is_hosts = self.binding.lake.as_ref().is_some_and(|lake| lake.found.is_none());
+        (is_hosts && declares_key(&self.table)).then_some(&self.declaration.constraints)
+    }
+
+    /// Those of the version that was looked up. A scan has its own, which are exact.
+    fn statistics(&self) -> Option<Statistics> {
+        let rows = Precision::Inexact(self.table.row_count()? as usize);
+        Some(Statistics::new_unknown(&self.schema()).with_num_rows(rows))
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
@@ -109,8 +118,9 @@ impl TableProvider for SqlTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns().len()).collect());
+        let is_kept = self.binding.lake.as_ref().is_some_and(|lake| lake.for_rescan(state).is_some());
         let (version, projection) =
-            if self.binding.is_hosts { self.latest(&projection).await? } else { (self.clone(), projection) };
+            if is_kept { self.latest(&projection).await? } else { (self.clone(), projection) };
         let scan = Scan { condition: version.condition(filters), ..Scan::of(&projection) };
         let (splits, pruning) = version.table.select(&scan).await.map_err(external)?;
         let schema = Arc::new(version.schema().project(&projection)?);

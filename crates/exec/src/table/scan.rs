@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::coop::cooperative;
@@ -32,7 +32,7 @@ pub(super) struct TableScanExec {
     table: String,
     types: Arc<[SqlType]>,
     partitions: Vec<Vec<Split>>,
-    /// What was left out of it, for `EXPLAIN`.
+    /// What was left out of it, and what is known of the rest.
     pub(super) pruning: Pruning,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -140,9 +140,14 @@ impl ExecutionPlan for TableScanExec {
         let (types, schema) = (Arc::clone(&self.types), self.schema());
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let splits = self.partitions.get(partition).cloned().unwrap_or_default();
-        let batches = stream::iter(splits)
-            .flat_map(|split| split.read())
-            .map(move |stored| decode(&stored.map_err(external)?, &types, &schema).record_output(&metrics));
+        let mut stored = stream::iter(splits).flat_map(|split| split.read());
+        let batches = stream::poll_fn(move |cx| {
+            let _timer = metrics.elapsed_compute().timer();
+            let decode = |stored: Result<_, _>| {
+                decode(&stored.map_err(external)?, &types, &schema).record_output(&metrics)
+            };
+            stored.poll_next_unpin(cx).map(|stored| stored.map(decode))
+        });
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 
@@ -151,11 +156,31 @@ impl ExecutionPlan for TableScanExec {
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
-        let rows = match partition {
-            Some(partition) => rows_of(self.partitions.get(partition).into_iter().flatten()),
-            None => rows_of(self.partitions.iter().flatten()),
+        let (schema, all) = (self.schema(), 0..self.partitions.len());
+        let splits = || {
+            self.partitions
+                .get(partition.map_or(all.clone(), |one| one..one + 1))
+                .into_iter()
+                .flatten()
+                .flatten()
         };
-        // Another engine's delete files may hide some of the rows.
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(rows))))
+        let rows = Precision::Exact(rows_of(splits()));
+        let rows = if splits().any(Split::has_deletes) { rows.to_inexact() } else { rows };
+        let mut statistics = Statistics::new_unknown(&schema).with_num_rows(rows);
+        let known = self.pruning.columns.iter().zip(schema.fields()).filter(|_| partition.is_none());
+        for (column, (summary, field)) in statistics.column_statistics.iter_mut().zip(known) {
+            let bound = |value: i64| {
+                ScalarValue::from(value)
+                    .cast_to(field.data_type())
+                    .map_or(Precision::Absent, Precision::Inexact)
+            };
+            column.null_count =
+                summary.nulls.map_or(Precision::Absent, |nulls| Precision::Inexact(nulls as usize));
+            // DataFusion overflows when it counts the values of a range as wide as the type.
+            let range = summary.range.filter(|&(least, greatest)| greatest.checked_sub(least).is_some());
+            (column.min_value, column.max_value) =
+                range.map(|(least, greatest)| (bound(least), bound(greatest))).unwrap_or_default();
+        }
+        Ok(Arc::new(statistics))
     }
 }

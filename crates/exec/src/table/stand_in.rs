@@ -1,4 +1,4 @@
-//! Stands for a pipe's stream, or a view's table, while a query over it is planned.
+//! Stands for a view's table while a query over it is planned.
 
 use std::sync::Arc;
 

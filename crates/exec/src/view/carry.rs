@@ -14,7 +14,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::stage::Stage;
-use crate::pipe::row_expr::batch_of;
+use datafusion_pipes_streaming::pipe::row_expr::batch_of;
 
 const BATCH_ROWS: usize = 8192;
 

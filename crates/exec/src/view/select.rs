@@ -23,8 +23,8 @@ use itertools::Itertools;
 
 use super::failures::{self, Failure, Unit};
 use super::stage::{self, Stage};
-use crate::pipe::row_expr::{RowExpr, batch_of};
 use crate::table::ErrorTablePlanner;
+use datafusion_pipes_streaming::pipe::row_expr::{RowExpr, batch_of};
 
 /// Rows, and the first failure of each.
 type FailedRows = (RecordBatch, Vec<Failure>);

@@ -5,6 +5,7 @@
 
 use std::fmt::{self, Debug};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
@@ -15,12 +16,13 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
 
 /// A step that treats each partition of its input by itself.
 pub(super) trait Stage: Debug + Send + Sync {
@@ -72,6 +74,7 @@ struct StageExec {
     projection: Arc<[usize]>,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl StageExec {
@@ -86,7 +89,13 @@ impl StageExec {
             input.pipeline_behavior(),
             input.boundedness(),
         );
-        Ok(Arc::new(Self { stage, projection, input, properties: Arc::new(properties) }))
+        Ok(Arc::new(Self {
+            stage,
+            projection,
+            input,
+            properties: Arc::new(properties),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }))
     }
 }
 
@@ -119,8 +128,32 @@ impl ExecutionPlan for StageExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let projection = Arc::clone(&self.projection);
-        let batches = Arc::clone(&self.stage).run(self.input.execute(partition, context)?);
-        let projected = batches.map(move |batch| Ok(batch?.project(&projection)?));
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let (own, waiting) = (metrics.elapsed_compute().clone(), Time::new());
+        let input = timed(self.input.execute(partition, context)?, waiting.clone());
+        let mut batches =
+            Arc::clone(&self.stage).run(Box::pin(RecordBatchStreamAdapter::new(self.input.schema(), input)));
+        // The stage's own time is that of a poll, less what its input took of it.
+        let projected = stream::poll_fn(move |cx| {
+            let (began, waited) = (Instant::now(), waiting.value());
+            let polled =
+                batches.poll_next_unpin(cx).map(|it| it.map(|batch| Ok(batch?.project(&projection)?)));
+            own.add_duration(
+                began.elapsed().saturating_sub(Duration::from_nanos((waiting.value() - waited) as u64)),
+            );
+            metrics.record_poll(polled)
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), projected)))
     }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}
+
+fn timed(mut batches: SendableRecordBatchStream, time: Time) -> impl Stream<Item = Result<RecordBatch>> {
+    stream::poll_fn(move |cx| {
+        let _timer = time.timer();
+        batches.poll_next_unpin(cx)
+    })
 }

@@ -206,8 +206,9 @@ impl Committer {
         let task = task.map(|task| (task.start)(pending.next_stage(), records_before));
         pending.push(Arc::clone(writer), end, task);
         if !self.is_running.send_replace(true) {
+            drop(queue);
             // Detached: what was accepted must commit even if every handle is dropped.
-            tokio::spawn(Arc::clone(self).commit_all());
+            tokio::spawn(CommitTask { committer: Arc::clone(self), committing: Some(Vec::new()) }.run());
         }
         Ok(())
     }
@@ -265,39 +266,48 @@ impl Committer {
         try_join_all(flushing).await.map(drop)
     }
 
-    async fn commit_all(self: Arc<Self>) {
-        while let Some(pending) = self.next_due().await {
-            let writers = pending.writers();
-            let timer = CommitTimer::start(&writers);
-            let table = self.table.lock().clone();
-            // In a task of its own, so that even a panic leaves no writer waiting.
-            let committing = SpawnedTask::spawn(pending.commit(Arc::clone(&self.all), table));
-            match committing.await.map_err(Error::stopped).flatten() {
-                Ok(mut outcome) => {
-                    if let Some(table) = outcome.table.take() {
-                        timer.stop();
-                        let notice = table.pace_notice(self.interval);
-                        let earlier = std::mem::replace(&mut *self.table.lock(), table);
-                        if let Some(notice) = notice.filter(|_| earlier.commit_pause() <= self.interval) {
-                            tracing::warn!("{notice}");
-                        }
-                    }
-                    if let Some(failure) = outcome.failure.take() {
-                        self.queue.lock().last_failure = Some(failure);
-                    }
-                    outcome.confirm_writers();
-                }
-                Err(error) => {
-                    tracing::warn!(table = %self.table.lock().name().name, %error, "a commit failed");
-                    self.queue.lock().last_failure = Some(error.clone());
-                    for writer in &writers {
-                        writer.report(WriterError::Failed(&error));
-                    }
-                }
+    /// Waits until a commit has left some accepted chunk out, and gives the reason.
+    pub(crate) async fn failed(&self) -> Error {
+        loop {
+            let progress = self.progress.notified();
+            if let Some(error) = self.queue.lock().last_failure.clone() {
+                return error;
             }
-            self.room.add_permits(writers.len());
-            self.progress.notify_waiters();
+            progress.await;
         }
+    }
+
+    /// `writers` has that of each chunk.
+    async fn commit(&self, pending: PendingCommit, writers: &[Arc<InputWriter>]) {
+        let timer = CommitTimer::start(writers);
+        let table = self.table.lock().clone();
+        // In a task of its own, so that even a panic leaves no writer waiting.
+        let committing = SpawnedTask::spawn(pending.commit(Arc::clone(&self.all), table));
+        match committing.await.map_err(Error::stopped).flatten() {
+            Ok(mut outcome) => {
+                if let Some(table) = outcome.table.take() {
+                    timer.stop();
+                    let notice = table.pace_notice(self.interval);
+                    let earlier = std::mem::replace(&mut *self.table.lock(), table);
+                    if let Some(notice) = notice.filter(|_| earlier.commit_pause() <= self.interval) {
+                        tracing::warn!("{notice}");
+                    }
+                }
+                if let Some(failure) = outcome.failure.take() {
+                    self.queue.lock().last_failure = Some(failure);
+                }
+                outcome.confirm_writers();
+            }
+            Err(error) => {
+                tracing::warn!(table = %self.table.lock().name().name, %error, "a commit failed");
+                for writer in writers {
+                    writer.report(WriterError::Failed(&error));
+                }
+                self.queue.lock().last_failure = Some(error);
+            }
+        }
+        self.room.add_permits(writers.len());
+        self.progress.notify_waiters();
     }
 
     async fn next_due(&self) -> Option<PendingCommit> {
@@ -322,6 +332,43 @@ impl Committer {
                 None => self.due_changed.notified().await,
             }
         }
+    }
+}
+
+/// Makes a committer's commits. If it is dropped with its runtime, it fails the writers that would wait for ever.
+struct CommitTask {
+    committer: Arc<Committer>,
+    /// The writers of the commit that it is making. `None` once it has ended.
+    committing: Option<Vec<Arc<InputWriter>>>,
+}
+
+impl CommitTask {
+    async fn run(mut self) {
+        while let Some(pending) = self.committer.next_due().await {
+            let writers = self.committing.insert(pending.writers());
+            self.committer.commit(pending, writers).await;
+            writers.clear();
+        }
+        self.committing = None;
+    }
+}
+
+impl Drop for CommitTask {
+    fn drop(&mut self) {
+        let (Some(mut writers), committer) = (self.committing.take(), &self.committer) else { return };
+        let error =
+            Error::new(ErrorKind::Other, "the Tokio runtime on which it was to commit has been shut down");
+        let mut queue = committer.queue.lock();
+        let pending = queue.pending.take();
+        writers.extend(pending.iter().flat_map(|(pending, _)| pending.writers()));
+        for writer in &writers {
+            writer.report(WriterError::Failed(&error));
+        }
+        (queue.pending_bytes, queue.last_failure) = (0, Some(error));
+        committer.is_running.send_replace(false);
+        drop(queue);
+        committer.room.add_permits(writers.len());
+        committer.progress.notify_waiters();
     }
 }
 

@@ -23,11 +23,12 @@ mod staging;
 mod state;
 mod writer;
 
+pub(crate) use datafusion_pipes_streaming::pipe::RejectedRecord;
+
 pub(crate) use self::committer::{Committer, Committers, Task, replaced};
 pub(crate) use self::listeners::{CommitListener, Listeners};
 pub use self::metrics::PipeFigures;
 pub(crate) use self::metrics::PipeMetrics;
-pub use self::output::RejectedRecord;
 pub(crate) use self::output::{ChunkOutput, Filled, KEPT_EXAMPLES, Summary};
 pub(crate) use self::pending::{ChunkEnd, CommitHook};
 pub(crate) use self::properties::{InputProperties, WriterError};

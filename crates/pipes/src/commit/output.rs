@@ -1,36 +1,12 @@
 //! What running a pipe on a chunk reports to the commit: its counts, and examples of its rejected records.
 
-use std::fmt::{self, Display, Formatter};
-
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use serde::{Deserialize, Serialize};
 
-use super::Counts;
+use super::{Counts, RejectedRecord, SourcePosition};
 
 /// How many rejected records a report shows.
 pub(crate) const KEPT_EXAMPLES: usize = 10;
-
-/// Where a rejected record was, and what was wrong with it. Its bytes are in `ERROR_TABLE(t)`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RejectedRecord {
-    /// The file, the channel, the stream, or `topic/partition`.
-    pub source: String,
-    /// The line of the file on which it starts, or its number in the channel, from 1; or its offset.
-    pub line: u64,
-    /// The target column, or the clause of the pipe, in which it failed.
-    pub column: Option<String>,
-    /// What was wrong.
-    pub reason: String,
-}
-
-impl Display for RejectedRecord {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}:{}: ", self.source, self.line)?;
-        self.column.iter().try_for_each(|column| write!(f, "{column}: "))?;
-        f.write_str(&self.reason)
-    }
-}
 
 /// What a task wrote for one chunk, or for consecutive chunks of one input.
 #[derive(Default, Serialize, Deserialize)]
@@ -40,7 +16,11 @@ pub(crate) struct ChunkOutput {
     pub(crate) logged: u64,
     /// The column and the kind of error of the last rejected record, and nothing of its content.
     pub(crate) last_rejection: Option<String>,
+    /// The token of the append that held that record, if the chunk was gathered from several.
+    pub(crate) last_rejection_token: Option<String>,
     pub(crate) dimension_snapshots: Vec<(String, i64)>,
+    /// Where such a chunk ends, which was not known when it was accepted.
+    pub(crate) position: Option<SourcePosition>,
 }
 
 impl ChunkOutput {
@@ -48,7 +28,10 @@ impl ChunkOutput {
     pub(crate) fn add(&mut self, next: Self) {
         self.summary.add(&next.summary);
         self.logged += next.logged;
-        self.last_rejection = next.last_rejection.or(self.last_rejection.take());
+        if next.last_rejection.is_some() {
+            (self.last_rejection, self.last_rejection_token) =
+                (next.last_rejection, next.last_rejection_token);
+        }
         for snapshot in next.dimension_snapshots {
             if !self.dimension_snapshots.contains(&snapshot) {
                 self.dimension_snapshots.push(snapshot);
@@ -116,7 +99,9 @@ mod as_tuples {
     }
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RejectedRecord>, D::Error> {
-        let record = |(source, line, column, reason)| RejectedRecord { source, line, column, reason };
+        let record = |(source, line, column, reason): (String, _, Option<String>, String)| {
+            RejectedRecord::new(&source, line, column.as_deref(), &reason)
+        };
         Ok(Vec::deserialize(from)?.into_iter().map(record).collect())
     }
 }

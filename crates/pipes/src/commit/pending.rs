@@ -116,7 +116,10 @@ impl PendingCommit {
             };
             match output {
                 _ if undecodable.contains_key(&Arc::as_ptr(&writer).addr()) => {}
-                Ok(output) => entries.push(Entry { id, writer, end, output }),
+                Ok(mut output) => {
+                    let end = output.position.take().map_or(end, ChunkEnd::from);
+                    entries.push(Entry { id, writer, end, output });
+                }
                 Err(error) if error.is_undecodable() => {
                     failure.get_or_insert_with(|| error.clone());
                     undecodable.insert(Arc::as_ptr(&writer).addr(), (writer, error));

@@ -49,6 +49,11 @@ impl SourcePosition {
     /// An optional field: the caller's own text for the position, which rejected records quote.
     pub(crate) const TOKEN: &str = "token";
 
+    /// The position that only moves to `token`, if there is one.
+    pub(crate) fn at(token: Option<String>) -> Self {
+        token.into_iter().fold(Self::default(), |position, token| position.with(Self::TOKEN, token.into()))
+    }
+
     pub(crate) fn with(mut self, field: &str, value: Value) -> Self {
         self.0.insert(field.to_owned(), Arc::new(value));
         self

@@ -166,6 +166,21 @@ impl InputWriter {
         Ok(())
     }
 
+    /// Counts more records in the chunk that was accepted as number `chunk`, unless another has come since.
+    pub(crate) fn extend(&self, chunk: u64, records: usize, bytes: usize) -> bool {
+        let mut is_last = false;
+        self.status.send_if_modified(|status| {
+            if let Some((_, last)) = status.uncommitted.back_mut().filter(|(number, _)| *number == chunk)
+                && status.accepted == chunk
+            {
+                (last.records, last.bytes) = (last.records + records as u64, last.bytes + bytes);
+                (status.numbered, is_last) = (status.numbered + records as u64, true);
+            }
+            false
+        });
+        is_last
+    }
+
     pub(super) fn committed(&self) -> Committed {
         self.status.borrow().committed.clone()
     }
@@ -238,7 +253,7 @@ impl Committed {
         state.counts += &output.summary.counts;
         state.position.update(position.cloned().unwrap_or_default());
         if let Some(message) = output.last_rejection.clone() {
-            let token = state.position.token().map(str::to_owned);
+            let token = output.last_rejection_token.as_deref().or(state.position.token()).map(str::to_owned);
             state.last_rejection =
                 Some(LastRejection { message, redacted: true, at: state.committed_on, token });
         }

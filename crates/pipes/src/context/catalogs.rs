@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, CatalogProviderList, SchemaProvider, TableProvider};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion_pipes_exec::table::{CATALOG, Lake};
+use datafusion_pipes_exec::table::Lake;
 
 #[derive(Debug)]
 pub(super) struct Catalogs {
@@ -47,7 +47,7 @@ impl CatalogProviderList for Catalogs {
     fn catalog(&self, name: &str) -> Option<Arc<dyn CatalogProvider>> {
         let lake = &self.lake.lake;
         match name {
-            CATALOG => Some(Arc::clone(&self.lake) as _),
+            _ if name == lake.name() => Some(Arc::clone(&self.lake) as _),
             _ if lake.warehouse().databases().iter().any(|database| database == name) => {
                 Some(Arc::new(lake.in_database(Some(name))))
             }

@@ -6,9 +6,9 @@
 use chrono::DateTime;
 use datafusion::common::TableReference;
 use datafusion::common::utils::quote_identifier;
-use datafusion_pipes_exec::pipe::BinaryText;
 use datafusion_pipes_sql::statement::CopyInto;
 use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_streaming::pipe::BinaryText;
 use datafusion_pipes_table::Table;
 
 use crate::context::definitions::{Definitions, PipeDefinition};

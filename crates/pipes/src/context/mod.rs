@@ -16,28 +16,32 @@ pub(crate) mod sign_in;
 mod stores;
 mod tasks;
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::catalog::CatalogProvider;
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
-use datafusion_pipes_exec::pipe::StreamingSourcePlanner;
 use datafusion_pipes_exec::spill::with_spilling;
-use datafusion_pipes_exec::table::{CATALOG, Lake, SPELLINGS, SqlTable, namesake};
+use datafusion_pipes_exec::table::{HIDDEN_KEYS, Lake, SPELLINGS, SqlTable, namesake};
 use datafusion_pipes_exec::view::is_view;
 use datafusion_pipes_sql::cancel::{Cancellation, cancellable};
 use datafusion_pipes_sql::planner::Planner;
 use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_streaming::pipe::DataSourcePlanner;
+pub(crate) use datafusion_pipes_streaming::pipe::Limits;
 use datafusion_pipes_table::{Database, Stores, Warehouse};
 use parking_lot::RwLock;
 
 use self::catalogs::Catalogs;
 use self::definitions::{DefinitionStore, Definitions, Functions, PipeDefinition};
-pub(crate) use self::names::{ObjectName, Schema, unless_lake};
-pub(crate) use self::options::{BadData, Options, Tuning};
-pub(crate) use self::session::{Limits, PARAMETERS, Session};
-pub(crate) use self::stores::HostStores;
+pub(crate) use self::names::{ObjectName, Schema};
+pub use self::options::Options;
+pub(crate) use self::options::{BadData, Tuning};
+pub(crate) use self::session::{PARAMETERS, Session};
+pub(crate) use self::stores::{HostStores, IN_MEMORY};
 pub(crate) use self::tasks::{Backoff, blocking, now_micros};
 use crate::{Error, Result};
 
@@ -45,6 +49,8 @@ pub(crate) struct Context {
     pub(crate) warehouse: Warehouse,
     /// The names of the catalogs that the application gave.
     pub(crate) given_databases: BTreeSet<String>,
+    /// The application's connectors, whose type only the layer of sources knows.
+    pub(crate) connectors: Arc<dyn Any + Send + Sync>,
     pub(crate) commit_interval: Duration,
     /// The host's object stores.
     pub(crate) stores: Arc<dyn Stores>,
@@ -62,6 +68,7 @@ impl Context {
         Self {
             warehouse: self.warehouse.clone(),
             given_databases: self.given_databases.clone(),
+            connectors: Arc::clone(&self.connectors),
             commit_interval: self.commit_interval,
             stores: Arc::clone(&self.stores),
             host: SessionContext::new_with_state(state),
@@ -126,18 +133,24 @@ impl Context {
             tracing::warn!(%error, "the list of databases could not be read");
         }
         for name in self.warehouse.databases() {
-            if self.host.catalog(&name).is_none() {
+            if self
+                .host
+                .catalog(&name)
+                .is_none_or(|catalog| is_left_over(catalog.as_ref()) && !self.lake.is_shut_down())
+            {
                 self.host.register_catalog(&name, Arc::new(self.lake.in_database(Some(&name))));
             }
         }
     }
 
     pub(crate) fn has_database(&self, name: &str) -> bool {
-        name == CATALOG || self.warehouse.databases().iter().any(|database| database == name)
+        name == self.lake.name() || self.warehouse.databases().iter().any(|database| database == name)
     }
 
     pub(crate) fn is_hosts_catalog(&self, name: &str) -> bool {
-        self.host.catalog(name).is_some_and(|catalog| !catalog.is::<Lake>())
+        self.host
+            .catalog(name)
+            .is_some_and(|catalog| !self.lake.owns(catalog.as_ref()) && !is_left_over(catalog.as_ref()))
     }
 
     pub(crate) fn database_of(&self, schema: &Schema) -> Result<Database<'_>> {
@@ -158,8 +171,9 @@ impl Context {
         match &name.database {
             None => Ok(()),
             Some(database) => Err(Error::invalid_input(format!(
-                "database {database} holds only tables; create {} in {CATALOG}, from where it can use them",
-                name.name
+                "database {database} holds only tables; create {} in {}, from where it can use them",
+                name.name,
+                self.lake.name()
             ))),
         }
     }
@@ -217,7 +231,7 @@ impl Context {
 
     async fn planner_on(&self, mut state: SessionState, settings: Settings) -> Result<Planner> {
         let functions = Arc::new(self.functions().await?.for_planner());
-        state.register_relation_planner(Arc::new(StreamingSourcePlanner))?;
+        state.register_relation_planner(Arc::new(DataSourcePlanner))?;
         Ok(Planner::new(with_spilling(state), settings, functions))
     }
 
@@ -229,24 +243,34 @@ impl Context {
 
     /// A copy of the host's state in which names resolve as they do in our statements.
     pub(crate) fn state_in(&self, schema: &str, settings: &Settings) -> SessionState {
-        private_state(self.host.state(), self.lake.for_statement(settings), schema)
+        let mut state = private_state(self.host.state(), self.lake.for_statement(settings), schema);
+        state.config_mut().options_mut().extensions.insert(self.limits());
+        state
     }
 }
 
 /// Turns a copy of the host's state into one that finds tables in `lake`, with `schema` current.
 pub(crate) fn private_state(mut state: SessionState, lake: Lake, schema: &str) -> SessionState {
-    state.register_catalog_list(Arc::new(Catalogs::new(&state, lake, schema)));
+    lake.mark(&mut state);
     state.config_mut().set_extension(Arc::new(SPELLINGS));
-    resolve_names_in(&mut state, schema);
+    state.config_mut().set_extension(Arc::new(HIDDEN_KEYS));
+    let catalog = lake.name().to_owned();
+    state.register_catalog_list(Arc::new(Catalogs::new(&state, lake, schema)));
+    resolve_names_in(&mut state, &catalog, schema);
     state
 }
 
 /// Makes unqualified names mean what they do in our statements while `schema` is current.
-pub(crate) fn resolve_names_in(state: &mut SessionState, schema: &str) {
+pub(crate) fn resolve_names_in(state: &mut SessionState, catalog: &str, schema: &str) {
     let options = state.config_mut().options_mut();
-    CATALOG.clone_into(&mut options.catalog.default_catalog);
+    catalog.clone_into(&mut options.catalog.default_catalog);
     schema.clone_into(&mut options.catalog.default_schema);
     options.catalog.create_default_catalog_and_schema = false;
     options.catalog.information_schema = true;
     options.sql_parser.enable_ident_normalization = true;
+}
+
+/// Whether `catalog` is a database of pipes that have been shut down, so that its name is free.
+pub(crate) fn is_left_over(catalog: &dyn CatalogProvider) -> bool {
+    catalog.downcast_ref().is_some_and(Lake::is_shut_down)
 }

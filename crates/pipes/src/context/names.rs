@@ -4,7 +4,7 @@ use std::fmt;
 
 use datafusion::common::TableReference;
 use datafusion::common::utils::quote_identifier;
-use datafusion_pipes_exec::table::{CATALOG, DEFAULT_SCHEMA, RESERVED_PREFIX};
+use datafusion_pipes_exec::table::{DEFAULT_SCHEMA, RESERVED_PREFIX};
 use datafusion_pipes_sql::statement::{SchemaName, parse_name};
 use datafusion_pipes_table::TableName;
 use serde::{Deserialize, Serialize};
@@ -29,23 +29,22 @@ impl ObjectName {
         Self { database: None, schema: schema.into(), name: name.into() }
     }
 
-    /// Resolves `reference` against `default_schema`.
-    pub(crate) fn resolve(reference: &TableReference, default_schema: &str) -> Result<Self> {
+    /// Resolves `reference` against `default_schema`, in a warehouse that SQL calls `catalog`.
+    pub(crate) fn resolve(reference: &TableReference, catalog: &str, default_schema: &str) -> Result<Self> {
         if reference.table().starts_with(RESERVED_PREFIX) {
             return Err(Error::invalid_input(format!(
                 "names that begin with {RESERVED_PREFIX} are reserved; choose another for {reference}"
             )));
         }
-        Ok(Schema::new(reference.catalog(), reference.schema().unwrap_or(default_schema))
-            .object(reference.table()))
+        Ok(Schema::new(
+            reference.catalog().filter(|it| *it != catalog),
+            reference.schema().unwrap_or(default_schema),
+        )
+        .object(reference.table()))
     }
 
     pub(crate) fn parent(&self) -> Schema {
         Schema::new(self.database.as_deref(), &self.schema)
-    }
-
-    pub(crate) fn database_name(&self) -> &str {
-        self.database.as_deref().unwrap_or(CATALOG)
     }
 
     pub(crate) fn table_name(&self) -> TableName {
@@ -75,7 +74,16 @@ impl fmt::Display for ObjectName {
 impl Context {
     /// Resolves a parsed name against the current schema.
     pub(crate) fn resolve(&self, reference: &TableReference) -> Result<ObjectName> {
-        ObjectName::resolve(reference, &self.current_schema())
+        ObjectName::resolve(reference, self.lake.name(), &self.current_schema())
+    }
+
+    pub(crate) fn resolve_schema(&self, written: &SchemaName) -> Schema {
+        Schema::new(self.unless_lake(written.database.as_deref()), &written.schema)
+    }
+
+    /// A database as the warehouse knows it, where its own has no name.
+    pub(crate) fn unless_lake<'a>(&self, database: Option<&'a str>) -> Option<&'a str> {
+        database.filter(|name| *name != self.lake.name())
     }
 
     /// Whether the name lies in a database of the warehouse, and not in a catalog of the host's.
@@ -103,21 +111,11 @@ pub(crate) struct Schema {
 
 impl Schema {
     pub(crate) fn new(database: Option<&str>, name: impl Into<String>) -> Self {
-        Self { database: unless_lake(database).map(str::to_owned), name: name.into() }
-    }
-
-    pub(crate) fn database_name(&self) -> &str {
-        self.database.as_deref().unwrap_or(CATALOG)
+        Self { database: database.map(str::to_owned), name: name.into() }
     }
 
     pub(crate) fn object(&self, name: impl Into<String>) -> ObjectName {
         ObjectName { database: self.database.clone(), ..ObjectName::new(&self.name, name) }
-    }
-}
-
-impl From<&SchemaName> for Schema {
-    fn from(written: &SchemaName) -> Self {
-        Self::new(written.database.as_deref(), &written.schema)
     }
 }
 
@@ -126,9 +124,4 @@ impl fmt::Display for Schema {
         self.database.iter().try_for_each(|database| write!(f, "{database}."))?;
         f.write_str(&self.name)
     }
-}
-
-/// A database as the warehouse knows it, where its own has no name.
-pub(crate) fn unless_lake(database: Option<&str>) -> Option<&str> {
-    database.filter(|name| *name != CATALOG)
 }

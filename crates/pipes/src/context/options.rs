@@ -1,15 +1,18 @@
 //! Reads the `WITH (...)` of a source, a sink or a pipeline. An option that nothing asks for is an error.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
+use datafusion_pipes_source::Secret;
 use datafusion_pipes_sql::quantity::parse_duration;
 
 use crate::error::{Error, Result};
 
 const MAX_PARALLELISM: usize = 1024;
 
-pub(crate) struct Options<'a> {
+/// The options in a `WITH (...)`, by their names in lower case. One that nothing asks for is refused.
+pub struct Options<'a> {
     given: &'a BTreeMap<String, String>,
     asked: BTreeSet<&'a str>,
 }
@@ -56,12 +59,20 @@ impl Tuning {
     }
 }
 
+/// It prints no value, since one may be a secret that is about to be refused.
+impl fmt::Debug for Options<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_set().entries(self.given.keys()).finish()
+    }
+}
+
 impl<'a> Options<'a> {
     pub(crate) fn new(given: &'a BTreeMap<String, String>) -> Self {
         Self { given, asked: BTreeSet::new() }
     }
 
-    pub(crate) fn text(&mut self, name: &'a str) -> Option<&'a str> {
+    /// The value of an option, if it is given. It is stored and shown as it is.
+    pub fn text(&mut self, name: &'a str) -> Option<&'a str> {
         self.asked.insert(name);
         self.given.get(name).map(String::as_str)
     }
@@ -73,7 +84,17 @@ impl<'a> Options<'a> {
         }
     }
 
-    pub(crate) fn required(&mut self, name: &'a str) -> Result<&'a str> {
+    /// The value of a password or a key, if it is given. The option says where to find it, as `env:NAME` or
+    /// `file:PATH`, and anything else is refused, since it would be stored.
+    pub fn secret(&mut self, name: &'a str) -> Result<Option<String>> {
+        let reveal = |text| {
+            Ok(Secret::parse(text).ok_or_else(|| Error::invalid_input(Secret::refusal(name)))?.reveal()?)
+        };
+        self.text(name).map(reveal).transpose()
+    }
+
+    /// As [`text`](Self::text), for an option that must be given.
+    pub fn required(&mut self, name: &'a str) -> Result<&'a str> {
         self.text(name).ok_or_else(|| Error::invalid_input(format!("it needs the option {name} = '...'")))
     }
 

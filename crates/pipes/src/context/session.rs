@@ -4,9 +4,8 @@
 //! affects nothing but its own statements.
 
 use datafusion_pipes_exec::table::DEFAULT_SCHEMA;
-use datafusion_pipes_sql::quantity::parse_size;
 use datafusion_pipes_sql::types::Settings;
-use serde::{Deserialize, Serialize};
+use datafusion_pipes_streaming::pipe::Limits;
 
 use crate::context::definitions::Functions;
 use crate::{Error, Result};
@@ -39,40 +38,6 @@ impl Default for Session {
     }
 }
 
-/// The most that a pipe takes on. [`PARAMETERS`] describes each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(clippy::struct_field_names, reason = "each field is named as its setting is")]
-pub(crate) struct Limits {
-    pub(crate) max_dimensions: usize,
-    pub(crate) max_dimension_bytes: usize,
-    pub(crate) max_record_bytes: usize,
-    pub(crate) max_nesting: usize,
-    pub(crate) max_rows_per_record: usize,
-    pub(crate) max_decompressed_bytes: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        let files = datafusion_pipes_source::Limits::default();
-        Self {
-            max_dimensions: 4,
-            max_dimension_bytes: 1 << 30,
-            max_record_bytes: files.max_record_bytes,
-            max_nesting: 512,
-            max_rows_per_record: 10_000_000,
-            max_decompressed_bytes: files.max_decompressed_bytes,
-        }
-    }
-}
-
-impl Limits {
-    /// Those that the reader of a file enforces.
-    pub(crate) fn of_files(self) -> datafusion_pipes_source::Limits {
-        let Self { max_record_bytes, max_decompressed_bytes, .. } = self;
-        datafusion_pipes_source::Limits { max_record_bytes, max_decompressed_bytes, ..<_>::default() }
-    }
-}
-
 /// One setting of the session.
 pub(crate) struct Parameter {
     pub(crate) name: &'static str,
@@ -83,12 +48,12 @@ pub(crate) struct Parameter {
 }
 
 macro_rules! limit {
-    ($field:ident, $most:expr, $description:literal) => {
+    ($field:ident, $description:literal) => {
         Parameter {
             name: concat!("pipes.", stringify!($field)),
             description: $description,
             get: |session| session.limits.$field.to_string(),
-            set: |session, value| parse_limit(value, $most).map(|limit| session.limits.$field = limit),
+            set: |session, value| session.limits.set_limit(stringify!($field), value),
         }
     };
 }
@@ -130,13 +95,12 @@ pub(crate) const PARAMETERS: &[Parameter] = &[
         "Fail an UPDATE that would update a row from several joined rows"
     ),
     switch!("pipes.strict", settings.strict, "Refuse what Snowflake would refuse"),
-    limit!(max_dimensions, 64, "Tables that one pipe may join"),
-    limit!(max_dimension_bytes, usize::MAX, "Memory that one joined table may take"),
-    // Offsets into a chunk, and into its rows, are 32 bits wide.
-    limit!(max_record_bytes, 1 << 30, "Size of one record"),
-    limit!(max_nesting, 4096, "Depth of arrays and objects in one record"),
-    limit!(max_rows_per_record, 1 << 30, "Rows that one record may flatten into"),
-    limit!(max_decompressed_bytes, u64::MAX, "Size that one compressed file may expand to"),
+    limit!(max_dimensions, "Tables that one pipe may join"),
+    limit!(max_dimension_bytes, "Memory that one joined table may take"),
+    limit!(max_record_bytes, "Size of one record"),
+    limit!(max_nesting, "Depth of arrays and objects in one record"),
+    limit!(max_rows_per_record, "Rows that one record may flatten into"),
+    limit!(max_decompressed_bytes, "Size that one compressed file may expand to"),
 ];
 
 impl Session {
@@ -159,16 +123,4 @@ impl Session {
         (parameter.set)(self, &value)
             .map_err(|takes| Error::invalid_input(format!("{name} takes {takes}, not '{value}'")))
     }
-}
-
-/// A positive whole number, optionally followed by a unit that counts in powers of 1024.
-fn parse_limit<T: TryFrom<u64> + PartialOrd + std::fmt::Display + Copy>(
-    value: &str,
-    most: T,
-) -> Result<T, String> {
-    parse_size(value)
-        .ok()
-        .and_then(|limit| T::try_from(limit.get()).ok())
-        .filter(|limit| *limit <= most)
-        .ok_or_else(|| format!("a whole number from 1 to {most}"))
 }

@@ -13,17 +13,22 @@ use url::{Position, Url};
 
 use super::Context;
 
+/// The location of every warehouse in memory.
+pub(crate) const IN_MEMORY: &str = "pipes-memory://warehouse";
+
 #[derive(Debug)]
 pub(crate) struct HostStores {
     runtime: Arc<RuntimeEnv>,
+    /// That of a warehouse in memory. The host does not have it, so two such warehouses stay apart.
+    memory: Option<Arc<dyn ObjectStore>>,
     /// Those that were made here, by scheme and authority. The host's registry ignores a URL's user part, which for
     /// Azure is the container.
     made: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
 }
 
 impl HostStores {
-    pub(crate) fn new(runtime: Arc<RuntimeEnv>) -> Self {
-        Self { runtime, made: Mutex::default() }
+    pub(crate) fn new(runtime: Arc<RuntimeEnv>, memory: Option<Arc<dyn ObjectStore>>) -> Self {
+        Self { runtime, memory, made: Mutex::default() }
     }
 
     #[cfg(feature = "cloud")]
@@ -65,6 +70,9 @@ impl Stores for HostStores {
     }
 
     fn store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        if let Some(memory) = self.memory.as_ref().filter(|_| url.as_str().starts_with(IN_MEMORY)) {
+            return Ok(Arc::clone(memory));
+        }
         // The user name and the password stay out of the message.
         let bucket = || format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort]);
         match self.runtime.object_store_registry.get_store(url) {

@@ -1,5 +1,6 @@
 //! What follows the commits of a table: materialized views, streams and upkeep.
 
+pub(crate) mod commits;
 pub(crate) mod figures;
 mod registration;
 mod relations;

@@ -11,7 +11,7 @@ use super::{DrainReport, Pipeline, Runners};
 use crate::context::{Backoff, BadData};
 use crate::error::{Error, Result};
 use crate::runtime::{CommitPolicy, RunningPipe};
-use crate::sources::{Owner, RunOptions, Source, SourceContext, SourceError, Until};
+use crate::sources::{Connected, Owner, RunOptions, SourceContext, SourceError, Until};
 
 /// The delays between attempts that keep meeting a retryable error.
 pub(super) const BACKOFF: Backoff =
@@ -68,7 +68,7 @@ impl Attempt {
 
     async fn open(
         &self,
-        source: &dyn Source,
+        source: &dyn Connected,
         until: Until,
         report: &mut DrainReport,
     ) -> Result<(SourceContext, Vec<(usize, String)>)> {

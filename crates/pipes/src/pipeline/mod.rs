@@ -13,9 +13,9 @@ mod status;
 use std::sync::Arc;
 
 use chrono::DateTime;
-use datafusion_pipes_exec::pipe::DeclaredSource;
 use datafusion_pipes_sql::statement::{ColumnList, CopyInto, End, InsertInto, Reposition};
 use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_streaming::pipe::DeclaredSource;
 use futures::future::BoxFuture;
 
 pub use self::drain::DrainReport;
@@ -27,7 +27,7 @@ use crate::context::definitions::{
 };
 use crate::context::{BadData, Context, ObjectName, Options, Tuning};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sources::{self, PipeId, Positions, Source, SourceError};
+use crate::sources::{self, Connected, PipeId, Positions, SourceError};
 
 /// A pipeline with its source and its sink, as of one version of the definitions.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,6 +35,7 @@ pub(crate) struct Pipeline {
     pub(crate) definition: PipelineDefinition,
     source: ConnectorDefinition,
     sink: ConnectorDefinition,
+    catalog: Arc<str>,
 }
 
 impl Pipeline {
@@ -49,7 +50,12 @@ impl Pipeline {
                 )
             })
         };
-        Ok(Self { source: end(End::Source)?, sink: end(End::Sink)?, definition })
+        Ok(Self {
+            source: end(End::Source)?,
+            sink: end(End::Sink)?,
+            catalog: Arc::clone(&streaming.catalog),
+            definition,
+        })
     }
 
     pub(crate) fn find(streaming: &Streaming, name: &ObjectName) -> Result<Self> {
@@ -79,12 +85,12 @@ impl Pipeline {
         Self::find(streaming, self.name()).is_ok_and(|current| current == *self)
     }
 
-    pub(crate) fn source(&self, context: &Arc<Context>) -> Result<Box<dyn Source>> {
+    pub(crate) fn source(&self, context: &Arc<Context>) -> Result<Box<dyn Connected>> {
         sources::connect(context, &self.source)
     }
 
     pub(crate) fn sink(&self) -> Result<Sink> {
-        Sink::of(&self.sink)
+        Sink::of(&self.sink, &self.catalog)
     }
 
     pub(crate) fn tuning(&self) -> Result<Tuning> {
@@ -102,7 +108,7 @@ impl Pipeline {
     }
 
     /// The source and its stored positions.
-    async fn positions(&self, context: &Arc<Context>) -> Result<(Box<dyn Source>, Positions)> {
+    async fn positions(&self, context: &Arc<Context>) -> Result<(Box<dyn Connected>, Positions)> {
         let (table, source) = (context.require_table(&self.sink()?.table).await?, self.source(context)?);
         let pipe = PipeId { id: self.definition.id, name: self.name().clone() };
         let positions = Positions::read(table.table().clone(), pipe, source.properties()).await?;
@@ -128,7 +134,8 @@ impl Pipeline {
             let (insert, source) = (InsertInto::parse(sql)?, self.source(context)?);
             let mut references = insert.tables()?;
             references.retain(|table| {
-                ObjectName::resolve(table, default_schema).is_ok_and(|name| name == self.source.name)
+                ObjectName::resolve(table, &self.catalog, default_schema)
+                    .is_ok_and(|name| name == self.source.name)
             });
             let columns = source.columns(ColumnList::parse(&self.source.columns)?.columns).await?;
             let source = DeclaredSource { references, columns, metadata: source.metadata() };

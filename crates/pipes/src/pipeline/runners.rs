@@ -9,6 +9,7 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{Attempt, BACKOFF};
@@ -27,10 +28,17 @@ pub(crate) struct Runners {
     pub(super) health: HealthStore,
     /// `None` in a process that runs no pipelines in the background. They run on the runtime that started them, and
     /// not on that of a statement, which may be busy with queries.
-    running: Mutex<Option<(Handle, Vec<Runner>)>>,
+    running: Mutex<Option<(Home, Vec<Runner>)>>,
     /// Its one job looks for changes that other processes have made to the definitions.
     scheduler: Scheduler<()>,
     shut_down: CancellationToken,
+}
+
+/// The runtime that the pipelines run on.
+struct Home {
+    handle: Handle,
+    /// Keeps them running until the shutdown, even if every handle is dropped. It also ends with the runtime.
+    keeper: JoinHandle<()>,
 }
 
 struct Runner {
@@ -49,12 +57,11 @@ impl Runners {
     pub(crate) async fn start(self: &Arc<Self>) -> Result<()> {
         self.runtime.committers.check_running()?;
         let mut running = self.running.lock().await;
-        if running.is_none() {
-            *running = Some((Handle::current(), Vec::new()));
-            self.schedule_check();
-            // Pipelines run until the shutdown, even if every handle is dropped.
+        if running.as_ref().is_none_or(|(home, _)| home.keeper.is_finished()) {
             let runners = Arc::clone(self);
-            tokio::spawn(async move { runners.shut_down.cancelled().await });
+            let keeper = tokio::spawn(async move { runners.shut_down.cancelled().await });
+            *running = Some((Home { handle: Handle::current(), keeper }, Vec::new()));
+            self.schedule_check();
         }
         drop(running);
         self.follow_definitions().await
@@ -78,7 +85,7 @@ impl Runners {
                     let pipeline = Arc::new(Pipeline::new(streaming, wanted.clone())?);
                     let attempt = Attempt { runners: Arc::clone(self), pipeline: Arc::clone(&pipeline) };
                     let stop = self.shut_down.child_token();
-                    let _home = home.enter();
+                    let _home = home.handle.enter();
                     let task = SpawnedTask::spawn(run(attempt, stop.clone()));
                     running.push(Runner { pipeline, stop, task });
                 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
-use datafusion_pipes_exec::pipe::{PipelineQuery, Target};
 use datafusion_pipes_exec::table::{Column, SqlTable, table_spec};
 use datafusion_pipes_source::Folder;
 use datafusion_pipes_sql::statement::{
     ColumnList, CreateTable, OnExisting, PartitionTerm, SourceColumn, Storage, parse_name,
 };
+use datafusion_pipes_streaming::pipe::{PipelineQuery, Target};
 use datafusion_pipes_table::{Error as TableError, Format, IfExists};
 use futures::future::BoxFuture;
 
@@ -17,7 +17,7 @@ use crate::context::definitions::{ConnectorDefinition, PipeDefinition};
 use crate::context::{BadData, Context, ObjectName, Options};
 use crate::error::{Error, Result};
 use crate::runtime::BoundPipe;
-use crate::sources::Source;
+use crate::sources::Connected;
 
 pub(crate) struct Sink {
     name: ObjectName,
@@ -29,7 +29,7 @@ pub(crate) struct Sink {
 }
 
 impl Sink {
-    pub(crate) fn of(definition: &ConnectorDefinition) -> Result<Self> {
+    pub(crate) fn of(definition: &ConnectorDefinition, catalog: &str) -> Result<Self> {
         let (name, mut options) = (&definition.name, Options::new(&definition.options));
         let is_parquet = options.required_choice("connector", &[("iceberg", false), ("parquet", true)])?;
         let (table, folder) = if is_parquet {
@@ -44,7 +44,7 @@ impl Sink {
         options.bad_data()?;
         options.finish("this sink")?;
         let table = match table {
-            Some(table) => ObjectName::resolve(&parse_name(table)?, &name.schema)?,
+            Some(table) => ObjectName::resolve(&parse_name(table)?, catalog, &name.schema)?,
             None => ObjectName { name: format!("{}_files", name.name), ..name.clone() },
         };
         let column = |SourceColumn { name, sql_type, nullable, .. }| Column {
@@ -56,7 +56,7 @@ impl Sink {
     }
 
     /// Fails if `source` would read what this sink writes.
-    pub(super) async fn check_apart_from(&self, source: &dyn Source) -> Result<()> {
+    pub(super) async fn check_apart_from(&self, source: &dyn Connected) -> Result<()> {
         source.check_sink(&self.table, self.folder.as_ref().map(Folder::location)).await
     }
 
@@ -100,8 +100,7 @@ impl Sink {
         if self.columns.is_empty() {
             return Ok(query.columns()?);
         }
-        let (name, columns) = (format!("the sink {}", self.name), self.columns.clone());
-        query.check_fits(&Target { name, columns, stored: Vec::new(), key: Vec::new(), evolves: false })?;
+        query.check_fits(&Target::new(format!("the sink {}", self.name), self.columns.clone()))?;
         Ok(self.columns.clone())
     }
 

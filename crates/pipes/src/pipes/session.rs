@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, ParamValues, plan_err};
 use datafusion::prelude::{DataFrame, SQLOptions};
+use datafusion_pipes_exec::table::RunStatement;
 use datafusion_pipes_sql::cancel::Cancellation;
 use datafusion_pipes_sql::statement::split_script;
 use futures::TryStreamExt;
@@ -42,6 +43,24 @@ impl Pipes {
         let cancellation = Cancellation::default();
         let context = Arc::new(self.context.new_session(cancellation.clone()));
         Session { pipes: self.clone(), context, cancellation }
+    }
+
+    /// Runs statements for the host's catalog, which must not keep the pipes alive.
+    pub(super) fn statement_runner(&self) -> RunStatement {
+        let services =
+            (Arc::downgrade(&self.context), Arc::downgrade(&self.views), Arc::downgrade(&self.runners));
+        RunStatement(Box::new(move |sql| {
+            let services = (services.0.upgrade(), services.1.upgrade(), services.2.upgrade());
+            Box::pin(async move {
+                let (Some(context), Some(views), Some(runners)) = &services else {
+                    return plan_err!(
+                        "{sql} needs the Pipes that installed the catalog, and that has been dropped"
+                    );
+                };
+                let (params, options) = (ParamValues::List(Vec::new()), SQLOptions::new());
+                Ok(Statements { context, views, runners, params, options }.run(&sql).await.map(drop)?)
+            })
+        }))
     }
 
     async fn run_script(

@@ -42,7 +42,7 @@ impl Worker {
     }
 
     async fn open(&self, setup: Setup, task: &TaskContext) -> Result<(Runtime, PipeDefinition)> {
-        let Setup { warehouse, pipe, target, dimensions, limits, .. } = setup;
+        let Setup { warehouse, catalog, pipe, target, dimensions, limits, .. } = setup;
         let (definition, functions) = pipe.parse()?;
         let elsewhere = || {
             let message = format!(
@@ -58,7 +58,7 @@ impl Worker {
             return Err(elsewhere());
         }
 
-        let options = (self.configure)(Pipes::builder(&warehouse));
+        let options = (self.configure)(Pipes::builder(&warehouse).catalog_name(catalog));
         let (mut context, _) = install(&self.host(task), &options).await?;
         if context.table(&definition.target).await?.is_none_or(|table| table.table().uuid() != target) {
             return Err(elsewhere());

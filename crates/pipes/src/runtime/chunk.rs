@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion_pipes_exec::pipe::{ChunkInput, LookupIndex, OpenFile};
 use datafusion_pipes_source::{Data, Refused};
+use datafusion_pipes_streaming::pipe::{ChunkInput, LookupIndex, OpenFile};
 
+use super::gather::Tokens;
 use crate::commit::ChunkEnd;
 use crate::context::now_micros;
 use crate::error::Result;
@@ -27,6 +28,8 @@ pub(crate) struct Chunk {
     /// Without one, records are numbered through their input, have no metadata, and cannot be cut.
     pub(crate) origin: Option<Box<dyn Origin>>,
     pub(crate) end: ChunkEnd,
+    /// Those of the appends that it was gathered from, if it was.
+    pub(crate) tokens: Tokens,
 }
 
 /// What a source knows about the single records of a chunk.

@@ -59,8 +59,9 @@ impl DetachedTask {
         self.open_bytes += chunk.byte_len();
         let (pipe, bound) = (Arc::clone(&self.pipe), self.pipe.accepting().await?);
         let admission = pipe.workers.admit(bound.definition.id, &chunk, &self.parallelism).await?;
-        let run = Run { pipe, bound, chunk: Arc::new(chunk), input, records_before };
-        self.running.push((entry, run.spawn(None, self.stage.for_entry(entry), self.properties, admission)));
+        let run = Run::new(&pipe, bound, chunk, input, records_before)?;
+        let writing = run.write(None, self.stage.for_entry(entry), self.properties, admission);
+        self.running.push((entry, SpawnedTask::spawn(writing)));
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 mod bound;
 mod chunk;
 mod detached;
+mod gather;
 mod metrics;
 mod rejected;
 mod run;
@@ -17,14 +18,16 @@ mod workers;
 mod write;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion_pipes_table::Table;
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 pub(crate) use self::bound::{BoundPipe, dimensions_of};
 pub(crate) use self::chunk::{Chunk, Origin};
 pub(crate) use self::detached::DetachedTask;
+pub(crate) use self::gather::Gatherer;
 use self::metrics::Metrics;
 pub(crate) use self::rejected::Rejected;
 pub(crate) use self::run::{Mode, Run};
@@ -45,6 +48,8 @@ pub(crate) struct Runtime {
     workers: Arc<Workers>,
     metrics: Metrics,
     pipes: Mutex<HashMap<ObjectName, Arc<RunningPipe>>>,
+    /// Those of the pipelines that are running.
+    private_pipes: Mutex<HashMap<Uuid, Weak<RunningPipe>>>,
 }
 
 impl Runtime {
@@ -55,6 +60,7 @@ impl Runtime {
             committers: Arc::new(Committers::new(listeners)),
             metrics: Metrics::default(),
             pipes: Mutex::default(),
+            private_pipes: Mutex::default(),
             context,
         }
     }
@@ -76,7 +82,16 @@ impl Runtime {
 
     /// A running pipe that keeps `definition`, and follows only the tables and functions that it names.
     pub(crate) fn private_pipe(&self, definition: PipeDefinition) -> Arc<RunningPipe> {
-        RunningPipe::new(self, definition.name.clone(), Some(definition))
+        let (id, pipe) = (definition.id, RunningPipe::new(self, definition.name.clone(), Some(definition)));
+        let mut all = self.private_pipes.lock();
+        all.retain(|_, pipe| pipe.strong_count() > 0);
+        all.insert(id, Arc::downgrade(&pipe));
+        pipe
+    }
+
+    /// The latest [private pipe](Self::private_pipe) whose definition has `id`, while it is in use.
+    pub(crate) fn running_pipeline(&self, id: Uuid) -> Option<Arc<RunningPipe>> {
+        self.private_pipes.lock().get(&id)?.upgrade()
     }
 
     /// The committer that a table's writers share, unless they have a [`CommitPolicy`] of their own.

@@ -9,8 +9,8 @@ use base64::engine::general_purpose::STANDARD;
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
-use datafusion_pipes_exec::pipe::{Cause, FailedRow, Failure, Rejection};
 use datafusion_pipes_source::Refused;
+use datafusion_pipes_streaming::pipe::{Cause, FailedRow, Failure, Rejection};
 use datafusion_pipes_table::rejected_schema;
 use serde_json::{Value, json};
 
@@ -19,8 +19,6 @@ use crate::commit::{InputProperties, RejectedRecord, SourcePosition};
 use crate::context::now_micros;
 use crate::error::{Error, Result};
 
-/// A reason can quote a function's own message.
-const MAX_REASON_CHARS: usize = 500;
 /// Rows of the error table are written once they have this size.
 const BATCH_BYTES: usize = 2 << 20;
 
@@ -40,6 +38,11 @@ impl Run {
             Some(origin) => origin.line(record),
             None => self.records_before + record as u64 + 1,
         }
+    }
+
+    /// The token of the append that held `record`, if the chunk was gathered from several.
+    pub(super) fn gathered_token(&self, record: &Rejected) -> Option<&str> {
+        self.chunk.tokens.of(record.line.checked_sub(self.records_before + 1)?)
     }
 
     /// What the reader refused between the first of `records` and the record after them, or an end of the chunk.
@@ -96,6 +99,7 @@ impl Run {
                 Some(refused) => refused.bytes.clone(),
                 None => records.next().transpose()?.unwrap_or_default(),
             };
+            let token = self.gathered_token(record).or(token);
             let (metadata, data) =
                 (record.metadata(&bytes, &pipe, properties, token).to_string(), data(&bytes));
             size += metadata.len() + data.len();
@@ -124,12 +128,7 @@ fn error_batch(rows: &[(i64, String, String)]) -> Result<RecordBatch> {
 
 impl Rejected<'_> {
     pub(crate) fn summary(&self) -> RejectedRecord {
-        RejectedRecord {
-            source: self.source.to_owned(),
-            line: self.line,
-            column: self.failure.place.as_deref().map(str::to_owned),
-            reason: self.failure.reason.chars().take(MAX_REASON_CHARS).collect(),
-        }
+        RejectedRecord::new(self.source, self.line, self.failure.place.as_deref(), &self.failure.reason)
     }
 
     /// What may be stored outside the error table. It leaves out the reason, which may quote the record.

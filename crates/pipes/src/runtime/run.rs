@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion_pipes_exec::pipe::ChunkReport;
 use datafusion_pipes_source::Decoder;
+use datafusion_pipes_streaming::pipe::{ChunkReport, LookupIndex};
 
 use super::{BoundPipe, Chunk, RunningPipe};
 use crate::commit::{Filled, Stage, replaced};
@@ -20,6 +20,8 @@ pub(crate) struct Run {
     pub(crate) pipe: Arc<RunningPipe>,
     /// The pipe as it was when the chunk was accepted, or as the chunk has evolved it.
     pub(crate) bound: Arc<BoundPipe>,
+    /// Those of its dimensions at that time.
+    pub(super) indexes: Vec<Arc<LookupIndex>>,
     pub(crate) chunk: Arc<Chunk>,
     /// What a user calls the input.
     pub(crate) input: Arc<str>,
@@ -60,6 +62,17 @@ impl Piece {
 }
 
 impl Run {
+    pub(crate) fn new(
+        pipe: &Arc<RunningPipe>,
+        bound: Arc<BoundPipe>,
+        chunk: Chunk,
+        input: Arc<str>,
+        records_before: u64,
+    ) -> Result<Self> {
+        let (pipe, indexes) = (Arc::clone(pipe), bound.current_indexes()?);
+        Ok(Self { pipe, bound, indexes, chunk: Arc::new(chunk), input, records_before })
+    }
+
     pub(crate) async fn execute(&mut self, records: Range<usize>, mode: &Mode) -> Result<Piece> {
         loop {
             let piece = self.execute_once(records.clone(), mode.clone()).await?;
@@ -76,14 +89,14 @@ impl Run {
             if evolved.table().uuid() != self.bound.table().uuid() {
                 return Err(replaced(self.bound.table()));
             }
-            self.bound = evolved;
+            (self.indexes, self.bound) = (evolved.current_indexes()?, evolved);
         }
     }
 
     async fn execute_once(&self, records: Range<usize>, mode: Mode) -> Result<Piece> {
         let (run, first_record) = (self.clone(), records.start as u32);
-        let indexes = self.bound.indexes.iter().map(|loaded| Arc::clone(&loaded.index)).collect();
-        let input = self.chunk.input(records, Arc::clone(&self.input), self.records_before, indexes)?;
+        let input =
+            self.chunk.input(records, Arc::clone(&self.input), self.records_before, self.indexes.clone())?;
         let running = self.on_worker(move || {
             let mut piece = Piece::default();
             let report = run.bound.plan.run(input, |batch| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion_pipes_exec::pipe::SchemaChange;
+use datafusion_pipes_streaming::pipe::SchemaChange;
 use futures::future::BoxFuture;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -66,7 +66,11 @@ impl RunningPipe {
         {
             binding.checked = early.await.ok().flatten();
         }
-        let bound = match binding.bound.clone().filter(|_| is_within(binding.checked, interval)) {
+        let bound = match binding
+            .bound
+            .clone()
+            .filter(|it| is_within(binding.checked, interval) && it.is_current_in_host(&self.context))
+        {
             Some(bound) => bound,
             None => self.check(&mut binding).await?,
         };

@@ -51,11 +51,18 @@ impl<K: Copy + Ord + Hash + Send + 'static> Scheduler<K> {
         let mut state = self.state.lock();
         let due = state.waiting.get(&key).map_or(after(delay), |(due, _)| after(delay).min(*due));
         state.waiting.insert(key, (due, Box::pin(job)));
-        if state.task.is_none() && state.shutdown.is_none() {
+        if state.shutdown.is_none() {
+            self.start(&mut state);
+        }
+        self.changed.notify_one();
+    }
+
+    /// Starts the task, unless it runs. One that was dropped with its runtime has let go of `changed`.
+    fn start(&self, state: &mut State<K>) {
+        if state.task.is_none() || Arc::strong_count(&self.changed) == 1 {
             state.task =
                 Some(SpawnedTask::spawn(work(Arc::downgrade(&self.state), Arc::clone(&self.changed))));
         }
-        self.changed.notify_one();
     }
 
     /// Keeps the jobs of `key` from starting for a while, even if they are due.
@@ -79,6 +86,9 @@ impl<K: Copy + Ord + Hash + Send + 'static> Scheduler<K> {
     pub(crate) async fn shutdown(&self, stay_paused: KeyFilter<K>) {
         let task = {
             let mut state = self.state.lock();
+            if state.task.is_some() {
+                self.start(&mut state);
+            }
             state.shutdown.get_or_insert((Instant::now(), stay_paused));
             state.task.take()
         };

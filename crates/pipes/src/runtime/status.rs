@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use super::Runtime;
 use crate::commit::{InputState, PipeMetrics, Totals, inputs_of};
 use crate::context::{Context, ObjectName};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The state of a pipe and the totals of its inputs, as JSON. The pipe is bound to find out whether it can run.
 pub(crate) async fn pipe_status(runtime: &Runtime, name: &ObjectName) -> Result<String> {
     let context = &runtime.context;
     let definition = context.pipe(name).await?;
     let target = latest_known(context, &definition.target).await?;
-    let bound = runtime.pipe(name).checked().await;
+    let bound = runtime.pipe(name).checked().await.and_then(|bound| Ok((bound.current_indexes()?, bound)));
 
     let mut totals = Totals::default();
     if let Some(target) = &target {
@@ -32,7 +32,7 @@ pub(crate) async fn pipe_status(runtime: &Runtime, name: &ObjectName) -> Result<
         "executionState": match (&bound, &target) {
             _ if definition.paused => "PAUSED",
             (Ok(_), _) => "RUNNING",
-            (Err(error), Some(_)) if is_outage(error) => "STALLED_EXECUTION_ERROR",
+            (Err(error), Some(_)) if is_outage(error) || error.kind() == ErrorKind::Retry && !error.is_out_of_memory() => "STALLED_EXECUTION_ERROR",
             (Err(_), None) => "STOPPED_MISSING_TABLE",
             (Err(_), Some(_)) => "STALLED_COMPILATION_ERROR",
         },
@@ -57,16 +57,15 @@ pub(crate) async fn pipe_status(runtime: &Runtime, name: &ObjectName) -> Result<
     }
     match bound {
         Err(error) => status["error"] = json!(error.to_string()),
-        Ok(bound) => {
-            let faults: Vec<_> =
-                bound.indexes.iter().flat_map(|loaded| loaded.index.faults()).cloned().collect();
+        Ok((indexes, bound)) => {
+            let faults: Vec<_> = indexes.iter().flat_map(|index| index.faults()).cloned().collect();
             if !faults.is_empty() {
                 status["fault"] = json!(faults.join(". "));
             }
-            let dimensions = bound.dimensions().map(|(dimension, loaded)| {
+            let dimensions = bound.dimensions().zip(&indexes).map(|((dimension, loaded), index)| {
                 let lookups = counts.lookups.get(&dimension.name).copied().unwrap_or_default();
                 let described =
-                    json!({ "rows": loaded.index.rows(), "snapshot": loaded.snapshot, "hits": lookups.hits, "misses": lookups.misses });
+                    json!({ "rows": index.rows(), "snapshot": loaded.snapshot, "hits": lookups.hits, "misses": lookups.misses });
                 (dimension.name.clone(), described)
             });
             status["dimensions"] = Value::Object(dimensions.collect());

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::common::runtime::SpawnedTask;
 use datafusion_pipes_table::Table;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
 use super::run::Piece;
@@ -28,7 +29,7 @@ pub(crate) struct Submitter {
     pub(crate) pipe: Arc<RunningPipe>,
     pub(crate) committer: Arc<Committer>,
     /// One permit for each running chunk.
-    parallelism: Arc<Semaphore>,
+    pub(super) parallelism: Arc<Semaphore>,
 }
 
 impl Submitter {
@@ -60,7 +61,7 @@ impl Submitter {
         bound: Arc<BoundPipe>,
         chunk: Chunk,
     ) -> Result<()> {
-        self.accept(writer, self.run_of(writer, bound, chunk), None).await
+        self.accept(writer, self.run_of(writer, bound, chunk)?, None).await
     }
 
     /// Runs the pipe first, and accepts only what comes before the first bad record. If there is one, it returns
@@ -72,7 +73,7 @@ impl Submitter {
         chunk: Chunk,
         advice: &str,
     ) -> Result<Option<Error>> {
-        let (mut run, mut first_bad) = (self.run_of(writer, bound, chunk), None);
+        let (mut run, mut first_bad) = (self.run_of(writer, bound, chunk)?, None);
         loop {
             let whole = 0..run.chunk.len();
             let piece = run.execute(whole.clone(), &Mode::UntilBad).await?;
@@ -93,22 +94,31 @@ impl Submitter {
         }
     }
 
-    fn run_of(&self, writer: &InputWriter, bound: Arc<BoundPipe>, chunk: Chunk) -> Run {
-        let (pipe, input) = (Arc::clone(&self.pipe), Arc::clone(&writer.name));
-        Run { pipe, bound, chunk: Arc::new(chunk), input, records_before: writer.records_before() }
+    pub(super) fn run_of(&self, writer: &InputWriter, bound: Arc<BoundPipe>, chunk: Chunk) -> Result<Run> {
+        Run::new(&self.pipe, bound, chunk, Arc::clone(&writer.name), writer.records_before())
+    }
+
+    /// Waits for room in the commit for a chunk that will run under `bound`.
+    pub(super) async fn reserve(
+        &self,
+        writer: &InputWriter,
+        bound: &BoundPipe,
+    ) -> Result<SemaphorePermit<'_>> {
+        let room = self.committer.reserve().await?;
+        self.committer.check_commits_to(bound.table())?;
+        writer.metrics.get_or_init(|| self.runtime.metrics.of(&bound.definition));
+        Ok(room)
     }
 
     async fn accept(&self, writer: &Arc<InputWriter>, run: Run, ran: Option<Piece>) -> Result<()> {
-        let room = self.committer.reserve().await?;
-        self.committer.check_commits_to(run.bound.table())?;
+        let room = self.reserve(writer, &run.bound).await?;
         let (records, bytes, end) = (run.chunk.len(), run.chunk.byte_len(), run.chunk.end.clone());
         let admission =
             self.runtime.workers.admit(run.bound.definition.id, &run.chunk, &self.parallelism).await?;
-        writer.metrics.get_or_init(|| self.runtime.metrics.of(&run.bound.definition));
         let properties = writer.properties;
         // Calls for one writer may overlap, so the records get their numbers only when they are accepted.
         let start = move |stage, records_before| {
-            Run { records_before, ..run }.spawn(ran, stage, properties, admission)
+            SpawnedTask::spawn(Run { records_before, ..run }.write(ran, stage, properties, admission))
         };
         self.committer.accept(room, writer, end, Some(Task { records, bytes, start: Box::new(start) }))
     }

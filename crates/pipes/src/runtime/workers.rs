@@ -114,7 +114,7 @@ impl Workers {
     ) -> Result<T> {
         let (sender, result) = oneshot::channel();
         self.enqueue(pipe, Box::new(move || _ = sender.send(work())));
-        result.await.map_err(|_| Error::stopped("it panicked"))?
+        result.await.map_err(|_| Error::stopped("it panicked, or its runtime was shut down"))?
     }
 
     fn enqueue(&self, pipe: Uuid, task: Task) {
@@ -124,12 +124,35 @@ impl Workers {
         queue.tasks.push_back(task);
         if queue.threads < share {
             queue.threads += 1;
-            let (queues, cores) = (Arc::clone(&self.queues), self.cores);
-            tokio::task::spawn_blocking(move || {
-                while let Some(task) = next_task(&queues, pipe, cores) {
-                    _ = catch_unwind(AssertUnwindSafe(task));
-                }
-            });
+            drop(queues);
+            let thread = Thread { queues: Arc::clone(&self.queues), pipe, has_started: false };
+            let cores = self.cores;
+            tokio::task::spawn_blocking(move || thread.run(cores));
+        }
+    }
+}
+
+/// One of a queue's threads. A runtime that is shutting down may drop it before it starts.
+struct Thread {
+    queues: Arc<Mutex<HashMap<Uuid, Queue>>>,
+    pipe: Uuid,
+    has_started: bool,
+}
+
+impl Thread {
+    fn run(mut self, cores: usize) {
+        self.has_started = true;
+        while let Some(task) = next_task(&self.queues, self.pipe, cores) {
+            _ = catch_unwind(AssertUnwindSafe(task));
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // A share of no cores ends the thread, and the last one fails the waiting tasks.
+        if !self.has_started {
+            next_task(&self.queues, self.pipe, 0);
         }
     }
 }

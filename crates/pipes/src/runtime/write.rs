@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion_pipes_exec::pipe::{ChunkReport, Rejection};
+use datafusion_pipes_streaming::pipe::{ChunkReport, Rejection};
 use futures::{StreamExt, stream};
 
 use super::rejected::Rejected;
@@ -16,32 +15,29 @@ use crate::commit::{ChunkOutput, Counts, InputProperties, KEPT_EXAMPLES, Lookups
 use crate::error::Result;
 
 impl Run {
-    /// Starts the task. `ran` is the result for the whole chunk, if the caller had to see that before submitting.
-    pub(super) fn spawn(
+    /// `ran` is the result for the whole chunk, if the caller had to see that before submitting.
+    pub(super) async fn write(
         self,
         mut ran: Option<Piece>,
         stage: Stage,
         properties: &'static InputProperties,
-        admission: Admission,
-    ) -> SpawnedTask<Result<ChunkOutput>> {
-        SpawnedTask::spawn(async move {
-            let _admission = admission;
-            let whole = 0..self.chunk.len();
-            let pieces = if ran.is_some() { vec![whole] } else { self.chunk.pieces() };
-            let at_once = 2 * self.pipe.workers.cores;
-            let write = |records| self.clone().write_piece(records, ran.take(), &stage, properties);
-            // Even after an error every piece is awaited: none may still be writing when the commit closes its files.
-            let written: Vec<_> = stream::iter(pieces).map(write).buffered(at_once).collect().await;
+        _admission: Admission,
+    ) -> Result<ChunkOutput> {
+        let whole = 0..self.chunk.len();
+        let pieces = if ran.is_some() { vec![whole] } else { self.chunk.pieces() };
+        let at_once = 2 * self.pipe.workers.cores;
+        let write = |records| self.clone().write_piece(records, ran.take(), &stage, properties);
+        // Even after an error every piece is awaited: none may still be writing when the commit closes its files.
+        let written: Vec<_> = stream::iter(pieces).map(write).buffered(at_once).collect().await;
 
-            let mut output =
-                ChunkOutput { dimension_snapshots: self.bound.dimension_snapshots(), ..<_>::default() };
-            let tombstones = self.chunk.tombstones as u64;
-            output.summary.counts = Counts { records: tombstones, tombstones, ..Counts::default() };
-            for piece in written {
-                output.add(piece?);
-            }
-            Ok(output)
-        })
+        let mut output =
+            ChunkOutput { dimension_snapshots: self.bound.dimension_snapshots(), ..<_>::default() };
+        let tombstones = self.chunk.tombstones as u64;
+        output.summary.counts = Counts { records: tombstones, tombstones, ..Counts::default() };
+        for piece in written {
+            output.add(piece?);
+        }
+        Ok(output)
     }
 
     async fn write_piece(
@@ -105,6 +101,8 @@ impl Run {
         let all = self.rejected(records.clone(), &rejections);
         output.summary.first_rejected = all.iter().take(KEPT_EXAMPLES).map(Rejected::summary).collect();
         output.last_rejection = all.last().map(Rejected::redacted);
+        output.last_rejection_token =
+            all.last().and_then(|last| self.gathered_token(last)).map(str::to_owned);
         drop(all);
         if !self.bound.keeps_rejected() {
             return Ok(());

@@ -1,6 +1,7 @@
 //! What a source works with during one run: it reads positions here, opens its inputs, and submits their chunks.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use datafusion_pipes_sql::statement::SourceColumn;
 use datafusion_pipes_table::Table;
 use futures::future::{self, BoxFuture};
 
-use super::{PipeId, Positions, Source, SourceError, UnfinishedFile};
+use super::{Connected, PipeId, Positions, SourceError, UnfinishedFile};
 use crate::commit::{InputProperties, InputWriter, Summary};
 use crate::context::definitions::PipeDefinition;
 use crate::error::{Error, Result};
@@ -56,7 +57,8 @@ pub(crate) trait Owner: Send + Sync {
     }
 }
 
-pub(crate) struct SourceContext {
+/// What a [`Source`](super::Source) gives its records to, during one attempt to run it.
+pub struct SourceContext {
     pub(crate) pipe: PipeId,
     pub(crate) until: Until,
     checkpoint_interval: Duration,
@@ -88,7 +90,7 @@ impl SourceContext {
         runtime: &Arc<Runtime>,
         pipe: &Arc<RunningPipe>,
         (definition, table): (&PipeDefinition, &Table),
-        source: &dyn Source,
+        source: &dyn Connected,
         owner: impl Owner + 'static,
         RunOptions { until, mut policy, stop_at_bad_record }: RunOptions,
     ) -> Self {
@@ -118,6 +120,12 @@ impl SourceContext {
             definition_checked: Instant::now(),
             seen_healthy: None,
         }
+    }
+
+    /// Whether the caller waits for the source to catch up, as [`Pipes::drain`](crate::Pipes::drain) does. The source
+    /// must then return once it has given what it held at the start.
+    pub fn is_draining(&self) -> bool {
+        self.until == Until::CaughtUp
     }
 
     /// How often the run commits now.
@@ -172,6 +180,10 @@ impl SourceContext {
             self.closed.add(&earlier.summary());
         }
         writer
+    }
+
+    pub(super) fn writer(&self, input: &str) -> Option<Arc<InputWriter>> {
+        self.writers.get(input).cloned()
     }
 
     pub(crate) fn is_open(&self, input: &str) -> bool {
@@ -229,6 +241,15 @@ impl SourceContext {
         runtime.committers.check_running()?;
         if self.definition_checked.elapsed() >= runtime.context.commit_interval.min(CHECK_INTERVAL) {
             self.table().await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::check`] and [`Self::report_healthy`], for a source that may call this for every record.
+    pub(super) async fn check_now_and_then(&mut self) -> Result<(), SourceError> {
+        if self.definition_checked.elapsed() >= CHECK_INTERVAL {
+            Box::pin(self.check()).await?;
+            self.report_healthy().await;
         }
         Ok(())
     }
@@ -295,6 +316,12 @@ impl SourceContext {
     }
 }
 
-fn error_of(writer: &InputWriter, error: Error) -> SourceError {
+impl fmt::Debug for SourceContext {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("SourceContext").field("pipeline", &self.pipe.name.name).finish_non_exhaustive()
+    }
+}
+
+pub(super) fn error_of(writer: &InputWriter, error: Error) -> SourceError {
     if writer.is_fenced() { SourceError::Fenced } else { SourceError::Retryable(error) }
 }

@@ -1,5 +1,7 @@
 //! The stored positions of a source's inputs, read or moved without reading any record.
 
+use std::fmt;
+
 use datafusion_pipes_table::{Advance, Commit, Expect, Outcome, PositionIndex, Table};
 use uuid::Uuid;
 
@@ -22,10 +24,9 @@ impl From<&PipeDefinition> for PipeId {
     }
 }
 
-/// The positions of one pipe's inputs of one kind, as of one version of the table.
-///
-/// A folder may have millions, so they are parsed when they are asked for. Reading has checked that each can be.
-pub(crate) struct Positions {
+/// The stored positions of a pipeline's inputs, as of one commit.
+// A folder may have millions, so they are parsed when they are asked for. Reading has checked that each can be.
+pub struct Positions {
     pub(crate) table: Table,
     pub(crate) pipe: PipeId,
     properties: &'static InputProperties,
@@ -44,6 +45,11 @@ impl Positions {
             InputState::of(&input, &position)?;
         }
         Ok(Self { table, pipe, properties, index })
+    }
+
+    /// The token of the last append to `input` that is committed.
+    pub fn committed_offset(&self, input: &str) -> Option<String> {
+        self.get(input)?.position.token().map(str::to_owned)
     }
 
     pub(crate) fn get(&self, input: &str) -> Option<InputState> {
@@ -86,5 +92,11 @@ impl Positions {
             Outcome::Committed(_) => Ok(()),
             Outcome::Fenced(_) | Outcome::Replaced => Err(SourceError::Fenced),
         }
+    }
+}
+
+impl fmt::Debug for Positions {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Positions").field("pipeline", &self.pipe.name.name).finish_non_exhaustive()
     }
 }

@@ -3,6 +3,8 @@
 //! The futures are boxed by hand. Under `async_trait` each method proves anew that all that it awaits is `Send`,
 //! which takes the compiler minutes.
 
+use std::fmt;
+
 use datafusion_pipes_source::Skipped;
 use datafusion_pipes_sql::statement::{Reposition, SourceColumn};
 use datafusion_pipes_sql::types::SqlType;
@@ -14,23 +16,39 @@ use crate::commit::{InputProperties, InputState};
 use crate::context::ObjectName;
 use crate::error::{Error, ErrorKind, Result};
 
-/// Something that gives records, in one or more *inputs* that each have a position.
+/// Something that gives a pipeline its records, in one or more *inputs* that each have a position.
 ///
-/// A new one is made for each run, and for each question that a statement asks. The methods after
-/// [`close`](Self::close) serve the statements on pipelines.
-pub(crate) trait Source: Send + Sync {
-    /// How its inputs are stored and committed.
-    fn properties(&self) -> &'static InputProperties;
-
-    /// Submits chunks to `context`, from the stored positions on.
+/// A position is committed together with the records before it. So a source that always goes on from its stored
+/// positions lands each record exactly once, whatever fails, and however many processes run it.
+///
+/// [`PipesBuilder::connector`](crate::PipesBuilder::connector) makes a new one for each attempt to run a pipeline, and
+/// for each question that a statement asks.
+pub trait Source: Send + Sync {
+    /// Gives `context` the records after the stored positions, and returns when there are no more for now.
     ///
-    /// It returns `Ok` only once [`SourceContext::until`] is met, and may be cancelled at any point.
+    /// While the pipeline is started, that is followed by a commit, a pause of the checkpoint interval and another
+    /// call. A source that is told of new records may wait for them instead, unless
+    /// [`SourceContext::is_draining`]. The future is dropped when the pipeline stops, or a commit fails.
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>>;
 
-    /// Called after a run's last commit, however the run ended.
+    /// Called after an attempt's last commit, however the attempt ended.
     fn close(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(future::ready(()))
     }
+
+    /// How much it holds beyond the `stored` positions, in a unit of its own. `None` if it cannot tell.
+    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        _ = stored;
+        Box::pin(future::ok(None))
+    }
+}
+
+/// A source with what the commit and the statements on pipelines need to know of it.
+///
+/// Its [`run`](Source::run) returns `Ok` only once [`SourceContext::until`] is met.
+pub(crate) trait Connected: Source {
+    /// How its inputs are stored and committed.
+    fn properties(&self) -> &'static InputProperties;
 
     /// An option to store in another form than it was given in, such as a path made absolute.
     fn normalized_option(&self) -> Option<(&'static str, String)> {
@@ -71,11 +89,6 @@ pub(crate) trait Source: Send + Sync {
         Ok(Value::Null)
     }
 
-    /// How much it holds beyond the positions, in a unit of its own. `None` if it cannot tell.
-    fn lag<'a>(&'a self, _stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
-        Box::pin(future::ok(None))
-    }
-
     /// The positions to store for `ALTER PIPELINE ... RESET` or `SKIP`.
     fn reposition<'a>(
         &'a self,
@@ -89,9 +102,10 @@ pub(crate) trait Source: Send + Sync {
 /// Some inputs by name, each with the state to store for it.
 pub(crate) type Moves = Vec<(String, InputState)>;
 
-/// Why a run ended. `?` makes any other error retryable.
+/// Why a [`Source`] stopped. `?` makes any other error retryable.
 #[derive(Debug)]
-pub(crate) enum SourceError {
+#[non_exhaustive]
+pub enum SourceError {
     /// The cause may go away, or be fixed elsewhere: run again after a while.
     Retryable(Error),
     /// Going on would lose or repeat records, unless the user decides what to do.
@@ -106,12 +120,21 @@ impl<E: Into<Error>> From<E> for SourceError {
     }
 }
 
+impl fmt::Display for SourceError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Retryable(error) | Self::Fatal(error) => error.fmt(f),
+            Self::Fenced => f.write_str("another writer has moved the position"),
+        }
+    }
+}
+
 impl SourceError {
     /// The error for a caller that does not run the source again.
     pub(crate) fn into_error(self) -> Error {
         match self {
             Self::Retryable(error) | Self::Fatal(error) => error,
-            Self::Fenced => Error::new(ErrorKind::ReopenChannel, "another writer has moved the position"),
+            Self::Fenced => Error::new(ErrorKind::ReopenChannel, self.to_string()),
         }
     }
 }

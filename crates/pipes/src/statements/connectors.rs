@@ -70,7 +70,7 @@ async fn check_source(
 }
 
 async fn check_sink(context: &Context, definition: &ConnectorDefinition) -> Result<Normalized> {
-    let sink = Sink::of(definition)?;
+    let sink = Sink::of(definition, context.lake.name())?;
     context.require_schema(&sink.table.parent()).await?;
     sink.existing_table(context).await?;
     Ok(sink.folder.map(|folder| ("path", folder.location().to_owned())))
@@ -138,7 +138,7 @@ pub(super) async fn misuse_in(
         let (end, remedy) = if definitions.streaming.end(End::Source, &name).is_some() {
             (End::Source, "land its records with CREATE STREAMING PIPELINE, and query the table".to_owned())
         } else if let Some(sink) = definitions.streaming.end(End::Sink, &name) {
-            (End::Sink, format!("use its table, {}", Sink::of(sink).ok()?.table))
+            (End::Sink, format!("use its table, {}", Sink::of(sink, context.lake.name()).ok()?.table))
         } else {
             continue;
         };

@@ -2,7 +2,6 @@
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
-use datafusion_pipes_exec::table::CATALOG;
 use datafusion_pipes_sql::statement::CreateDatabase;
 use uuid::Uuid;
 
@@ -53,7 +52,7 @@ pub(super) async fn drop(context: &Context, name: &str, if_exists: bool) -> Resu
 pub(super) async fn show(context: &Context) -> Result<RecordBatch> {
     let definitions = context.definitions().await?;
     let mut names = context.warehouse.databases();
-    names.push(CATALOG.to_owned());
+    names.push(context.lake.name().to_owned());
     names.sort();
     let stored = |name: &str| definition(context, &definitions, name);
     Listing::of(&names)
@@ -86,14 +85,14 @@ fn definition<'a>(
 
 fn kind(context: &Context, name: &str) -> &'static str {
     match name {
-        CATALOG => "warehouse",
+        _ if name == context.lake.name() => "warehouse",
         _ if context.given_databases.contains(name) => "application",
         _ => "rest",
     }
 }
 
 fn check_is_defined_in_sql(context: &Context, name: &str) -> Result<()> {
-    if name == CATALOG || context.given_databases.contains(name) {
+    if name == context.lake.name() || context.given_databases.contains(name) {
         return Err(Error::invalid_input(format!(
             "database {name} is the {}'s own, so SQL cannot create or drop it",
             kind(context, name)

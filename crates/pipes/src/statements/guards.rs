@@ -34,8 +34,8 @@ pub(super) fn check(statement: &Statement, options: SQLOptions) -> Result<()> {
         | Statement::DescribeStream(_)
         | Statement::DescribeEnd(..)
         | Statement::DescribePipeline(_)
-        | Statement::ExplainPipeline(_)
-        | Statement::ExplainPipe(_) => &[],
+        | Statement::ExplainPipeline(..)
+        | Statement::ExplainPipe(..) => &[],
         Statement::Set { .. } | Statement::UseSchema(_) => &[Effect::Setting],
         Statement::ChangeRows(_) | Statement::Truncate(_) | Statement::TruncateErrors(_) => &[Effect::Dml],
         Statement::CreateTableAs(_) | Statement::Upkeep(_) => &[Effect::Ddl, Effect::Dml],

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringViewArray,
+    TimestampMicrosecondArray,
 };
 use datafusion::arrow::compute::{filter_record_batch, ilike};
-use datafusion_pipes_exec::pipe::PipePlan;
 use datafusion_pipes_sql::statement::Scope;
+use datafusion_pipes_streaming::pipe::PipePlan;
 
 use crate::Result;
-use crate::context::{Context, ObjectName, PARAMETERS, Schema, Session, unless_lake};
+use crate::context::{Context, ObjectName, PARAMETERS, Schema, Session};
 
 /// A result with one row for each item, built a column at a time.
 pub(super) struct Listing<'a, T> {
@@ -61,7 +62,7 @@ impl<'a, T> Listing<'a, T> {
     /// The columns `name`, `database_name` and `schema_name`.
     pub(super) fn names(self, name: impl Fn(&'a T) -> &'a ObjectName) -> Self {
         self.text("name", |item| &name(item).name)
-            .text("database_name", |item| name(item).database_name())
+            .optional_text(DATABASE, |item| name(item).database.as_ref())
             .text("schema_name", |item| &name(item).schema)
     }
 
@@ -75,6 +76,17 @@ impl<'a, T> Listing<'a, T> {
     }
 }
 
+/// The column that names an object's database. It is NULL for the warehouse's own, until [`with_catalog`] fills it.
+pub(super) const DATABASE: &str = "database_name";
+
+pub(super) fn with_catalog(rows: &RecordBatch, catalog: &str) -> Result<RecordBatch> {
+    let Ok(at) = rows.schema().index_of(DATABASE) else { return Ok(rows.clone()) };
+    let mut columns = rows.columns().to_vec();
+    let names = columns[at].as_string_view().iter().map(|name| name.unwrap_or(catalog));
+    columns[at] = Arc::new(StringViewArray::from_iter_values(names));
+    Ok(RecordBatch::try_new(rows.schema(), columns)?)
+}
+
 /// The rows whose column `name` matches a `LIKE` pattern, in any case.
 pub(super) fn named_like(rows: &RecordBatch, pattern: &str) -> Result<RecordBatch> {
     let names = rows.column(rows.schema().index_of("name")?);
@@ -85,12 +97,12 @@ pub(super) fn named_like(rows: &RecordBatch, pattern: &str) -> Result<RecordBatc
 pub(super) async fn schemas_in(context: &Context, scope: &Scope) -> Result<Vec<Schema>> {
     let schema = match scope {
         Scope::Database(database) => {
-            let database = unless_lake(database.as_deref());
+            let database = context.unless_lake(database.as_deref());
             let names = context.warehouse.database(database)?.namespaces().await?;
             return Ok(names.into_iter().map(|name| Schema::new(database, name)).collect());
         }
         Scope::Current => Schema::new(None, context.current_schema()),
-        Scope::Schema(name) => name.into(),
+        Scope::Schema(name) => context.resolve_schema(name),
         Scope::Table(name) | Scope::Pipe(name) => context.resolve(name)?.parent(),
     };
     context.require_schema(&schema).await?;
@@ -98,8 +110,9 @@ pub(super) async fn schemas_in(context: &Context, scope: &Scope) -> Result<Vec<S
 }
 
 /// What `EXPLAIN` shows of a pipe or a pipeline.
-pub(super) fn explained(plan: &PipePlan) -> Result<RecordBatch> {
-    Listing::of(&plan.explain().lines().collect::<Vec<_>>()).text("plan", |line| line).finish()
+pub(super) fn explained(plan: &PipePlan, analyze: bool) -> Result<RecordBatch> {
+    let text = if analyze { plan.explain_analyze() } else { plan.explain() };
+    Listing::of(&text.lines().collect::<Vec<_>>()).text("plan", |line| line).finish()
 }
 
 /// `SHOW PARAMETERS`

@@ -61,7 +61,9 @@ impl Statements<'_> {
 async fn execute(statements: &Statements<'_>, statement: Statement) -> Result<DataFrame> {
     let &Statements { context, views, runners, ref options, .. } = statements;
     let runtime = &runners.runtime;
-    let rows = |batch: RecordBatch| Ok(context.host.read_batch(batch)?);
+    let rows = |batch: RecordBatch| {
+        Ok(context.host.read_batch(listing::with_catalog(&batch, context.lake.name())?)?)
+    };
     // Listing the tables after these too would make a script of definitions take quadratic time.
     let keeps_the_tables = matches!(
         statement,
@@ -96,8 +98,12 @@ async fn execute(statements: &Statements<'_>, statement: Statement) -> Result<Da
         Statement::DescribePipeline(name) => {
             return rows(pipeline_listings::describe(context, runners, &name).await?);
         }
-        Statement::ExplainPipeline(name) => return rows(pipeline_listings::explain(context, &name).await?),
-        Statement::ExplainPipe(name) => return rows(pipe::explain(context, runtime, &name).await?),
+        Statement::ExplainPipeline(name, analyze) => {
+            return rows(pipeline_listings::explain(context, runtime, &name, analyze).await?);
+        }
+        Statement::ExplainPipe(name, analyze) => {
+            return rows(pipe::explain(context, runtime, &name, analyze).await?);
+        }
 
         Statement::Set { name, value } => context.session.write().set(&name, value.as_deref()),
         Statement::CreateDatabase(create) => databases::create(context, create).await,

@@ -5,7 +5,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
 use datafusion_pipes_sql::statement::{CreatePipe, PipeChange, Scope, Target};
 
-use super::listing::{Listing, explained, schemas_in};
+use super::listing::{DATABASE, Listing, explained, schemas_in};
 use super::missing;
 use crate::commit::inputs_of;
 use crate::context::definitions::{Definitions, PipeDefinition, may_create};
@@ -104,8 +104,9 @@ pub(super) async fn explain(
     context: &Context,
     runtime: &Runtime,
     name: &TableReference,
+    analyze: bool,
 ) -> Result<RecordBatch> {
-    explained(&runtime.pipe(&context.resolve_pipe(name).await?).checked().await?.plan)
+    explained(&runtime.pipe(&context.resolve_pipe(name).await?).checked().await?.plan, analyze)
 }
 
 pub(super) async fn refresh(context: &Context, runtime: &Runtime, target: &Target) -> Result<()> {
@@ -129,7 +130,7 @@ pub(super) async fn show_channels(context: &Context, scope: &Scope) -> Result<Re
             DateTime::from_timestamp_micros(state.created_on).unwrap_or_default()
         })
         .text("name", |(name, ..)| name)
-        .text("database_name", |(_, pipe, ..)| pipe.name.database_name())
+        .optional_text(DATABASE, |(_, pipe, ..)| pipe.name.database.as_ref())
         .text("schema_name", |(_, pipe, ..)| &pipe.name.schema)
         .text("table_name", |(_, pipe, ..)| &pipe.target.name)
         .text("parent_name", |(_, pipe, ..)| &pipe.name.name)

@@ -9,11 +9,11 @@ use datafusion_pipes_sql::statement::Scope;
 use serde_json::json;
 
 use super::listing::{Listing, explained, schemas_in};
-use crate::Result;
 use crate::commit::Totals;
 use crate::context::Context;
 use crate::pipeline::{Pipeline, Runners};
-use crate::runtime::BoundPipe;
+use crate::runtime::{BoundPipe, Runtime};
+use crate::{Error, Result};
 
 /// Only what the definitions hold, so that it never waits for a source.
 pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch> {
@@ -59,9 +59,21 @@ pub(super) async fn describe(
         .finish()
 }
 
-pub(super) async fn explain(context: &Arc<Context>, name: &TableReference) -> Result<RecordBatch> {
-    let pipe = find(context, name).await?.pipe(context).await?;
-    explained(&BoundPipe::check(context, pipe).await?.plan)
+pub(super) async fn explain(
+    context: &Arc<Context>,
+    runtime: &Runtime,
+    name: &TableReference,
+    analyze: bool,
+) -> Result<RecordBatch> {
+    let pipeline = find(context, name).await?;
+    match runtime.running_pipeline(pipeline.definition.id).filter(|_| analyze) {
+        Some(running) => explained(&running.checked().await?.plan, analyze),
+        None if analyze => Err(Error::invalid_input(format!(
+            "pipeline {} is not running in this process, so it has no metrics here; start it, or leave out ANALYZE",
+            pipeline.name()
+        ))),
+        None => explained(&BoundPipe::check(context, pipeline.pipe(context).await?).await?.plan, analyze),
+    }
 }
 
 async fn find(context: &Context, name: &TableReference) -> Result<Pipeline> {

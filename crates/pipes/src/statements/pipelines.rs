@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono::Utc;
-use datafusion_pipes_exec::pipe::PipelineQuery;
 use datafusion_pipes_sql::statement::{CreatePipeline, End, InsertInto, PipelineStatement, Target};
+use datafusion_pipes_streaming::pipe::TWO_STREAMS;
 use uuid::Uuid;
 
 use super::{connectors, missing};
@@ -107,7 +107,7 @@ fn source_of(context: &Context, streaming: &Streaming, insert: &InsertInto) -> R
     sources.retain(|name| streaming.end(End::Source, name).is_some());
     match sources.as_slice() {
         [source, others @ ..] if others.iter().all(|other| other == source) => Ok(source.clone()),
-        [_, ..] => Err(Error::invalid_input(PipelineQuery::TWO_STREAMS)),
+        [_, ..] => Err(Error::invalid_input(TWO_STREAMS)),
         [] => {
             let named = tables.first().map(|table| format!(", and {table} is not one")).unwrap_or_default();
             let message = format!("a pipeline selects FROM a source{named}; define it with CREATE SOURCE");

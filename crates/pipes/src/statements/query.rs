@@ -10,6 +10,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{self, CreateExternalTable, DdlStatement, DmlStatement, LogicalPlan, WriteOp};
 use datafusion::prelude::{DataFrame, SQLOptions};
 use datafusion::sql::parser::Statement;
+use datafusion_pipes_exec::table::Lake;
 use datafusion_pipes_sql::dialect::walk::Tree;
 use datafusion_pipes_sql::planner::Planner;
 use url::Url;
@@ -76,6 +77,7 @@ async fn run_plan(context: &Context, planner: &Planner, mut plan: LogicalPlan) -
             if writes {
                 StreamTable::consumed_by(&context.warehouse, Some(&plan))?.check_is_empty()?;
             }
+            Lake::hand_over(planner.state());
             let frame = DataFrame::new(planner.state().clone(), plan);
             if writes { Ok(context.host.read_batches(frame.collect().await?)?) } else { Ok(frame) }
         }

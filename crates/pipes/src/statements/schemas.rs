@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion_pipes_exec::table::{CATALOG, DEFAULT_SCHEMA};
+use datafusion_pipes_exec::table::DEFAULT_SCHEMA;
 use datafusion_pipes_sql::statement::{End, SchemaName, Scope};
 
-use super::listing::{Listing, schemas_in};
+use super::listing::{DATABASE, Listing, schemas_in};
 use super::{connectors, missing, pipe, pipelines};
 use crate::context::{Context, ObjectName, Schema};
 use crate::followers::{streams, views};
@@ -15,7 +15,7 @@ use crate::sources::table_stream::settle_into;
 use crate::{Error, Result};
 
 pub(super) async fn create(context: &Context, name: &SchemaName, if_not_exists: bool) -> Result<()> {
-    let schema = &Schema::from(name);
+    let schema = &context.resolve_schema(name);
     if schema.name == "information_schema" {
         return Err(Error::invalid_input("information_schema is reserved; choose another name"));
     }
@@ -27,11 +27,12 @@ pub(super) async fn create(context: &Context, name: &SchemaName, if_not_exists: 
 }
 
 pub(super) async fn make_current(context: &Context, name: &SchemaName) -> Result<()> {
-    let schema = &Schema::from(name);
+    let schema = &context.resolve_schema(name);
     context.require_schema(schema).await?;
     if schema.database.is_some() {
         return Err(Error::invalid_input(format!(
-            "only a schema of {CATALOG} can be current; name the tables of {schema} in full"
+            "only a schema of {} can be current; name the tables of {schema} in full",
+            context.lake.name()
         )));
     }
     schema.name.clone_into(&mut context.session.write().schema);
@@ -46,7 +47,7 @@ pub(super) async fn drop(
     if_exists: bool,
     cascade: bool,
 ) -> Result<()> {
-    let schema = &Schema::from(name);
+    let schema = &context.resolve_schema(name);
     if *schema == Schema::new(None, DEFAULT_SCHEMA) {
         return Err(Error::invalid_input(format!("schema {schema} is the default and cannot be dropped")));
     }
@@ -96,13 +97,13 @@ pub(super) async fn show(context: &Context, scope: &Scope) -> Result<RecordBatch
     let current = Schema::new(None, context.current_schema());
     Listing::of(&schemas_in(context, scope).await?)
         .text("name", |schema| &schema.name)
-        .text("database_name", Schema::database_name)
+        .optional_text(DATABASE, |schema| schema.database.as_ref())
         .flag("is_current", |schema| *schema == current)
         .finish()
 }
 
 pub(super) async fn describe(context: &Context, name: &SchemaName) -> Result<RecordBatch> {
-    let schema = &Schema::from(name);
+    let schema = &context.resolve_schema(name);
     context.require_schema(schema).await?;
     Listing::of(&contents(context, schema).await?)
         .text("name", |(_, object)| &object.name)

@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use crate::fixture::Fixture;
 use crate::ingesting::{NEVER, SOURCE};
+use crate::parts::source;
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
@@ -189,6 +190,68 @@ async fn a_pipe_lands_the_rows_of_its_query_however_the_input_is_cut() {
             );
         }
     }
+}
+
+/// Queries over `{source}` that mean the same in both dialects, and some of which fail on some records.
+fn portable_query(random: &mut Rng) -> String {
+    let mut value =
+        |base: &str| format!("({base}{})", pick(random, &[":a", ":b", ":a.b", ":b[0]", ":a[1].a"]));
+    let (input, n, key, text) = (value("s.$1"), value("f.value"), value("s.$1"), value("f.value"));
+    let input = pick(random, &[&input, "s.$1"]).to_owned();
+    let flatten = match random.u32(..3) {
+        0 => format!("CROSS JOIN LATERAL FLATTEN(input => {input}) f"),
+        1 => format!("CROSS JOIN LATERAL FLATTEN(input => {input}, recursive => true) f"),
+        _ => format!("LEFT JOIN LATERAL FLATTEN(input => {input}) f ON true"),
+    };
+    let n =
+        pick(random, &[&format!("{n}::BIGINT"), "f.index", &format!("array_size({n})"), "f.seq"]).to_owned();
+    let key = pick(random, &[&key, "f.value"]).to_owned();
+    let condition =
+        pick(random, &["true", "d.k IS NOT NULL", "f.key <> 'b' OR f.index > 0", "f.value BETWEEN 0 AND 8"]);
+    format!(
+        "SELECT (s.$1:id)::BIGINT, {n}, coalesce(d.name, f.path), {text}::VARCHAR FROM {{source}} s {flatten}
+         LEFT JOIN lake.public.d d ON {key}::VARCHAR = d.k WHERE {condition}"
+    )
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_over_a_streaming_source_gives_the_rows_that_its_pipe_lands() {
+    let fixture = Fixture::committing_every(NEVER, DIMENSION).await;
+    let (mut rows, mut rejections) = (0, 0);
+    for seed in 0..40 {
+        let mut random = Rng::with_seed(seed);
+        let query = portable_query(&mut random);
+        let mut records: Vec<_> =
+            (0..60).map(|id| object(&mut random, 3, &format!(r#""id": {id}"#))).collect();
+        records[random.usize(..60)] = r#"{"id": oops}"#.to_owned();
+        let (landed, rejected) = land_in_pieces(&fixture, &query, &records, 20, &mut random).await;
+
+        let (sender, set_aside) = std::sync::mpsc::channel();
+        let events = source(records.join("\n"), random.usize(1..500)).on_rejected(move |record, _| {
+            sender.send(format!("{} | {}", record.line, record.reason)).unwrap();
+            Ok(())
+        });
+        fixture.ctx.deregister_table("events").unwrap();
+        fixture.ctx.register_table("events", Arc::new(events)).unwrap();
+        let given = fixture.host_rows(&query.replace("{source}", "events").replace("$1", "record")).await;
+
+        let sorted = |text: &str| {
+            let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+            lines.sort();
+            lines
+        };
+        assert_eq!(sorted(&given), sorted(&landed), "{query}");
+        assert_eq!(
+            set_aside.try_iter().collect::<Vec<_>>(),
+            rejected.lines().skip(1).collect::<Vec<_>>(),
+            "{query}"
+        );
+        (rows, rejections) = (rows + given.lines().count(), rejections + rejected.lines().count() - 1);
+    }
+    assert!(
+        rows > 1000 && rejections > 80,
+        "the cases are one-sided: {rows} rows and {rejections} rejections"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

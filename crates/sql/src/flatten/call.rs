@@ -1,11 +1,10 @@
-//! Reads a call of `FLATTEN` from a `FROM` clause, and plans it.
+//! Reads a call of `FLATTEN` from a `FROM` clause or from a `DataFrame`, and plans it.
 
-use std::sync::Arc;
-
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::expr_rewriter::normalize_col;
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Extension, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, TableAlias, TableFactor,
 };
@@ -24,6 +23,8 @@ pub(crate) struct FlattenCall {
     /// In the order of `PARAMETERS`.
     arguments: [Option<Box<ast::Expr>>; 5],
     alias: Option<TableAlias>,
+    /// Whether it follows `LEFT JOIN`.
+    pub(crate) is_left_joined: bool,
 }
 
 impl FlattenCall {
@@ -62,7 +63,7 @@ impl FlattenCall {
             };
             *slot = Some(Box::new(value.clone()));
         }
-        Ok(Some(Self { arguments, alias: alias.clone() }))
+        Ok(Some(Self { arguments, alias: alias.clone(), is_left_joined: false }))
     }
 
     /// A [`FlattenNode`] over `left`, or over one empty row.
@@ -73,39 +74,67 @@ impl FlattenCall {
         settings: &Settings,
     ) -> Result<LogicalPlan> {
         let left = left.map_or_else(|| LogicalPlanBuilder::empty(true).build(), Ok)?;
-        let [input, path, outer, recursive, mode] = self.arguments.map(|argument| {
-            let planned = argument.map(|value| normalize_col(sql.sql_to_expr(*value, left.schema())?, &left));
-            planned.map(|value| Typed::of(value?, left.schema())).transpose()
-        });
-        let input = input?.ok_or_else(|| plan_datafusion_err!("FLATTEN needs an INPUT"))?;
-        let options = FlattenOptions {
-            path: match text("PATH", path?)?.as_deref() {
-                None | Some("") => Path::default(),
-                Some(path) => path.parse().map_err(|cause| plan_datafusion_err!("FLATTEN: PATH: {cause}"))?,
-            },
-            outer: flag("OUTER", outer?)?,
-            recursive: flag("RECURSIVE", recursive?)?,
-            mode: match text("MODE", mode?)?.map(|mode| mode.to_ascii_uppercase()).as_deref() {
-                None | Some("BOTH") => FlattenMode::Both,
-                Some("OBJECT") => FlattenMode::Object,
-                Some("ARRAY") => FlattenMode::Array,
-                Some(other) => {
-                    return plan_err!("FLATTEN: MODE is 'OBJECT', 'ARRAY' or 'BOTH', not '{other}'");
-                }
-            },
-        };
+        let mut arguments: [_; 5] = Default::default();
+        for (planned, written) in arguments.iter_mut().zip(self.arguments) {
+            *planned = written.map(|value| sql.sql_to_expr(*value, left.schema())).transpose()?;
+        }
         let (alias, names) = self.alias.map_or(("flatten".to_owned(), Vec::new()), |alias| {
             let names = alias.columns.iter().map(|column| normalize(&column.name));
             (sql.normalize_ident(alias.name), names.collect())
         });
-        if names.len() > COLUMNS.len() {
-            return plan_err!("FLATTEN has {} columns, and {alias} names {}", COLUMNS.len(), names.len());
-        }
-        let columns = added_columns(&TableReference::bare(alias), &names)?;
-        let input = as_json(input, "the INPUT of FLATTEN", settings)?.expr;
-        let node = Arc::new(FlattenNode::try_new(left, input, options, columns)?);
-        Ok(LogicalPlan::Extension(Extension { node }))
+        let node = node(left, arguments, &alias, &names, settings)?;
+        if self.is_left_joined { node.left_joined() } else { Ok(node.into_plan()) }
     }
+}
+
+/// `FLATTEN` under `alias` after `left`, with its `arguments` by position.
+pub fn flatten(
+    left: LogicalPlan,
+    alias: &str,
+    arguments: Vec<Expr>,
+    settings: &Settings,
+) -> Result<LogicalPlan> {
+    if arguments.len() > PARAMETERS.len() {
+        return plan_err!("FLATTEN takes INPUT, PATH, OUTER, RECURSIVE and MODE, and no more");
+    }
+    let mut arguments = arguments.into_iter();
+    Ok(node(left, PARAMETERS.map(|_| arguments.next()), alias, &[], settings)?.into_plan())
+}
+
+/// `names` are those that the query gives the first of the columns.
+fn node(
+    left: LogicalPlan,
+    arguments: [Option<Expr>; 5],
+    alias: &str,
+    names: &[String],
+    settings: &Settings,
+) -> Result<FlattenNode> {
+    let [input, path, outer, recursive, mode] = arguments.map(|argument| {
+        argument.map(|value| Typed::of(normalize_col(value, &left)?, left.schema())).transpose()
+    });
+    let input = input?.ok_or_else(|| plan_datafusion_err!("FLATTEN needs an INPUT"))?;
+    let options = FlattenOptions {
+        path: match text("PATH", path?)?.as_deref() {
+            None | Some("") => Path::default(),
+            Some(path) => path.parse().map_err(|cause| plan_datafusion_err!("FLATTEN: PATH: {cause}"))?,
+        },
+        outer: flag("OUTER", outer?)?,
+        recursive: flag("RECURSIVE", recursive?)?,
+        mode: match text("MODE", mode?)?.map(|mode| mode.to_ascii_uppercase()).as_deref() {
+            None | Some("BOTH") => FlattenMode::Both,
+            Some("OBJECT") => FlattenMode::Object,
+            Some("ARRAY") => FlattenMode::Array,
+            Some(other) => return plan_err!("FLATTEN: MODE is 'OBJECT', 'ARRAY' or 'BOTH', not '{other}'"),
+        },
+    };
+    if names.len() > COLUMNS.len() {
+        return plan_err!("FLATTEN has {} columns, and {alias} names {}", COLUMNS.len(), names.len());
+    }
+    if input.data_type.is_null() && input.expr.exists(|part| Ok(matches!(part, Expr::Placeholder(_))))? {
+        return plan_err!("the INPUT of FLATTEN is a parameter of no type; write PARSE_JSON($1)");
+    }
+    let columns = added_columns(&TableReference::bare(alias), names)?;
+    FlattenNode::try_new(left, as_json(input, "the INPUT of FLATTEN", settings)?.expr, options, columns)
 }
 
 fn text(name: &str, argument: Option<Typed>) -> Result<Option<String>> {

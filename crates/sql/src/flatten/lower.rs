@@ -9,26 +9,29 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType, Result, UnnestOptions, exec_datafusion_err};
+use datafusion::common::{Column, JoinType, Result, UnnestOptions, exec_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_pipes_json::{FlattenOptions, Wanted, flatten};
 
-use super::{COLUMNS, FlattenNode, describe};
+use super::{COLUMNS, FlattenNode, JOIN_REFUSAL, describe};
 use crate::kernel::Kernel;
-use crate::types::SqlType;
+use crate::types::{SqlType, field};
 use crate::variant::{json_text, wrap};
 
-/// Lets `state` run plans that hold a [`FlattenNode`].
-pub(crate) fn add_analyzer_rule(state: &mut SessionState) {
-    if !state.analyzer().rules.iter().any(|rule| rule.name() == LowerFlatten.name()) {
-        state.add_analyzer_rule(Arc::new(LowerFlatten));
+/// Lets `state` run plans that hold a [`FlattenNode`]. Those for which `streams` holds are left to the operators.
+pub(crate) fn add_analyzer_rule(state: &mut SessionState, streams: fn(&LogicalPlan) -> bool) {
+    let rule = LowerFlatten { streams };
+    if !state.analyzer().rules.iter().any(|known| known.name() == rule.name()) {
+        state.add_analyzer_rule(Arc::new(rule));
     }
 }
 
 #[derive(Debug)]
-struct LowerFlatten;
+struct LowerFlatten {
+    streams: fn(&LogicalPlan) -> bool,
+}
 
 impl AnalyzerRule for LowerFlatten {
     fn name(&self) -> &'static str {
@@ -36,10 +39,14 @@ impl AnalyzerRule for LowerFlatten {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let Some(used) = names_used_around_flatten(&plan)? else { return Ok(plan) };
+        if names_used_around_flatten(&plan)?.is_none() {
+            return Ok(plan);
+        }
+        let plan = plan.transform_down_with_subqueries(lateral)?.data;
+        let used = names_used_around_flatten(&plan)?.unwrap_or_default();
         plan.transform_down_with_subqueries(|node| {
-            Ok(match FlattenNode::of(&node).cloned().map(Ok).or_else(|| lateral(&node)) {
-                Some(flatten) => Transformed::yes(lower(flatten?, &used)?),
+            Ok(match FlattenNode::of(&node).filter(|_| !(self.streams)(&node)) {
+                Some(flatten) => Transformed::yes(lower(flatten.clone(), &used)?),
                 None => Transformed::no(node),
             })
         })
@@ -65,24 +72,37 @@ fn names_used_around_flatten(plan: &LogicalPlan) -> Result<Option<HashSet<String
     Ok(found.then_some(names))
 }
 
-/// In the host's SQL, a lateral `FLATTEN` is planned as a join with a correlated subquery.
-fn lateral(node: &LogicalPlan) -> Option<Result<FlattenNode>> {
-    let LogicalPlan::Join(Join { left, right, on, filter, join_type: JoinType::Inner, .. }) = node else {
-        return None;
+/// In the host's SQL, `FLATTEN` is planned over one empty row, and joined as a subquery that may be correlated.
+fn lateral(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(Join { left, right, on, filter, join_type, .. }) = &node else {
+        return Ok(Transformed::no(node));
     };
-    let LogicalPlan::Subquery(subquery) = right.as_ref() else { return None };
-    let is_cross_join = on.is_empty() && filter.as_ref().is_none_or(|filter| *filter == lit(true));
-    let FlattenNode { expr, options, columns, .. } =
-        FlattenNode::of(&subquery.subquery).filter(|_| is_cross_join)?;
+    let (is_correlated, joined) = match right.as_ref() {
+        LogicalPlan::Subquery(subquery) => (true, subquery.subquery.as_ref()),
+        other => (false, other),
+    };
+    let alone =
+        FlattenNode::of(joined).filter(|flatten| matches!(flatten.input, LogicalPlan::EmptyRelation(_)));
+    let is_plain = on.is_empty() && filter.as_ref().is_none_or(|filter| *filter == lit(true));
+    let FlattenNode { expr, options, columns, .. } = match (alone, join_type) {
+        (Some(flatten), JoinType::Inner) if on.is_empty() => flatten,
+        (Some(flatten), JoinType::Left) if is_plain => flatten,
+        (Some(_), _) if is_correlated => return plan_err!("{JOIN_REFUSAL}"),
+        _ => return Ok(Transformed::no(node)),
+    };
     let expr = expr.clone().transform_up(|expr| match expr {
         Expr::OuterReferenceColumn(_, column) if left.schema().has_column(&column) => {
             Ok(Transformed::yes(Expr::Column(column)))
         }
         other => Ok(Transformed::no(other)),
     });
-    let over_left =
-        |expr| FlattenNode::try_new(left.as_ref().clone(), expr, options.clone(), Arc::clone(columns));
-    Some(expr.data().and_then(over_left))
+    let flatten =
+        FlattenNode::try_new(left.as_ref().clone(), expr?.data, options.clone(), Arc::clone(columns))?;
+    Ok(Transformed::yes(match filter.clone().filter(|_| !is_plain) {
+        _ if *join_type == JoinType::Left => flatten.left_joined()?,
+        Some(condition) => LogicalPlanBuilder::from(flatten.into_plan()).filter(condition)?.build()?,
+        None => flatten.into_plan(),
+    }))
 }
 
 fn lower(node: FlattenNode, used: &HashSet<String>) -> Result<LogicalPlan> {
@@ -105,8 +125,7 @@ fn lower(node: FlattenNode, used: &HashSet<String>) -> Result<LogicalPlan> {
 
 /// For each value, the list of its rows, each a struct of the six columns.
 fn list_rows(value: Expr, options: FlattenOptions, wanted: Wanted) -> Expr {
-    let fields: Fields =
-        COLUMNS.iter().map(|(name, sql_type)| Field::new(*name, sql_type.arrow_type(), true)).collect();
+    let fields: Fields = COLUMNS.iter().map(|(name, sql_type)| field(*name, sql_type.arrow_type())).collect();
     let row = Arc::new(Field::new_list_field(DataType::Struct(fields.clone()), true));
     let next_seq = AtomicI64::new(1);
     let kernel = Kernel::new("flatten", DataType::List(Arc::clone(&row)), [value]).with(describe(&options));

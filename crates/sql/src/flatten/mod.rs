@@ -1,6 +1,6 @@
 //! `FLATTEN`: one row for each element or member of a JSON value.
 //!
-//! A pipe runs [`FlattenNode`] itself. For an ordinary query an analyzer rule turns it into stock
+//! A streaming plan runs [`FlattenNode`] itself. For any other query an analyzer rule turns it into stock
 //! nodes, so the host's `QueryPlanner` need not know it.
 
 mod call;
@@ -10,16 +10,16 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Field;
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference};
-use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, TableReference, internal_datafusion_err};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, Projection, UserDefinedLogicalNodeCore, when};
 use datafusion_pipes_json::FlattenOptions;
 
 pub(crate) use call::FlattenCall;
+pub use call::flatten;
 pub(crate) use lower::add_analyzer_rule;
 
-use crate::types::SqlType;
+use crate::types::{SqlType, field};
 
 /// The columns that `FLATTEN` adds, in order.
 pub const COLUMNS: [(&str, SqlType); 6] = [
@@ -67,13 +67,37 @@ impl FlattenNode {
         schema.check_names()?;
         Ok(Self { input, expr, options, columns, schema: Arc::new(schema) })
     }
+
+    fn into_plan(self) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(self) })
+    }
+
+    /// The plan of `LEFT JOIN` to it. Unlike `OUTER`, that gives a row without elements NULL in all six columns.
+    fn left_joined(mut self) -> Result<LogicalPlan> {
+        if std::mem::replace(&mut self.options.outer, true) {
+            return Ok(self.into_plan());
+        }
+        let mut items: Vec<_> = self.schema.columns().into_iter().map(Expr::Column).collect();
+        let [seq, _, path, _, value, this] = self
+            .columns
+            .columns()
+            .try_into()
+            .map_err(|_| internal_datafusion_err!("FLATTEN lacks a column"))?;
+        for item in &mut items {
+            if let Some(column) = [&seq, &path, &this].into_iter().find(|it| item.try_as_col() == Some(it)) {
+                let or_null = when(Expr::Column(value.clone()).is_not_null(), item.clone()).end()?;
+                *item = or_null.alias_qualified(column.relation.clone(), &column.name);
+            }
+        }
+        Projection::try_new(items, Arc::new(self.into_plan())).map(LogicalPlan::Projection)
+    }
 }
 
 /// The six columns under `alias`. Those beyond `names` keep their own.
 fn added_columns(alias: &TableReference, names: &[String]) -> Result<DFSchemaRef> {
     let fields = COLUMNS.iter().enumerate().map(|(position, (name, sql_type))| {
         let name = names.get(position).map_or(*name, String::as_str);
-        (Some(alias.clone()), Arc::new(Field::new(name, sql_type.arrow_type(), true)))
+        (Some(alias.clone()), Arc::new(field(name, sql_type.arrow_type())))
     });
     Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), std::collections::HashMap::new())?))
 }
@@ -117,3 +141,8 @@ impl UserDefinedLogicalNodeCore for FlattenNode {
         Self::try_new(input, expr, self.options.clone(), Arc::clone(&self.columns))
     }
 }
+
+/// Why a join to `FLATTEN` is refused.
+pub(crate) const JOIN_REFUSAL: &str = "FLATTEN cannot follow a RIGHT or FULL join or take a join condition; write \
+    `, LATERAL FLATTEN(...)`, or `LEFT JOIN LATERAL FLATTEN(...) ON TRUE` to keep rows that have no elements, and put \
+    conditions in WHERE";

@@ -3,54 +3,56 @@
 //! Each hook claims only what DataFusion would refuse: a name that is free, or an operand of one of our
 //! types. So no statement that worked before means anything else afterwards.
 
+mod display;
+mod expression;
+mod flatten;
 mod function;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
 use datafusion::execution::context::SessionContext;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RelationPlanner, RelationPlannerContext,
-    RelationPlanning,
-};
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, ScalarUDF, TryCast};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
 
+use self::expression::Expressions;
+pub use self::expression::variant_path;
+pub use self::flatten::DataFrameExt;
+use self::flatten::Flatten;
 use self::function::HostFunction;
-use crate::cast::{Mode, cast};
-use crate::compare::is_opaque;
-use crate::flatten::{self, FlattenCall};
-use crate::planner::typed::{binary, operator, typed};
-use crate::types::{Settings, SqlType, holds_json};
-use crate::{functions, variant};
+use crate::functions;
+use crate::planner::by_value;
+use crate::types::Settings;
 
 /// These are parsed as calls even without parentheses, and fall back to a column while no function has the name.
 const BARE_WORDS: [&str; 2] = ["localtime", "localtimestamp"];
 
 /// Extends the SQL of `context` itself. Installing again changes nothing.
-pub fn install(context: &SessionContext) -> Result<()> {
+///
+/// A `FLATTEN` for which `streams` holds stays a node of its own, for the streaming operators to run.
+pub fn install(context: &SessionContext, streams: fn(&LogicalPlan) -> bool) -> Result<()> {
     let state = context.state_ref();
     let mut state = state.write();
-    if state.analyzer().function_rewrites().iter().any(|rewrite| rewrite.name() == HostHooks.name()) {
+    if state.analyzer().rules.iter().any(|rule| rule.name() == CompareByValue.name()) {
         return Ok(());
     }
     for name in functions::all().flat_map(|builtin| builtin.names) {
         if is_free(name, &state) {
-            state.register_udf(Arc::new(ScalarUDF::new_from_impl(HostFunction::new(name))))?;
+            state.register_udf(Arc::new(HostFunction::udf(*name, None)))?;
         }
     }
-    state.register_expr_planner(Arc::new(HostHooks))?;
-    state.register_function_rewrite(Arc::new(HostHooks))?;
-    if !state.table_functions().contains_key("flatten") {
-        state.register_relation_planner(Arc::new(HostHooks))?;
+    state.register_expr_planner(Arc::new(Expressions))?;
+    state.register_function_rewrite(Arc::new(Expressions))?;
+    if !state.table_functions().contains_key(Flatten::NAME) {
+        state.register_udtf(Flatten::NAME, Arc::new(Flatten));
+        state.register_relation_planner(Arc::new(Flatten))?;
     }
-    flatten::add_analyzer_rule(&mut state);
-    Ok(())
+    crate::flatten::add_analyzer_rule(&mut state, streams);
+    state.add_analyzer_rule(Arc::new(CompareByValue));
+    state.extension_type_registry().add_extension_type_registration(display::registration()).map(drop)
 }
 
 fn is_free(name: &str, state: &SessionState) -> bool {
@@ -61,88 +63,16 @@ fn is_free(name: &str, state: &SessionState) -> bool {
         || state.window_functions().contains_key(name))
 }
 
+/// Makes the host's sorts, groups and joins compare a VARIANT or a `TIMESTAMP_TZ` by its value, and not by its bits.
 #[derive(Debug)]
-struct HostHooks;
+struct CompareByValue;
 
-impl ExprPlanner for HostHooks {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let is_json = |side: &Expr| side.get_type(schema).is_ok_and(|data_type| holds_json(&data_type));
-        let planned = match (&expr.op, operator(&expr.op), &expr.right) {
-            (BinaryOperator::Custom(op), _, Expr::Literal(ScalarValue::Utf8(Some(path)), _))
-                if op == ":" && is_json(&expr.left) =>
-            {
-                let steps = path
-                    .parse()
-                    .map_err(|cause| plan_datafusion_err!("{cause}; use GET for a computed step"))?;
-                variant::path(expr.left, steps)
-            }
-            (_, Some(op), _) if is_json(&expr.left) || is_json(&expr.right) => {
-                binary(typed(expr.left, schema)?, op, typed(expr.right, schema)?, &Settings::default())?
-            }
-            _ => return Ok(PlannerResult::Original(expr)),
-        };
-        Ok(PlannerResult::Planned(planned))
-    }
-}
-
-impl FunctionRewrite for HostHooks {
+impl AnalyzerRule for CompareByValue {
     fn name(&self) -> &'static str {
-        "datafusion_pipes"
+        "compare_variants_by_value"
     }
 
-    fn rewrite(&self, expr: Expr, schema: &DFSchema, config: &ConfigOptions) -> Result<Transformed<Expr>> {
-        let settings = || {
-            let zone = config.execution.time_zone.as_ref().and_then(|zone| zone.parse().ok());
-            zone.map_or_else(Settings::default, |time_zone| Settings { time_zone, ..Settings::default() })
-        };
-        let rewritten = match &expr {
-            Expr::ScalarFunction(call) => match call.func.inner().downcast_ref::<HostFunction>() {
-                Some(function) => Some(function.expand(&call.args, schema, &settings())?),
-                None => None,
-            },
-            Expr::Cast(Cast { expr, field }) => {
-                our_cast(expr, field.data_type(), Mode::Explicit, schema, settings)?
-            }
-            Expr::TryCast(TryCast { expr, field }) => {
-                our_cast(expr, field.data_type(), Mode::Try, schema, settings)?
-            }
-            _ => None,
-        };
-        Ok(rewritten.map_or(Transformed::no(expr), Transformed::yes))
-    }
-}
-
-/// Our cast from a VARIANT or a `TIMESTAMP_TZ` to a scalar, and then Arrow's to the very type asked for.
-fn our_cast(
-    value: &Expr,
-    target: &DataType,
-    mode: Mode,
-    schema: &DFSchema,
-    settings: impl Fn() -> Settings,
-) -> Result<Option<Expr>> {
-    let is_ours = value.get_type(schema).is_ok_and(|data_type| is_opaque(&data_type));
-    let Some(sql_type) = SqlType::of(target).filter(|_| is_ours && !target.is_nested()) else {
-        return Ok(None);
-    };
-    let value = Box::new(cast(typed(value.clone(), schema)?, &sql_type, mode, &settings())?);
-    Ok(Some(match mode {
-        Mode::Try => Expr::TryCast(TryCast::new(value, target.clone())),
-        _ => Expr::Cast(Cast::new(value, target.clone())),
-    }))
-}
-
-impl RelationPlanner for HostHooks {
-    fn plan_relation(
-        &self,
-        factor: TableFactor,
-        sql: &mut dyn RelationPlannerContext,
-    ) -> Result<RelationPlanning> {
-        Ok(match FlattenCall::of(&factor)? {
-            Some(call) => {
-                let plan = call.plan(None, sql, &Settings::default())?;
-                RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None)))
-            }
-            None => RelationPlanning::Original(Box::new(factor)),
-        })
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        by_value::rewrite_opaque(plan, &Settings::of_host(config))
     }
 }

@@ -26,10 +26,11 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, new_empty_array, new_null_array};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    TypeSignature, Volatility,
 };
 
 pub use cached::Cached;
@@ -39,7 +40,7 @@ pub use output::{Output, Written};
 pub use rows::{Batch, MapRow, WriteRow};
 
 pub use crate::message::{RowResult, quoted, shortened};
-use crate::types::SqlType;
+use crate::types::{SqlType, field};
 pub use crate::variant::text_array;
 
 /// A call of a function that still lacks its body.
@@ -220,6 +221,10 @@ impl ScalarUDFImpl for Function {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(self.identity.returns.clone())
+    }
+
+    fn return_field_from_args(&self, _: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(Arc::new(field(self.name(), self.identity.returns.clone())))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{DFSchema, JoinConstraint, Result, not_impl_err, plan_err};
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, SubqueryAlias};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan, SubqueryAlias};
 
 use super::nodes::{columns, project};
 use super::{aliases, subqueries, volatile};
@@ -27,6 +27,36 @@ pub(super) fn rewrite(plan: LogicalPlan, settings: &Settings) -> Result<LogicalP
     };
     let plan = plan.transform_up_with_subqueries(rewrite)?.data;
     plan.transform_up_with_subqueries(volatile::anchor_condition).data()
+}
+
+/// Rewrites only the nodes of the host's plan that compare one of our types.
+pub(crate) fn rewrite_opaque(plan: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
+    let rewrite = |node: LogicalPlan| {
+        let Some(schema) = node.inputs().first().map(|input| input.schema()) else {
+            return Ok(Transformed::no(node));
+        };
+        let holds_ours = |key: &Expr| key.get_type(schema).is_ok_and(|data_type| is_opaque(&data_type));
+        let compares_ours = match &node {
+            LogicalPlan::Sort(sort) => sort.expr.iter().any(|sort| holds_ours(&sort.expr)),
+            LogicalPlan::Distinct(Distinct::On(distinct)) => distinct
+                .on_expr
+                .iter()
+                .chain(distinct.sort_expr.iter().flatten().map(|it| &it.expr))
+                .any(holds_ours),
+            LogicalPlan::Distinct(Distinct::All(_)) => {
+                schema.fields().iter().any(|it| is_opaque(it.data_type()))
+            }
+            LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.iter().any(holds_ours),
+            LogicalPlan::Join(join) => join.on.iter().any(|(left, _)| holds_ours(left)),
+            _ => false,
+        };
+        if compares_ours {
+            rewrite_node(node, settings).map(Transformed::yes)
+        } else {
+            Ok(Transformed::no(node))
+        }
+    };
+    plan.transform_up_with_subqueries(rewrite).data()
 }
 
 /// Rewrites the subqueries of an expression that is part of no plan.

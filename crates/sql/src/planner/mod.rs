@@ -12,11 +12,12 @@
 //! The result is neither analyzed nor optimized, and needs only stock coercion to run.
 
 mod aliases;
-mod by_value;
+pub(crate) mod by_value;
 mod call;
 mod change;
 mod conform;
 mod context;
+mod defaults;
 mod detour;
 pub(crate) mod nodes;
 mod once;
@@ -43,6 +44,7 @@ use futures::future::BoxFuture;
 pub use self::change::{Action, ChangePlan};
 pub use self::conform::rename_columns;
 use self::context::{Context, Frame, Reach};
+pub use self::defaults::plan_default;
 pub use self::spellings::Spellings;
 use crate::statement::refuse_parameters_in_conditions;
 use crate::types::Settings;
@@ -67,7 +69,7 @@ pub struct Planner {
 impl Planner {
     /// A planner that finds tables, and the functions that are not ours or the user's, in `state`.
     pub fn new(mut state: SessionState, settings: Settings, functions: Arc<UserFunctions>) -> Self {
-        flatten::add_analyzer_rule(&mut state);
+        flatten::add_analyzer_rule(&mut state, |_| false);
         Self { state: Arc::new(state), settings, functions, own_tables: Vec::new() }
     }
 

@@ -32,7 +32,7 @@ pub use self::partition::{PartitionTerm, PartitionTransform};
 pub use self::pipe::{CopyInto, CopySource, CreatePipe, MatchCase, PipeChange, Skip};
 pub use self::pipeline::{CreatePipeline, Edge, InsertInto, PipelineStatement, Reposition};
 pub use self::script::{ScriptStatement, split_script};
-pub use self::stream::{CreateStream, SourceKind, StreamStatement};
+pub use self::stream::{CreateStream, STREAM_METADATA, SourceKind, StreamStatement};
 pub use self::table::{Column, CreateTable, CreateTableAs, Storage, TableChange, TableKey, TableOption};
 pub use self::upkeep::{UpkeepOption, UpkeepStatement};
 pub use self::view::{CreateView, ViewChange, ViewQuery};
@@ -105,15 +105,15 @@ pub enum Statement {
     DropPipe(Target),
     /// `DESCRIBE PIPE`
     DescribePipe(TableReference),
-    /// `EXPLAIN PIPE`
-    ExplainPipe(TableReference),
+    /// `EXPLAIN [ANALYZE] PIPE`, and whether it has `ANALYZE`.
+    ExplainPipe(TableReference, bool),
 
     /// A change to a streaming pipeline, a source or a sink
     Pipeline(Box<PipelineStatement>),
     /// `DESCRIBE PIPELINE`
     DescribePipeline(TableReference),
-    /// `EXPLAIN PIPELINE`
-    ExplainPipeline(TableReference),
+    /// `EXPLAIN [ANALYZE] PIPELINE`, and whether it has `ANALYZE`.
+    ExplainPipeline(TableReference, bool),
     /// `DESCRIBE SOURCE` or `DESCRIBE SINK`
     DescribeEnd(End, TableReference),
 

@@ -45,8 +45,10 @@ impl Cursor<'_> {
         if let Some(statement) = self.pipeline_statement()? {
             return Ok(statement);
         }
-        if self.take("EXPLAIN PIPE") {
-            return self.name().map(Statement::ExplainPipe);
+        for (explain, analyze) in [("EXPLAIN PIPE", false), ("EXPLAIN ANALYZE PIPE", true)] {
+            if self.take(explain) {
+                return Ok(Statement::ExplainPipe(self.name()?, analyze));
+            }
         }
         match self.word(0).as_deref() {
             Some("CREATE") => self.create(),

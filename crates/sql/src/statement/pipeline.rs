@@ -119,8 +119,10 @@ impl Cursor<'_> {
                 }
             }
         }
-        if self.take_pipeline("EXPLAIN") {
-            return Ok(Some(Statement::ExplainPipeline(self.name()?)));
+        for (explain, analyze) in [("EXPLAIN", false), ("EXPLAIN ANALYZE", true)] {
+            if self.take_pipeline(explain) {
+                return Ok(Some(Statement::ExplainPipeline(self.name()?, analyze)));
+            }
         }
         Ok(self.pipeline_change()?.map(|change| Statement::Pipeline(Box::new(change))))
     }

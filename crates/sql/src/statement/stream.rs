@@ -2,11 +2,19 @@
 //!
 //! Only the form is checked here. Whether a view's changes can be told is decided when it is planned.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, TableReference, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::{Cursor, parse_name};
 use super::{OnExisting, Target};
+
+/// The columns that a stream adds after those of its source.
+pub const STREAM_METADATA: [(&str, DataType); 3] = [
+    ("metadata$action", DataType::Utf8View),
+    ("metadata$isupdate", DataType::Boolean),
+    ("metadata$row_id", DataType::Utf8View),
+];
 
 /// A statement on one stream.
 #[derive(Debug, Clone)]

@@ -4,6 +4,7 @@
 //! counterpart, so a host's `Int32` is an `INT` whose values a cast still has to widen.
 
 mod decimal;
+mod extension;
 mod parse;
 mod zoned;
 
@@ -12,8 +13,10 @@ use std::sync::Arc;
 
 use chrono_tz::Tz;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use datafusion::common::config::ConfigOptions;
 
 pub use decimal::{Decimal, MAX_PRECISION, Rounding};
+pub use extension::{VARIANT_EXTENSION, field};
 pub use zoned::Zoned;
 
 /// The session settings that change what an expression means.
@@ -28,6 +31,14 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self { time_zone: Tz::UTC, strict: false }
+    }
+}
+
+impl Settings {
+    /// Those of the host's own SQL.
+    pub fn of_host(config: &ConfigOptions) -> Self {
+        let zone = config.execution.time_zone.as_ref().and_then(|zone| zone.parse().ok());
+        Self { time_zone: zone.unwrap_or(Tz::UTC), strict: false }
     }
 }
 

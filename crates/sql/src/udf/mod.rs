@@ -10,7 +10,7 @@ pub(crate) mod overload;
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{ResolvedTableReference, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::ObjectName;
@@ -33,21 +33,27 @@ impl UserFunctions {
         self.0.iter().map(|function| function.base_name())
     }
 
-    /// All the overloads of `name`.
+    /// All the overloads that a call of `name` may mean. They are in the default catalog, whatever that is called.
     pub(crate) fn named(&self, name: &ObjectName, state: &SessionState) -> Vec<Arc<FunctionDefinition>> {
-        let full = |name: &ObjectName| {
-            Some(resolve(object_name_to_table_reference(name.clone(), true).ok()?, state))
-        };
-        let Some(name) = full(name) else { return Vec::new() };
+        let is_ours =
+            full(name, state).is_some_and(|it| *it.catalog == state.config_options().catalog.default_catalog);
+        if is_ours { self.namesakes(name, state) } else { Vec::new() }
+    }
+
+    fn namesakes(&self, name: &ObjectName, state: &SessionState) -> Vec<Arc<FunctionDefinition>> {
+        let Some(name) = full(name, state) else { return Vec::new() };
         // Resolving each name would be slow among thousands.
         let namesakes = self.0.iter().filter(|function| function.base_name() == *name.table);
-        namesakes.filter(|function| full(&function.name).as_ref() == Some(&name)).cloned().collect()
+        namesakes
+            .filter(|it| full(&it.name, state).is_some_and(|own| own.schema == name.schema))
+            .cloned()
+            .collect()
     }
 
     /// These functions with `new`, which replaces the one that has its signature.
     pub(crate) fn with(&self, new: &FunctionDefinition, state: &SessionState) -> Result<Self> {
         let mut functions = self.0.to_vec();
-        for old in self.named(&new.name, state) {
+        for old in self.namesakes(&new.name, state) {
             if old.has_signature(&new.argument_types()) {
                 functions.retain(|function| !Arc::ptr_eq(function, &old));
             } else if overload::is_ambiguous(&old, new) {
@@ -61,6 +67,10 @@ impl UserFunctions {
         functions.push(Arc::new(new.clone()));
         Ok(Self::new(functions))
     }
+}
+
+fn full(name: &ObjectName, state: &SessionState) -> Option<ResolvedTableReference> {
+    Some(resolve(object_name_to_table_reference(name.clone(), true).ok()?, state))
 }
 
 /// Whether two types differ at most in length, precision or scale.

@@ -1,18 +1,19 @@
 //! A constant path into a VARIANT, as an expression that a pipe can recognise and push into its scan.
 
 use std::slice;
+use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion::common::utils::take_function_args;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion_pipes_json::{Path, extract};
 
 use super::{Runs, json_text, wrap};
-use crate::types::SqlType;
+use crate::types::{SqlType, field};
 
 /// The VARIANT at `path` inside `value`, which is a VARIANT, an ARRAY or an OBJECT.
 ///
@@ -50,6 +51,10 @@ impl ScalarUDFImpl for GetPath {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(SqlType::Variant.arrow_type())
+    }
+
+    fn return_field_from_args(&self, _: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(Arc::new(field(&self.name, SqlType::Variant.arrow_type())))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

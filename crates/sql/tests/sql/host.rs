@@ -14,8 +14,8 @@ const RECORDS: &str = r#"(SELECT column1 AS id, parse_json(column2) AS v
 
 fn installed() -> SessionContext {
     let context = SessionContext::new();
-    install(&context).unwrap();
-    install(&context).unwrap();
+    install(&context, |_| false).unwrap();
+    install(&context, |_| false).unwrap();
     context
 }
 
@@ -54,7 +54,7 @@ async fn existing_sql_keeps_its_meaning() {
 async fn a_name_that_the_host_uses_stays_its_own() {
     let context = SessionContext::new();
     register_identity(&context, "typeof");
-    install(&context).unwrap();
+    install(&context, |_| false).unwrap();
     assert_eq!(
         answer(&context, "SELECT typeof(5), iff(true, 'a', 'b'), length(uuid_string())").await,
         "5 a 36"
@@ -88,7 +88,7 @@ async fn the_host_flattens() {
 #[tokio::test]
 async fn our_sql_uses_the_hosts_functions_and_types() {
     let mut session = Session::new();
-    install(&session.context).unwrap();
+    install(&session.context, |_| false).unwrap();
     register_identity(&session.context, "same");
     let create = "CREATE TABLE t AS SELECT CAST(7 AS INT) AS n, CAST(0.5 AS REAL) AS r, [1, 2] AS list, {'k': 'x'} AS s";
     answer(&session.context, create).await;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::ColumnSummary;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataContentType, DataFile, DataFileFormat, ManifestContentType, Snapshot};
@@ -108,7 +109,8 @@ impl Table {
 
     /// The rows of this version, oldest first, and what its condition let the scan leave out.
     pub async fn select(&self, scan: &Scan) -> Result<(Vec<Split>, Pruning)> {
-        let mut pruning = Pruning::default();
+        self.check_has(&scan.columns)?;
+        let mut pruning = Pruning { columns: ColumnSummary::start(&scan.columns), ..Pruning::default() };
         let snapshot = self.metadata().current_snapshot().map(AsRef::as_ref);
         let files = self.files_in(snapshot, Vec::new(), scan, &mut pruning).await?;
         Ok((self.splits(files, scan, &mut pruning).await?, pruning))
@@ -117,8 +119,16 @@ impl Table {
     /// The rows of `files`, in order and in this version's columns. The files may be those of any version.
     /// A condition leaves out only row groups here.
     pub async fn read(&self, files: &[StoredFile], scan: &Scan) -> Result<Vec<Split>> {
+        self.check_has(&scan.columns)?;
         let files = with_starts(files.iter().map(|file| (Some(file.clone()), file.rows())));
         self.splits(files, scan, &mut Pruning::default()).await
+    }
+
+    fn check_has(&self, columns: &[usize]) -> Result<()> {
+        let missing = columns.iter().find(|&&column| column >= self.schema().fields().len());
+        missing.map_or(Ok(()), |column| {
+            Err(Error::Invalid(format!("table {} has no column number {column}", self.name())))
+        })
     }
 
     /// The files that may hold a wanted row, each with the location of its first.
@@ -150,6 +160,10 @@ impl Table {
                 nan_counts: (!scan.condition.is_trivial()).then(|| Arc::new(entry.metrics.only_nans())),
                 ..StoredFile::new(entry.data_file.clone(), spec_id)
             });
+            for (summary, &column) in pruning.columns.iter_mut().zip(&scan.columns).filter(|_| file.is_some())
+            {
+                summary.add(self, column, entry);
+            }
             live.push((entry.sequence_number, file, entry.record_count()));
             Ok(())
         };
@@ -175,9 +189,6 @@ impl Table {
         scan: &Scan,
         pruning: &mut Pruning,
     ) -> Result<Vec<Split>> {
-        if let Some(column) = scan.columns.iter().find(|&&column| column >= self.schema().fields().len()) {
-            return Err(Error::Invalid(format!("table {} has no column number {column}", self.name())));
-        }
         if files.iter().any(|(file, _)| file.data.file_format() != DataFileFormat::Parquet) {
             return Err(
                 self.unsupported("has data files that are not Parquet, which this release cannot read")

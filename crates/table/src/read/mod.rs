@@ -1,5 +1,6 @@
 //! Which files to read: all of a version, or those inserted since a snapshot.
 
+mod commits;
 mod condition;
 mod conform;
 mod deletes;
@@ -11,12 +12,15 @@ mod logged;
 mod name_mapping;
 mod prune;
 mod split;
+mod statistics;
 
+pub use self::commits::TableCommit;
 pub use self::condition::{Comparison, Condition};
 pub use self::files::{Scan, StoredFile};
 pub use self::history::{Difference, Gap, History};
 pub use self::prune::{Pruning, Tally};
 pub use self::split::Split;
+pub use self::statistics::ColumnSummary;
 use crate::{Result, Table};
 
 /// The answer of [`Table::inserted_since`].

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use super::ColumnSummary;
 use iceberg::spec::{Datum, ManifestFile, PartitionSpecRef, PrimitiveType, StructType};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
@@ -13,8 +14,10 @@ use crate::metadata::entries::Entry;
 use crate::metadata::metrics;
 
 /// What a scan left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pruning {
+    /// What is known of each of the scan's columns in the files that are kept. It is empty for a wide scan.
+    pub columns: Vec<ColumnSummary>,
     /// The manifests of data files.
     pub manifests: Tally,
     /// The files in the manifests that were kept.

@@ -69,6 +69,11 @@ impl Split {
         self.rows
     }
 
+    /// Whether a delete file may hide some of its rows.
+    pub fn has_deletes(&self) -> bool {
+        !self.file.deletes.is_empty()
+    }
+
     /// The file that it is in, as [`Remove::Files`](crate::Remove::Files) names it.
     pub fn path(&self) -> &str {
         self.file.path()

@@ -25,9 +25,10 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::net::{self, Columns};
-use super::{Changes, METADATA, column_at, sieve};
+use super::{Changes, column_at, sieve};
 use crate::spill::with_spilling;
 use crate::table::convert;
+use datafusion_pipes_sql::statement::STREAM_METADATA;
 
 /// Gives the rows of one reading of a stream.
 #[derive(Debug, Clone)]
@@ -69,7 +70,7 @@ impl StreamScanExec {
 
     async fn run(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (width, needs_netting) = (self.changes.schema.fields().len(), self.changes.needs_netting());
-        let own = width - METADATA.len();
+        let own = width - STREAM_METADATA.len();
         let read: Vec<_> =
             (0..own).filter(|index| needs_netting || self.projection.contains(index)).collect();
         let shows_metadata = self.projection.iter().any(|&index| index >= own);

@@ -6,19 +6,12 @@ mod sieve;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
 
 pub use self::exec::StreamScanExec;
 pub(super) use self::exec::check_reads_no_stream;
-
-/// The columns that follow the source's own.
-pub(crate) const METADATA: [(&str, DataType); 3] = [
-    ("metadata$action", DataType::Utf8View),
-    ("metadata$isupdate", DataType::Boolean),
-    ("metadata$row_id", DataType::Utf8View),
-];
 
 /// The rows of one reading of a stream.
 #[derive(Debug)]

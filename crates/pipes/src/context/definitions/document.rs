@@ -187,7 +187,7 @@ impl Stored {
             to.functions.put(function.clone());
         }
         for pipe in self.pipes {
-            let pipe = PipeDefinition::try_from(pipe)?;
+            let pipe = pipe.parse(&to.streaming.catalog)?;
             keys.insert(put(&mut to.pipes, Key::Pipe, pipe.name.clone(), pipe));
         }
         for source in self.streaming.sources {
@@ -303,22 +303,20 @@ impl From<&PipeDefinition> for StoredPipe {
     }
 }
 
-impl TryFrom<StoredPipe> for PipeDefinition {
-    type Error = DecodeError;
-
-    fn try_from(stored: StoredPipe) -> Result<Self, DecodeError> {
-        let copy = CopyInto::parse(&stored.sql)?;
-        Ok(Self {
-            id: stored.id,
-            name: ObjectName::new(stored.schema, stored.name),
-            target: ObjectName::resolve(&copy.target, &stored.default_schema)?,
+impl StoredPipe {
+    pub(super) fn parse(self, catalog: &str) -> Result<PipeDefinition, DecodeError> {
+        let copy = CopyInto::parse(&self.sql)?;
+        Ok(PipeDefinition {
+            id: self.id,
+            name: ObjectName::new(self.schema, self.name),
+            target: ObjectName::resolve(&copy.target, catalog, &self.default_schema)?,
             copy,
-            default_schema: stored.default_schema,
-            settings: Settings { time_zone: stored.time_zone.parse()?, strict: stored.strict },
-            paused: stored.paused,
-            comment: stored.comment,
+            default_schema: self.default_schema,
+            settings: Settings { time_zone: self.time_zone.parse()?, strict: self.strict },
+            paused: self.paused,
+            comment: self.comment,
             reads: None,
-            created_on: DateTime::from_timestamp_millis(stored.created_on_ms).unwrap_or_default(),
+            created_on: DateTime::from_timestamp_millis(self.created_on_ms).unwrap_or_default(),
         })
     }
 }

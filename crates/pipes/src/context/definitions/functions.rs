@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use chrono::{DateTime, Utc};
 use datafusion::common::utils::quote_identifier;
 use datafusion::sql::sqlparser::ast::Ident;
-use datafusion_pipes_exec::table::CATALOG;
+use datafusion_pipes_exec::table::DEFAULT_CATALOG;
 use datafusion_pipes_sql::statement::CreateFunction;
 use datafusion_pipes_sql::types::SqlType;
 use datafusion_pipes_sql::udf::{FunctionDefinition, UserFunctions};
@@ -32,7 +32,7 @@ impl Function {
         let ident = |part: &str| {
             if quote_identifier(part) == part { Ident::new(part) } else { Ident::with_quote('"', part) }
         };
-        definition.name = [CATALOG, &name.schema, &name.name].map(ident).to_vec().into();
+        definition.name = [DEFAULT_CATALOG, &name.schema, &name.name].map(ident).to_vec().into();
         Self { name, definition: Arc::new(definition), text, created_on }
     }
 

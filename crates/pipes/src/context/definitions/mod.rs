@@ -18,9 +18,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use datafusion_pipes_exec::pipe::DeclaredSource;
 use datafusion_pipes_sql::statement::{CopyInto, CreatePipe, OnExisting};
 use datafusion_pipes_sql::types::Settings;
+use datafusion_pipes_streaming::pipe::DeclaredSource;
 use uuid::Uuid;
 
 pub(crate) use self::databases::DatabaseDefinition;
@@ -130,8 +130,8 @@ impl PipeDefinition {
         let default_schema = context.current_schema();
         Ok(Self {
             id: Uuid::new_v4(),
-            name: ObjectName::resolve(&create.name, &default_schema)?,
-            target: ObjectName::resolve(&create.copy.target, &default_schema)?,
+            name: context.resolve(&create.name)?,
+            target: context.resolve(&create.copy.target)?,
             copy: create.copy,
             default_schema,
             settings: context.settings(),

@@ -3,6 +3,7 @@
 //! A pipeline's source and sink always exist, since the one document that holds them changes atomically.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion_pipes_source::FileFormat;
 use datafusion_pipes_sql::statement::End;
@@ -14,6 +15,8 @@ use crate::context::ObjectName;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Streaming {
+    /// What SQL calls the warehouse in this process, which the names in every definition depend on.
+    pub(crate) catalog: Arc<str>,
     pub(super) sources: Registry<ObjectName, ConnectorDefinition>,
     pub(super) sinks: Registry<ObjectName, ConnectorDefinition>,
     pub(super) pipelines: Registry<ObjectName, PipelineDefinition>,

@@ -1,5 +1,6 @@
 //! A pipe and the functions that it calls, as SQL text from which another process plans the same pipe.
 
+use datafusion_pipes_exec::table::DEFAULT_CATALOG;
 use serde::{Deserialize, Serialize};
 
 use super::document::{DecodeError, StoredFunction, StoredPipe, parse_functions};
@@ -29,7 +30,7 @@ impl PortablePipe {
     pub(crate) fn parse(self) -> Result<(PipeDefinition, Functions)> {
         let unreadable = |cause: DecodeError| Error::new(ErrorKind::Other, cause.to_string());
         let functions = parse_functions(self.functions).map_err(unreadable)?;
-        let pipe = self.pipe.try_into().map_err(unreadable)?;
+        let pipe = self.pipe.parse(DEFAULT_CATALOG).map_err(unreadable)?;
         Ok((PipeDefinition { name: self.name, target: self.target, ..pipe }, functions))
     }
 }

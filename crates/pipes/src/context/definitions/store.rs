@@ -35,25 +35,38 @@ pub(super) struct Layer {
 pub(crate) struct DefinitionStore {
     warehouse: Warehouse,
     document: Document,
+    /// Those of a new warehouse.
+    empty: Arc<Definitions>,
     last_read: Mutex<Arc<Definitions>>,
     /// Whether it has looked for the versions that a crash or release 0.1.0 left unreclaimed.
     has_listed: AtomicBool,
 }
 
 impl DefinitionStore {
-    pub(crate) fn new(warehouse: &Warehouse) -> Self {
+    pub(crate) fn new(warehouse: &Warehouse, catalog: &str) -> Self {
+        let mut empty = Definitions::default();
+        empty.streaming.catalog = catalog.into();
+        let empty = Arc::new(empty);
         Self {
             warehouse: warehouse.clone(),
             document: warehouse.document(DOCUMENT),
-            last_read: Mutex::default(),
+            last_read: Mutex::new(Arc::clone(&empty)),
+            empty,
             has_listed: AtomicBool::new(false),
         }
+    }
+
+    /// What SQL calls the warehouse.
+    pub(crate) fn catalog(&self) -> &str {
+        &self.empty.streaming.catalog
     }
 
     pub(crate) async fn read(&self) -> Result<Arc<Definitions>> {
         let mut broken = None;
         loop {
-            let Some((version, bytes)) = self.document.read().await? else { return Ok(Arc::default()) };
+            let Some((version, bytes)) = self.document.read().await? else {
+                return Ok(Arc::clone(&self.empty));
+            };
             let known = Arc::clone(&self.last_read.lock());
             if known.version() >= Some(version) {
                 return Ok(known);
@@ -108,7 +121,7 @@ impl DefinitionStore {
             let stored = Stored::decode(next.0, &next.1).map_err(|cause| unreadable(next.0, &cause))?;
             let after = stored.after;
             unknown.push((next.0, stored));
-            let Some(after) = after else { break Definitions::default() };
+            let Some(after) = after else { break Definitions::clone(&self.empty) };
             // The new layers repeat every change of those that they absorbed, so these need no undoing.
             if let Some(index) = known.layers.iter().position(|layer| layer.version == after) {
                 break Definitions { layers: known.layers[..=index].to_vec(), ..known.clone() };

@@ -85,8 +85,9 @@ impl Definitions {
     pub(crate) fn plain_views_named_by(&self, written: &WrittenView) -> Result<Vec<&PlainView>> {
         let query = Statement::Statement(Box::new(ast::Statement::Query(written.query.tree.clone())));
         let (tables, _) = resolve_table_references(&query, true)?;
-        let names =
-            tables.iter().filter_map(|table| ObjectName::resolve(table, &written.default_schema).ok());
+        let names = tables.iter().filter_map(|table| {
+            ObjectName::resolve(table, &self.streaming.catalog, &written.default_schema).ok()
+        });
         Ok(names.filter_map(|name| self.plain_views.get(&name)).collect())
     }
 }

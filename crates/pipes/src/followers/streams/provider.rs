@@ -22,7 +22,7 @@ use crate::{Error, Result};
 pub(crate) struct StreamTable {
     reading: Arc<Reading>,
     /// The host may keep a provider for good, so each of its scans looks the stream up again.
-    hosts_lake: Option<Lake>,
+    lake: Lake,
 }
 
 impl StreamTable {
@@ -34,7 +34,7 @@ impl StreamTable {
         definition: &StreamDefinition,
     ) -> Result<Self> {
         let reading = Reading::all(Stream::open(host, lake, definitions, definition).await?).await?;
-        Ok(Self { reading: Arc::new(reading), hosts_lake: lake.is_hosts().then(|| lake.clone()) })
+        Ok(Self { reading: Arc::new(reading), lake: lake.clone() })
     }
 
     /// What a statement consumes by writing the rows of `plan`.
@@ -51,9 +51,9 @@ impl StreamTable {
         self.reading.stream.source.tables()
     }
 
-    async fn latest(&self) -> Result<Arc<Reading>> {
+    async fn latest(&self, state: &dyn Session) -> Result<Arc<Reading>> {
         let name = &self.reading.stream.definition.name;
-        let Some(schema) = self.hosts_lake.as_ref().and_then(|lake| lake.schema(&name.schema)) else {
+        let Some(schema) = self.lake.for_rescan(state).and_then(|lake| lake.schema(&name.schema)) else {
             return Ok(Arc::clone(&self.reading));
         };
         match schema.table(&name.name).await?.as_deref().and_then(|table| table.downcast_ref::<Self>()) {
@@ -83,7 +83,7 @@ impl TableProvider for StreamTable {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let reading = self.latest().await?;
+        let reading = self.latest(state).await?;
         let Some(state) = state.as_any().downcast_ref::<SessionState>() else {
             return internal_err!("a stream can be read only in a SessionState");
         };

@@ -120,7 +120,9 @@ impl Views {
 
     async fn plan(&self, definition: ViewDefinition) -> Result<View> {
         let name = definition.name().clone();
-        let planned = View::plan(definition, self.host_state()?, self.warehouse.clone()).await;
+        let planned =
+            View::plan(definition, self.host_state()?, self.warehouse.clone(), self.definitions.catalog())
+                .await;
         planned.map_err(|error| error.context(format!("materialized view {name}")))
     }
 }

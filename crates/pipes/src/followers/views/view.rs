@@ -91,6 +91,7 @@ impl View {
         definition: ViewDefinition,
         mut state: SessionState,
         warehouse: Warehouse,
+        catalog: &str,
     ) -> Result<Self> {
         let ViewDefinition { written, base, functions, .. } = &definition;
         // Another engine's table answers to its name in lower case too.
@@ -105,9 +106,10 @@ impl View {
             schemas.register_schema(&name, Arc::clone(&tables) as _)?;
         }
         let catalogs = MemoryCatalogProviderList::new();
-        catalogs.register_catalog(base.name.database_name().to_owned(), Arc::new(schemas));
+        catalogs
+            .register_catalog(base.name.database.as_deref().unwrap_or(catalog).to_owned(), Arc::new(schemas));
         state.register_catalog_list(Arc::new(catalogs));
-        crate::context::resolve_names_in(&mut state, &written.default_schema);
+        crate::context::resolve_names_in(&mut state, catalog, &written.default_schema);
         // The rule fails on a struct that is built and then taken apart, and no scan of ours gains from it.
         state.config_mut().options_mut().optimizer.enable_leaf_expression_pushdown = false;
 

@@ -2,20 +2,20 @@
 //!
 //! It never changes. A chunk keeps the one under which it was accepted, and later chunks get a newer one.
 
+mod index;
 mod reading;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion_pipes_exec::pipe::{
-    Dimension, LookupIndex, PipeLimits, PipePlan, PipeSpec, SchemaChange, Target,
-};
-use datafusion_pipes_exec::table::SqlTable;
+use datafusion_pipes_exec::table::{SqlTable, storable};
 use datafusion_pipes_sql::dialect::normalize;
+use datafusion_pipes_streaming::pipe::{Dimension, LookupIndex, PipePlan, PipeSpec, SchemaChange, Target};
 use datafusion_pipes_table::Table;
 use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
+use self::index::LoadedIndex;
 use self::reading::{Reading, has_same_columns, read_by_functions};
 use crate::context::definitions::{Functions, PipeDefinition};
 use crate::context::{Context, Limits};
@@ -28,7 +28,7 @@ pub(crate) struct BoundPipe {
     /// The columns of the target that `plan` fills.
     pub(crate) columns: Target,
     pub(crate) plan: Arc<PipePlan>,
-    pub(super) indexes: Vec<LoadedIndex>,
+    indexes: Vec<LoadedIndex>,
     /// The tables that MEMOIZABLE functions read. Their results are constants of `plan`.
     memoized: Vec<Reading>,
     definitions_version: Option<u64>,
@@ -36,14 +36,6 @@ pub(crate) struct BoundPipe {
     temporary_functions: Functions,
     limits: Limits,
     error_table: OnceCell<Table>,
-}
-
-#[derive(Clone)]
-pub(super) struct LoadedIndex {
-    pub(super) index: Arc<LookupIndex>,
-    /// The dimension's snapshot that `index` holds, if it is a stored table that has one.
-    pub(super) snapshot: Option<i64>,
-    read: Reading,
 }
 
 impl BoundPipe {
@@ -63,7 +55,7 @@ impl BoundPipe {
         let binding = async {
             let (limits, temporary_functions) = (context.limits(), context.temporary_functions());
             let target = definition.target_in(context).await?;
-            let columns = Target::of(&target);
+            let columns = target.target();
             // Before planning, so that a change in between causes another binding.
             let memoized = read_by_functions(context, &definition).await?;
             let plan = Arc::new(plan(context, &definition, columns.clone(), limits).await?);
@@ -118,6 +110,7 @@ impl BoundPipe {
         if self.definitions_version != definitions_version
             || self.temporary_functions != context.temporary_functions()
             || self.limits != context.limits()
+            || !self.is_current_in_host(context)
             || (self.definition.is_default_pipe()
                 && self.definition.settings != context.default_pipe_settings())
         {
@@ -126,7 +119,7 @@ impl BoundPipe {
         let Some(target) = context.table(&self.definition.target).await? else { return Ok(false) };
         if !has_same_columns(target.table(), self.table())
             || target.table().spec_id() != self.table().spec_id()
-            || Target::of(&target) != self.columns
+            || target.target() != self.columns
             || target.error_logging() != self.target.error_logging()
         {
             return Ok(false);
@@ -137,6 +130,18 @@ impl BoundPipe {
             }
         }
         Ok(true)
+    }
+
+    /// Whether the host has kept what the plan took from it. Unlike [`Self::is_current`], this asks no catalog.
+    pub(super) fn is_current_in_host(&self, context: &Context) -> bool {
+        self.plan.is_current_in(&context.host.state_ref().read())
+            && self.indexes.iter().all(LoadedIndex::is_running)
+    }
+
+    /// An index for each dimension. It fails while one of the host's cannot be read.
+    pub(super) fn current_indexes(&self) -> Result<Vec<Arc<LookupIndex>>> {
+        let indexes = self.indexes.iter().map(LoadedIndex::current).collect::<Result<_>>();
+        indexes.map_err(|error| error.context(self.definition.title()))
     }
 
     pub(crate) fn table(&self) -> &Table {
@@ -198,7 +203,7 @@ pub(crate) async fn dimensions_of(
     definition: &PipeDefinition,
     target: &SqlTable,
 ) -> Result<Vec<Dimension>> {
-    let plan = Box::pin(plan(context, definition, Target::of(target), context.limits())).await?;
+    let plan = Box::pin(plan(context, definition, target.target(), context.limits())).await?;
     Ok(plan.dimensions().to_vec())
 }
 
@@ -209,38 +214,8 @@ async fn plan(
     limits: Limits,
 ) -> Result<PipePlan> {
     let planner = context.planner_for(definition).await?;
-    let Limits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record, .. } = limits;
-    let limits = PipeLimits { max_dimensions, max_record_bytes, max_nesting, max_rows_per_record };
-    let source = definition.reads.as_ref().map(|reads| reads.source.clone());
+    let (copy, source) = (&definition.copy, definition.reads.as_ref().map(|reads| &reads.source));
     let spec =
-        PipeSpec { target, source, copy: definition.copy.clone(), binary: definition.binary_text(), limits };
-    Ok(PipePlan::new(&spec, &planner).await?)
-}
-
-impl LoadedIndex {
-    async fn load(
-        dimension: &Dimension,
-        plan: &PipePlan,
-        limits: Limits,
-        earlier: Option<&BoundPipe>,
-    ) -> Result<Self> {
-        let table = dimension.provider.downcast_ref::<SqlTable>().map(SqlTable::table);
-        let known =
-            earlier.and_then(|bound| bound.dimensions().find(|(known, _)| known.has_layout_of(dimension)));
-        if let Some((_, loaded)) = known
-            && loaded.read.still_holds(table)
-        {
-            return Ok(loaded.clone());
-        }
-
-        let read = Reading::of(table.cloned());
-        let index = LookupIndex::load(dimension, plan.state(), limits.max_dimension_bytes).await?;
-        if !index.faults().is_empty() {
-            tracing::warn!(
-                dimension = dimension.name,
-                "a dimension has a key that is repeated or cannot be cast; SYSTEM$PIPE_STATUS names it"
-            );
-        }
-        Ok(Self { index: Arc::new(index), snapshot: table.and_then(Table::snapshot_id), read })
-    }
+        PipeSpec { target, storable, binary: definition.binary_text(), skip: copy.on_error_skips, limits };
+    Ok(PipePlan::new(spec, copy, source, &planner).await?)
 }

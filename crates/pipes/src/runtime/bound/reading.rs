@@ -7,7 +7,7 @@ use datafusion::common::TableReference;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast;
-use datafusion_pipes_exec::table::{CATALOG, SqlTable};
+use datafusion_pipes_exec::table::SqlTable;
 use datafusion_pipes_sql::statement::CopySource;
 use datafusion_pipes_table::Table;
 
@@ -16,7 +16,7 @@ use crate::context::relations::view_planner;
 use crate::context::{Context, ObjectName};
 use crate::error::Result;
 
-/// A table of the host's cannot tell us that it changed, so it is read again this often.
+/// A table of the host's cannot tell us that it changed, so its name is looked up again this often.
 const HOST_TABLE_LIFETIME: Duration = Duration::from_mins(1);
 
 /// The version of a table that was last read.
@@ -70,14 +70,21 @@ pub(super) async fn read_by_functions(context: &Context, pipe: &PipeDefinition) 
         if !seen.insert(name.clone()) {
             continue;
         }
-        let defined = ObjectName::resolve(&TableReference::from(name.clone()), &pipe.default_schema).ok();
+        let defined = ObjectName::resolve(
+            &TableReference::from(name.clone()),
+            context.lake.name(),
+            &pipe.default_schema,
+        )
+        .ok();
         if let Some(view) = defined.as_ref().and_then(|name| definitions.plain_views.get(name)) {
             let (view, host) = (&view.written, context.host.state());
             let planner = view_planner(host, &context.lake, &definitions, view)?;
             names.extend(planner.tables_of_functions(&view.query.tree)?);
             let query = Statement::Statement(Box::new(ast::Statement::Query(view.query.tree.clone())));
             let (tables, _) = resolve_table_references(&query, true)?;
-            names.extend(tables.into_iter().map(|table| table.resolve(CATALOG, &view.default_schema)));
+            names.extend(
+                tables.into_iter().map(|table| table.resolve(context.lake.name(), &view.default_schema)),
+            );
         } else if let Some(view) = defined.as_ref().and_then(|name| definitions.views.get(name)) {
             readings.push(Reading::of(context.warehouse.load_table(&view.base.name.table_name()).await?));
         } else if let Ok(schema) = planner.state().schema_for_ref(name.clone())

@@ -1,6 +1,5 @@
 //! Channels: named, ordered streams of records into a pipe.
 
-mod records;
 mod source;
 mod status;
 
@@ -10,24 +9,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion_pipes_source::Data;
 use futures::future::BoxFuture;
 
-pub use self::records::Records;
 use self::source::ChannelSource;
 pub(crate) use self::source::{CHANNEL, OPENED};
 pub use self::status::ChannelStatus;
 pub(crate) use self::status::{drop_channel, statuses};
-use super::{RunOptions, Source, SourceContext, SourceError};
-use crate::commit::{InputWriter, SourcePosition};
+use super::appending::{check_name, chunk_of};
+use super::{Records, RunOptions, Source, SourceContext, SourceError, SourceInput};
+use crate::commit::InputWriter;
 use crate::error::{Error, Result};
-use crate::runtime::{BoundPipe, Chunk, Runtime};
-
-// A name and a token are stored with every commit of the table.
-const MAX_NAME_BYTES: usize = 255;
-const MAX_TOKEN_BYTES: usize = 1024;
-/// Record numbers in a chunk are 32 bits wide.
-const MAX_BATCH_ROWS: usize = 1 << 30;
+use crate::runtime::{BoundPipe, Runtime};
 
 /// An ordered stream of records into a pipe, with one writer at a time.
 ///
@@ -38,7 +30,7 @@ const MAX_BATCH_ROWS: usize = 1 << 30;
 /// Dropping a channel does not discard what it accepted, but only [`flush`](Self::flush) tells you that it landed.
 pub struct Channel {
     context: SourceContext,
-    writer: Arc<InputWriter>,
+    input: SourceInput,
 }
 
 /// Stands for an append that was accepted.
@@ -53,7 +45,7 @@ impl Channel {
     pub(crate) async fn open(runtime: &Arc<Runtime>, pipe: &str, name: &str) -> Result<Self> {
         loop {
             let opened = Self::open_lazily(runtime, pipe, name).await?;
-            let Self { context, writer } = &opened;
+            let Self { context, input: SourceInput { writer, .. } } = &opened;
             match opened.flush().await {
                 Ok(()) => return Ok(opened),
                 // The previous writer committed once more, so its token is the one to return.
@@ -70,10 +62,7 @@ impl Channel {
         name: &'a str,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
-            if name.is_empty() || name.len() > MAX_NAME_BYTES {
-                let message = format!("a channel's name has 1 to {MAX_NAME_BYTES} bytes, not {}", name.len());
-                return Err(Error::invalid_input(message));
-            }
+            check_name("a channel", name)?;
             runtime.context.fix_default_pipe_settings();
             let pipe = runtime.pipe(&runtime.context.pipe_name(pipe).await?);
             let bound = pipe.checked().await?;
@@ -81,10 +70,8 @@ impl Channel {
             let (target, options) = ((&bound.definition, bound.table()), RunOptions::default());
             let mut context = SourceContext::new(runtime, &pipe, target, &source, source.clone(), options);
             source.run(&mut context).await.map_err(SourceError::into_error)?;
-            Ok(Self {
-                context,
-                writer: source.writer.ok_or_else(|| Error::stopped("the channel was not opened"))?,
-            })
+            let writer = source.writer.ok_or_else(|| Error::stopped("the channel was not opened"))?;
+            Ok(Self { context, input: SourceInput::new(writer) })
         })
     }
 
@@ -95,20 +82,17 @@ impl Channel {
     /// They and `offset` are committed together, within the commit interval. A bad record is not an error here:
     /// it is counted and kept in `ERROR_TABLE(t)`. If this fails or is cancelled, nothing of it was accepted.
     pub async fn append(&mut self, records: impl AsRef<[u8]>, offset: impl Display) -> Result<()> {
-        let bound = self.bound().await?;
-        let records = Records::split(Bytes::copy_from_slice(records.as_ref()), usize::MAX)?;
-        let records = records.for_pipe(&bound.definition)?;
-        self.submit(bound, records.into(), Some(offset.to_string())).await
+        let (text, token) = (Bytes::copy_from_slice(records.as_ref()), offset.to_string());
+        self.input.writer.check()?;
+        let appended = self.context.append_text(&mut self.input, text, token).await;
+        appended.or_else(|error| self.input.writer.check().and(Err(error.into_error())))
     }
 
     /// As [`append`](Self::append), with each row of `batch` as a record whose keys are the names of its columns.
     /// The columns keep their types, and are not copied.
     pub async fn append_batch(&mut self, batch: &RecordBatch, offset: impl Display) -> Result<()> {
-        if batch.num_rows() > MAX_BATCH_ROWS {
-            let message = format!("one batch holds at most {MAX_BATCH_ROWS} rows; send them in several");
-            return Err(Error::invalid_input(message));
-        }
-        self.submit(self.bound().await?, batch.clone().into(), Some(offset.to_string())).await
+        let chunk = chunk_of(batch.clone().into(), Some(offset.to_string()))?;
+        self.context.submitter().submit(&self.input.writer, self.bound().await?, chunk).await
     }
 
     /// As [`append`](Self::append), for a server: it copies nothing, and gives `None`, having accepted nothing,
@@ -124,20 +108,19 @@ impl Channel {
         Box::pin(async move {
             // Not under the timeout, or a dimension that is slow to load would never be loaded.
             let bound = self.bound().await?;
-            let records = records.for_pipe(&bound.definition)?;
-            let accepted = tokio::time::timeout(timeout, self.submit(bound, records.into(), offset))
-                .await
-                .ok()
-                .transpose()?;
-            Ok(accepted
-                .map(|()| Receipt { writer: Arc::clone(&self.writer), chunks: self.writer.accepted() }))
+            let (chunk, writer) =
+                (chunk_of(records.for_pipe(&bound.definition)?.into(), offset)?, &self.input.writer);
+            let submitting = self.context.submitter().submit(writer, bound, chunk);
+            let accepted = tokio::time::timeout(timeout, submitting).await.ok().transpose()?;
+            Ok(accepted.map(|()| Receipt { writer: Arc::clone(writer), chunks: writer.accepted() }))
         })
     }
 
     /// Commits now, and returns when everything appended is durable and visible.
     pub async fn flush(&self) -> Result<()> {
+        self.input.gatherer.close();
         self.context.commit_now();
-        self.writer.settled().await
+        self.input.writer.settled().await
     }
 
     /// The token of the last append that is committed, by this writer or an earlier one.
@@ -147,53 +130,38 @@ impl Channel {
 
     /// What the channel has committed.
     pub fn status(&self) -> ChannelStatus {
-        ChannelStatus::of(self.writer.state())
+        ChannelStatus::of(self.input.writer.state())
     }
 
     /// The name under which it was opened.
     pub fn name(&self) -> &str {
-        &self.writer.name
+        &self.input.writer.name
     }
 
     /// Whether this writer may go on, as far as is known. Otherwise the channel must be opened again.
     pub fn is_open(&self) -> bool {
-        self.writer.check().is_ok()
+        self.input.writer.check().is_ok()
     }
 
     /// Whether it ended because another writer opened the channel.
     pub fn is_fenced(&self) -> bool {
-        self.writer.is_fenced()
+        self.input.writer.is_fenced()
     }
 
     /// Whether anything that it accepted, its opening included, is waiting for a commit.
     pub fn has_uncommitted(&self) -> bool {
-        self.is_open() && !self.writer.is_settled()
+        self.is_open() && !self.input.writer.is_settled()
     }
 
     async fn bound(&self) -> Result<Arc<BoundPipe>> {
-        self.writer.check()?;
+        self.input.writer.check()?;
         self.context.binding().await
-    }
-
-    async fn submit(&self, bound: Arc<BoundPipe>, data: Data, token: Option<String>) -> Result<()> {
-        if let Some(token) = token.as_ref().filter(|token| token.len() > MAX_TOKEN_BYTES) {
-            return Err(Error::invalid_input(format!(
-                "an offset token has at most {MAX_TOKEN_BYTES} bytes, not {}",
-                token.len()
-            )));
-        }
-        let mut position = SourcePosition::default();
-        if let Some(token) = token {
-            position = position.with(SourcePosition::TOKEN, token.into());
-        }
-        let chunk = Chunk { data, ..Chunk::empty(position) };
-        self.context.submitter().submit(&self.writer, bound, chunk).await
     }
 }
 
 impl Debug for Channel {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.debug_struct("Channel").field("name", &self.writer.name).finish_non_exhaustive()
+        f.debug_struct("Channel").field("name", &self.input.writer.name).finish_non_exhaustive()
     }
 }
 

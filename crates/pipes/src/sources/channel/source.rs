@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::sources::Connected;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
@@ -29,10 +30,6 @@ pub(super) struct ChannelSource {
 }
 
 impl Source for ChannelSource {
-    fn properties(&self) -> &'static InputProperties {
-        CHANNEL
-    }
-
     /// Opens the input, and with that has caught up.
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
@@ -43,6 +40,12 @@ impl Source for ChannelSource {
             let writer = self.writer.insert(context.open(writer));
             Ok(context.submitter().advance(writer, end).await?)
         })
+    }
+}
+
+impl Connected for ChannelSource {
+    fn properties(&self) -> &'static InputProperties {
+        CHANNEL
     }
 }
 

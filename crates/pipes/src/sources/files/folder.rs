@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::sources::Connected;
 use datafusion_pipes_source::{FileFormat, Folder, Input, Stamp};
 use datafusion_pipes_sql::statement::Reposition;
 use futures::future::{self, BoxFuture};
@@ -36,7 +37,7 @@ pub(crate) fn connect(
     context: &Arc<Context>,
     _: &ConnectorDefinition,
     options: &mut Options,
-) -> Result<Box<dyn Source>> {
+) -> Result<Box<dyn Connected>> {
     options.allow(FileFormat::options());
     Ok(Box::new(WatchedFolder {
         context: Arc::clone(context),
@@ -67,10 +68,6 @@ struct WatchedFolder {
 }
 
 impl Source for WatchedFolder {
-    fn properties(&self) -> &'static InputProperties {
-        FILE
-    }
-
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
             context.outlives_undecodable = true;
@@ -108,6 +105,23 @@ impl Source for WatchedFolder {
         })
     }
 
+    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move {
+            let mut lag = 0;
+            for file in self.list().await?.0 {
+                let stamp = stored.get(file.name()).map(|state| state.get::<Stamp>(STAMP)).transpose()?;
+                lag += u64::from(stamp.flatten() != file.stamp());
+            }
+            Ok(Some(lag))
+        })
+    }
+}
+
+impl Connected for WatchedFolder {
+    fn properties(&self) -> &'static InputProperties {
+        FILE
+    }
+
     fn normalized_option(&self) -> Option<(&'static str, String)> {
         Some(("path", self.folder.location().to_owned()))
     }
@@ -129,17 +143,6 @@ impl Source for WatchedFolder {
         let files = stored.scan().filter(|(_, state)| has(state, BOOKMARK) || has(state, STAMP));
         let latest = files.inspect(|_| count += 1).max_by_key(|(_, state)| state.committed_on);
         Ok(json!({ "files": count, "latest": latest.map(|(file, _)| file) }))
-    }
-
-    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
-        Box::pin(async move {
-            let mut lag = 0;
-            for file in self.list().await?.0 {
-                let stamp = stored.get(file.name()).map(|state| state.get::<Stamp>(STAMP)).transpose()?;
-                lag += u64::from(stamp.flatten() != file.stamp());
-            }
-            Ok(Some(lag))
-        })
     }
 
     fn reposition<'a>(

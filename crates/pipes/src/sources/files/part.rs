@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion_pipes_exec::pipe::{Notation, OpenFile, Reread};
 use datafusion_pipes_source::{
     self as source, Bookmark, FileFormat, Input, ReadOptions, Reader, Section, Wanted,
 };
+use datafusion_pipes_streaming::pipe::{Notation, OpenFile, Reread};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion_pipes_exec::pipe::Target;
+use datafusion_pipes_streaming::pipe::Target;
 
 use super::Load;
 use super::part::{Extent, Part};
@@ -48,8 +48,8 @@ impl Load {
                 Event::Opened(_) => records_before = 0,
                 Event::Ended(_) => {}
                 Event::Chunk(chunk, _) => {
-                    let (input, chunk) = (source.files[id].input.name().into(), Arc::new(chunk));
-                    let mut run = Run { pipe: Arc::clone(&pipe), bound, chunk, input, records_before };
+                    let mut run =
+                        Run::new(&pipe, bound, chunk, source.files[id].input.name().into(), records_before)?;
                     let piece = run.execute(0..run.chunk.len(), &Mode::DryRun(max_rows - rows)).await?;
                     let rejected = run.rejected(0..run.chunk.len(), &piece.report.rejections);
                     first_rejected.extend(

@@ -12,8 +12,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::Poll;
 
-use datafusion_pipes_exec::pipe::OpenFile;
 use datafusion_pipes_source::{Account, Input, Reader};
+use datafusion_pipes_streaming::pipe::OpenFile;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::part::{FileChunk, OpenOptions, Part, Start};

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use crate::sources::Connected;
 use datafusion_pipes_source::{Account, Input, Stamp};
 use datafusion_pipes_table::Table;
 use futures::future::BoxFuture;
@@ -81,10 +82,6 @@ impl File {
 }
 
 impl Source for FileSource {
-    fn properties(&self) -> &'static InputProperties {
-        FILE
-    }
-
     /// Returns once every file is committed. After an error, what was accepted before it is committed.
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
@@ -96,6 +93,12 @@ impl Source for FileSource {
             }
             Ok(())
         })
+    }
+}
+
+impl Connected for FileSource {
+    fn properties(&self) -> &'static InputProperties {
+        FILE
     }
 }
 

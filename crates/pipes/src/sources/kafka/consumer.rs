@@ -196,6 +196,7 @@ fn chunk_of(messages: Messages) -> Chunk {
         tombstones: messages.tombstones(),
         end: position_at(&messages.end()).into(),
         origin: Some(Box::new(messages)),
+        ..Chunk::default()
     }
 }
 

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::sources::Connected;
 use datafusion_pipes_source::Cursor;
 use datafusion_pipes_source::kafka::{Bounds, Partitions, Survey, Topic};
 use datafusion_pipes_sql::statement::{Edge, Reposition};
@@ -63,7 +64,7 @@ pub(super) fn connect(
     _: &Arc<Context>,
     _: &ConnectorDefinition,
     options: &mut Options,
-) -> Result<Box<dyn Source>> {
+) -> Result<Box<dyn Connected>> {
     Ok(Box::new(Consumer::new(Kafka::new(options)?)))
 }
 
@@ -243,16 +244,31 @@ impl Kafka {
 }
 
 impl Source for Consumer {
-    fn properties(&self) -> &'static InputProperties {
-        PARTITION
-    }
-
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(self.consume(context))
     }
 
     fn close(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(self.leave())
+    }
+
+    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move {
+            let Partitions { bounds, leaderless } =
+                self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::partitions).await?;
+            self.kafka.require_leaders(&leaderless)?;
+            let behind =
+                self.kafka.next_offsets(stored, &bounds)?.into_iter().filter_map(|(partition, cursor)| {
+                    u64::try_from(bounds.get(&partition)?.end - cursor.next).ok()
+                });
+            Ok(Some(behind.sum()))
+        })
+    }
+}
+
+impl Connected for Consumer {
+    fn properties(&self) -> &'static InputProperties {
+        PARTITION
     }
 
     fn metadata(&self) -> &'static [(&'static str, SqlType)] {
@@ -282,19 +298,6 @@ impl Source for Consumer {
             Ok((input, described))
         };
         self.kafka.cursors(stored)?.into_iter().map(describe).collect::<Result<_>>().map(Value::Object)
-    }
-
-    fn lag<'a>(&'a self, stored: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
-        Box::pin(async move {
-            let Partitions { bounds, leaderless } =
-                self.kafka.survey(&stored.pipe, STATEMENT_TIMEOUT, Survey::partitions).await?;
-            self.kafka.require_leaders(&leaderless)?;
-            let behind =
-                self.kafka.next_offsets(stored, &bounds)?.into_iter().filter_map(|(partition, cursor)| {
-                    u64::try_from(bounds.get(&partition)?.end - cursor.next).ok()
-                });
-            Ok(Some(behind.sum()))
-        })
     }
 
     fn reposition<'a>(

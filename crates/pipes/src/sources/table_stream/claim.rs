@@ -99,6 +99,16 @@ impl OffsetStore<'_> {
         Ok(None)
     }
 
+    /// Moves the offset for a consumer that has no target. Returns false if it is no longer at `from`.
+    pub(super) async fn acknowledge(self, from: &Offset, to: &Offset) -> Result<bool> {
+        while let Some(record) = self.settled().await?.filter(|record| record.state.offset == *from) {
+            if record.replace(State::at(to.clone())).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// A version of the record that has no claim; `None` once the stream is gone.
     pub(super) async fn settled(self) -> Result<Option<Record>> {
         let mut waiting: Option<(Uuid, Instant)> = None;

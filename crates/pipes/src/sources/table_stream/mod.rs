@@ -9,6 +9,7 @@
 
 mod claim;
 mod consume;
+mod export;
 mod offset;
 mod pin;
 pub(crate) mod plan;
@@ -18,6 +19,7 @@ mod stream;
 
 use std::sync::Arc;
 
+use crate::sources::Connected;
 use datafusion::arrow::datatypes::Schema;
 use datafusion_pipes_sql::statement::{Reposition, SourceColumn, parse_name};
 use datafusion_pipes_sql::types::SqlType;
@@ -26,6 +28,7 @@ use futures::future::{self, BoxFuture};
 use serde_json::{Value, json};
 
 pub(crate) use self::consume::{Consumption, Reading, settle_into};
+pub use self::export::Changes;
 pub(crate) use self::offset::{Offset, Record};
 pub(crate) use self::pin::pin;
 use self::portion::Portion;
@@ -51,8 +54,12 @@ pub(super) fn connect(
     context: &Arc<Context>,
     source: &ConnectorDefinition,
     options: &mut Options,
-) -> Result<Box<dyn Source>> {
-    let name = ObjectName::resolve(&parse_name(options.required("stream")?)?, &source.name.schema)?;
+) -> Result<Box<dyn Connected>> {
+    let name = ObjectName::resolve(
+        &parse_name(options.required("stream")?)?,
+        context.lake.name(),
+        &source.name.schema,
+    )?;
     Ok(Box::new(TableStream { context: Arc::clone(context), name }))
 }
 
@@ -98,10 +105,6 @@ async fn land(
 }
 
 impl Source for TableStream {
-    fn properties(&self) -> &'static InputProperties {
-        CHANGES
-    }
-
     fn run<'a>(&'a mut self, context: &'a mut SourceContext) -> BoxFuture<'a, Result<(), SourceError>> {
         Box::pin(async move {
             let (mut writer, mut reads_all) = (self.open_writer(context).await?, false);
@@ -143,6 +146,16 @@ impl Source for TableStream {
         })
     }
 
+    fn lag<'a>(&'a self, _: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move { self.open().await?.backlog().await.map(Some) })
+    }
+}
+
+impl Connected for TableStream {
+    fn properties(&self) -> &'static InputProperties {
+        CHANGES
+    }
+
     fn columns(&self, declared: Vec<SourceColumn>) -> BoxFuture<'_, Result<Vec<SourceColumn>>> {
         Box::pin(async move {
             if !declared.is_empty() {
@@ -172,10 +185,6 @@ impl Source for TableStream {
 
     fn describe(&self, _: &Positions) -> Result<Value> {
         Ok(json!({ "stream": self.name.to_string() }))
-    }
-
-    fn lag<'a>(&'a self, _: &'a Positions) -> BoxFuture<'a, Result<Option<u64>>> {
-        Box::pin(async move { self.open().await?.backlog().await.map(Some) })
     }
 
     fn reposition<'a>(&'a self, _: &'a Positions, _: &'a Reposition) -> BoxFuture<'a, Result<Moves>> {

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::{Router, build, walk};
 use crate::dialect::simple_name;
-use crate::flatten::FlattenCall;
+use crate::flatten::{FlattenCall, JOIN_REFUSAL};
 use crate::planner::detour::{Relation, Target};
 
 impl Router<'_> {
@@ -56,8 +56,8 @@ impl Router<'_> {
                 None => from.push(build::unjoined(relation)),
             }
             for mut join in joins {
-                if let Some(call) = FlattenCall::of(&join.relation)? {
-                    check_flatten_join(&mut join.join_operator)?;
+                if let Some(mut call) = FlattenCall::of(&join.relation)? {
+                    call.is_left_joined = is_left_join(&mut join.join_operator)?;
                     self.route_flatten(call, from);
                 } else if let Some(left) = from.last_mut() {
                     if let Some(JoinConstraint::On(condition)) = constraint(&mut join.join_operator) {
@@ -164,15 +164,16 @@ fn constraint(join: &mut JoinOperator) -> Option<&mut JoinConstraint> {
     }
 }
 
-fn check_flatten_join(join: &mut JoinOperator) -> Result<()> {
-    let is_inner =
-        matches!(join, JoinOperator::Join(_) | JoinOperator::Inner(_) | JoinOperator::CrossJoin(_));
+/// Refuses a join to `FLATTEN` that is neither an inner nor a left one, or that has a condition.
+fn is_left_join(join: &mut JoinOperator) -> Result<bool> {
+    use JoinOperator::{CrossJoin, Inner, Join, Left, LeftOuter};
+    let is_left = matches!(join, Left(_) | LeftOuter(_));
+    let is_known = is_left || matches!(join, Join(_) | Inner(_) | CrossJoin(_));
     match constraint(join) {
-        Some(JoinConstraint::None) if is_inner => Ok(()),
-        Some(JoinConstraint::On(Expr::Value(on))) if is_inner && on.value == Value::Boolean(true) => Ok(()),
-        _ => plan_err!(
-            "FLATTEN cannot follow an outer join or take a join condition; write `, LATERAL FLATTEN(...)`, \
-             with OUTER => TRUE to keep rows that have no elements, and put conditions in WHERE"
-        ),
+        Some(JoinConstraint::None) if is_known => Ok(is_left),
+        Some(JoinConstraint::On(Expr::Value(on))) if is_known && on.value == Value::Boolean(true) => {
+            Ok(is_left)
+        }
+        _ => plan_err!("{JOIN_REFUSAL}"),
     }
 }

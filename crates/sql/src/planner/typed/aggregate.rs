@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::Sort;
-use datafusion::logical_expr::{self, AggregateUDF, Expr, Operator, WindowFunctionDefinition, lit, when};
+use datafusion::logical_expr::{
+    self, AggregateUDF, Expr, ExprSchemable, Operator, WindowFunctionDefinition, lit, when,
+};
 
 use super::{binary, builtin, typed};
 use crate::cast::{Mode, Typed, cast, unify};
@@ -42,10 +44,36 @@ pub(super) fn plan(call: Expr, schema: &DFSchema, settings: &Settings) -> Result
     adapt(call, schema, settings)?.transform_up(name_casts).data()
 }
 
-fn adapt(call: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
-    let mut call = Aggregate { call: call.unalias(), schema, settings };
-    let Some(parts) = call.parts() else { return Ok(call.call) };
-    for expr in parts.partition_by.iter_mut().chain(parts.order_by.iter_mut().map(|sort| &mut sort.expr)) {
+/// The host's `call`, made to order, partition and tell apart our types by value. `None` if it compares none of them.
+pub(crate) fn by_value(call: &Expr, schema: &DFSchema, settings: &Settings) -> Result<Option<Expr>> {
+    let mut call = Aggregate { call: call.clone(), schema, settings };
+    let Some(parts) = call.parts() else { return Ok(None) };
+    let is_ours = |expr: &Expr| expr.get_type(schema).is_ok_and(|data_type| is_opaque(&data_type));
+    let compares = matches!((parts.name.as_str(), *parts.distinct), ("count", true) | ("min" | "max", _));
+    if compares && parts.args.first().is_some_and(is_ours) {
+        // Only a call can stand where the call stood.
+        let is_call = |it: &Expr| matches!(it, Expr::AggregateFunction(_) | Expr::WindowFunction(_));
+        let name = parts.name.to_ascii_uppercase();
+        return match adapt(call.call, schema, settings)? {
+            adapted if is_call(&adapted) => Ok(Some(adapted)),
+            _ => plan_err!(
+                "{name} cannot compare a VARIANT or a TIMESTAMP_TZ here; cast it, or use Pipes::sql"
+            ),
+        };
+    }
+    let keys = parts.partition_by.iter_mut().chain(parts.order_by.iter_mut().map(|sort| &mut sort.expr));
+    let has_keys = use_keys(keys.filter(|it| is_ours(it)), schema, settings)?;
+    Ok(has_keys.then_some(call.call))
+}
+
+/// Replaces each of `exprs` with its key, and returns whether there were any.
+fn use_keys<'a>(
+    exprs: impl Iterator<Item = &'a mut Expr>,
+    schema: &DFSchema,
+    settings: &Settings,
+) -> Result<bool> {
+    let mut has_any = false;
+    for expr in exprs {
         let value = typed(mem::take(expr), schema)?;
         *expr = if holds_json(&value.data_type) {
             // A RANGE frame cannot be ordered by bytes, and their hex digits sort the same way.
@@ -53,7 +81,16 @@ fn adapt(call: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
         } else {
             key(value).expr
         };
+        has_any = true;
     }
+    Ok(has_any)
+}
+
+fn adapt(call: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
+    let mut call = Aggregate { call: call.unalias(), schema, settings };
+    let Some(parts) = call.parts() else { return Ok(call.call) };
+    let keys = parts.partition_by.iter_mut().chain(parts.order_by.iter_mut().map(|sort| &mut sort.expr));
+    use_keys(keys, schema, settings)?;
     let (name, distinct) = (parts.name, *parts.distinct);
     let Some(argument) = parts.args.first().cloned() else { return Ok(call.call) };
     let argument = typed(argument, schema)?;

@@ -1,7 +1,7 @@
 //! Plans the detours, and the binary operators, now that their operands have types.
 
-mod aggregate;
-mod predicate;
+pub(crate) mod aggregate;
+pub(crate) mod predicate;
 mod relation;
 
 use std::collections::HashMap;

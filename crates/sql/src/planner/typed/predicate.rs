@@ -39,7 +39,7 @@ pub(super) fn filter(value: Typed, settings: &Settings) -> Result<Expr> {
     Ok(if conjuncts(&condition, false) > MAX_EXPANDED_DEPTH { condition.is_true() } else { condition })
 }
 
-pub(super) fn between(
+pub(crate) fn between(
     value: Typed,
     [low, high]: [Typed; 2],
     negated: bool,
@@ -49,7 +49,7 @@ pub(super) fn between(
     Ok(negated_if(negated, above.and(compare(value, Operator::LtEq, high, settings)?)))
 }
 
-pub(super) fn in_list(value: &Typed, list: Vec<Typed>, negated: bool, settings: &Settings) -> Result<Expr> {
+pub(crate) fn in_list(value: &Typed, list: Vec<Typed>, negated: bool, settings: &Settings) -> Result<Expr> {
     let mut groups: Vec<(Expr, Vec<Expr>)> = Vec::new();
     for item in list {
         let (value, item) = comparable(value.clone(), item, settings)?;
@@ -62,7 +62,7 @@ pub(super) fn in_list(value: &Typed, list: Vec<Typed>, negated: bool, settings: 
     connect(tests, if negated { Operator::And } else { Operator::Or })
 }
 
-pub(super) fn in_subquery(test: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
+pub(crate) fn in_subquery(test: Expr, schema: &DFSchema, settings: &Settings) -> Result<Expr> {
     let Expr::InSubquery(mut test) = test else { return internal_err!("expected IN with a subquery") };
     let rows = Arc::clone(&test.subquery.subquery);
     let column = first_column(rows.schema());

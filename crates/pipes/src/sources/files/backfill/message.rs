@@ -23,6 +23,8 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub(crate) struct Setup {
     pub(crate) id: Uuid,
     pub(crate) warehouse: String,
+    /// What SQL calls it.
+    pub(crate) catalog: String,
     pub(crate) pipe: PortablePipe,
     pub(crate) target: Uuid,
     pub(crate) dimensions: Vec<PinnedSnapshot>,

@@ -76,6 +76,7 @@ pub fn run(load: Load, spread: Spread) -> BoxFuture<'static, Result<LoadReport>>
         let setup = Setup {
             id: Uuid::new_v4(),
             warehouse: context.warehouse.location().to_owned(),
+            catalog: context.lake.name().to_owned(),
             pipe: PortablePipe::new(&pipe, &context.functions().await?),
             target: target.table().uuid(),
             dimensions: pin_dimensions(context, &pipe, &target).await.map_err(in_pipe)?,
