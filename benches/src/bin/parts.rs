@@ -24,24 +24,25 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 const TURNS: usize = 7;
 const PIECE_BYTES: usize = 1 << 20;
 
-const TAGS: &str = "SELECT 'tag-' || value AS tag_id, 'unit-' || value % 7 AS unit FROM range(900)";
+const TAGS: &str = "
+    SELECT ('tag-' || value)::VARCHAR AS tag_id, ('unit-' || (value % 7))::VARCHAR AS unit FROM range(900)";
 const QUERY: &str = "
-    SELECT (e.record:device)::VARCHAR AS device, (e.record:at)::BIGINT AS at, t.unit, (r.value:v)::DOUBLE AS v
+    SELECT (e.record:device)::VARCHAR AS device, (e.record:ts)::BIGINT AS ts, t.unit, (r.value:v)::DOUBLE AS v
     FROM events e CROSS JOIN LATERAL FLATTEN(input => e.record:readings) r
     LEFT JOIN tags t ON (r.value:tag)::VARCHAR = t.tag_id
     WHERE t.tag_id IS NOT NULL AND (r.value:v)::DOUBLE >= 0";
 const STOCK: &str = "
-    SELECT e.device, e.at, t.unit, e.r['v'] AS v
-    FROM (SELECT device, at, unnest(readings) AS r FROM events) e LEFT JOIN tags t ON e.r['tag'] = t.tag_id
+    SELECT e.device, e.ts, t.unit, e.r['v'] AS v
+    FROM (SELECT device, ts, unnest(readings) AS r FROM events) e LEFT JOIN tags t ON e.r['tag'] = t.tag_id
     WHERE t.tag_id IS NOT NULL AND e.r['v'] >= 0";
 const PIPE: &str = "
-    CREATE TABLE landed (device STRING, at INT, unit STRING, v FLOAT);
-    CREATE PIPE p AS COPY INTO landed (device, at, unit, v) FROM (
-      SELECT s.device, s.at, t.unit, s.v
-      FROM (SELECT e.$1:device::STRING AS device, e.$1:at::INT AS at, r.value:tag::STRING AS tag, r.value:v::FLOAT AS v
+    CREATE TABLE landed (device STRING, ts INT, unit STRING, v FLOAT);
+    CREATE PIPE p AS COPY INTO landed (device, ts, unit, v) FROM (
+      SELECT s.device, s.ts, t.unit, s.v
+      FROM (SELECT e.$1:device::STRING AS device, e.$1:ts::INT AS ts, r.value:tag::STRING AS tag, r.value:v::FLOAT AS v
             FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) e, LATERAL FLATTEN(input => e.$1:readings) r) s
       LEFT OUTER JOIN tags t ON s.tag = t.tag_id
-      WHERE t.tag_id IS NOT NULL AND s.v >= 0 AND discard(s.device, s.at, t.unit, s.v))";
+      WHERE t.tag_id IS NOT NULL AND s.v >= 0 AND discard(s.device, s.ts, t.unit, s.v))";
 
 #[derive(Clone, Copy, Debug)]
 enum Way {
@@ -84,10 +85,10 @@ fn piece(seed: u64) -> Bytes {
             format!(r#"{{"tag":"tag-{tag}","v":{v},"quality":"good"}}"#)
         });
         let readings = readings.collect::<Vec<_>>().join(",");
-        let (device, at, firmware) = (rng.u32(..5000), rng.u64(1_790_000_000..1_800_000_000), rng.u8(..));
+        let (device, ts, firmware) = (rng.u32(..5000), rng.u64(1_790_000_000..1_800_000_000), rng.u8(..));
         _ = writeln!(
             text,
-            r#"{{"device":"device-{device}","at":{at},"meta":{{"firmware":"2.{firmware}","site":"ber"}},"readings":[{readings}]}}"#
+            r#"{{"device":"device-{device}","ts":{ts},"meta":{{"firmware":"2.{firmware}","site":"ber"}},"readings":[{readings}]}}"#
         );
     }
     text.into()
@@ -127,7 +128,7 @@ async fn register_stock_reader(ctx: &SessionContext, text: Bytes) -> Result<()> 
         DataType::Struct(vec![field("tag", DataType::Utf8View), field("v", DataType::Float64)].into());
     let schema = Schema::new(vec![
         field("device", DataType::Utf8View),
-        field("at", DataType::Int64),
+        field("ts", DataType::Int64),
         field("readings", DataType::new_list(reading, true)),
     ]);
     Ok(ctx

@@ -4,7 +4,7 @@
 //! [`LakeSchema`] tells a listing from a query, and `DROP TABLE` from `CREATE OR REPLACE TABLE`.
 
 use std::fmt::{self, Debug, Formatter};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -41,7 +41,8 @@ impl Lake {
     fn may_have(&self, schema: &str) -> bool {
         let is_listed =
             || self.names().is_none_or(|names| names.keys().any(|it| it.eq_ignore_ascii_case(schema)));
-        is_listed() || wait_for(self.refresh(), LISTING_TIMEOUT).is_err() || is_listed()
+        let refresh = |lake: Self| wait_for(async move { lake.refresh().await }, LISTING_TIMEOUT);
+        is_listed() || refresh(self.clone()).is_err() || is_listed()
     }
 }
 
@@ -170,18 +171,20 @@ impl SchemaProvider for LakeSchema {
 }
 
 /// Blocks until `work` is done. A runtime that has only the calling thread could not run it meanwhile.
-fn wait_for(work: impl Future<Output = Result<()>> + Send, timeout: Duration) -> Result<()> {
-    let work = async move {
-        let late = |_| exec_datafusion_err!("the warehouse did not answer within {timeout:?}");
-        tokio::time::timeout(timeout, work).await.map_err(late)?
-    };
+///
+/// The caller keeps its own time, since all the threads that drive the runtime's timers may be waiting here.
+fn wait_for(work: impl Future<Output = Result<()>> + Send + 'static, timeout: Duration) -> Result<()> {
+    let (done, outcome) = mpsc::channel();
+    let work = async move { _ = tokio::time::timeout(timeout, work).await.map(|ended| done.send(ended)) };
     let host = Handle::try_current().ok().filter(|host| {
         host.runtime_flavor() == RuntimeFlavor::MultiThread && host.metrics().num_workers() > 1
     });
-    let run = || match host {
-        Some(host) => host.block_on(work),
-        None => Builder::new_current_thread().enable_all().build()?.block_on(work),
-    };
-    thread::scope(|scope| scope.spawn(run).join())
-        .map_err(|_| exec_datafusion_err!("a request to the warehouse panicked"))?
+    // A task spawned from the calling thread would wait for that thread.
+    thread::Builder::new().spawn(move || match host {
+        Some(host) => drop(host.spawn(work)),
+        None => _ = Builder::new_current_thread().enable_all().build().map(|own| own.block_on(work)),
+    })?;
+    outcome
+        .recv_timeout(timeout)
+        .map_err(|_| exec_datafusion_err!("the warehouse did not answer within {timeout:?}"))?
 }

@@ -186,6 +186,14 @@ impl Committer {
         }
     }
 
+    /// Counts input that has joined a chunk since that was accepted.
+    pub(crate) fn add_backlog(&self, bytes: usize) {
+        let mut queue = self.queue.lock();
+        if queue.pending.is_some() {
+            queue.pending_bytes += bytes;
+        }
+    }
+
     /// Adds a writer's next chunk to the pending commit, and starts its task. After an error nothing was accepted.
     pub(crate) fn accept(
         self: &Arc<Self>,

@@ -109,7 +109,7 @@ impl PipesBuilder {
 
     /// Opens the warehouse and installs it on `ctx`, whose object stores, functions and memory pool it uses.
     ///
-    /// `ctx` gains the catalog `lake`, any other databases, and all that [`register_all`](crate::register_all) adds.
+    /// `ctx` gains its catalog, any other databases, and all that [`register_all`](crate::register_all) adds.
     /// Its existing SQL means what it did before. A session that already has a catalog of that name is refused.
     pub async fn install(self, ctx: &SessionContext) -> Result<Pipes> {
         if self.commit_interval.is_zero() {

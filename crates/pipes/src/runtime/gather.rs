@@ -85,6 +85,8 @@ struct OpenChunk {
     bound: Arc<BoundPipe>,
     /// Its number among the writer's chunks.
     number: u64,
+    /// Those of the appends after its first, which the committer has yet to count.
+    joined_bytes: usize,
     /// Ends when it has its place among the running chunks.
     admitted: oneshot::Receiver<()>,
 }
@@ -106,7 +108,7 @@ impl Gatherer {
         (records, token): (&Records, &str),
     ) -> Result<bool> {
         let is_small = records.byte_len() < SMALL_BYTES;
-        if is_small && self.open.as_ref().is_some_and(|open| open.join(writer, bound, records, token)) {
+        if is_small && self.open.as_mut().is_some_and(|open| open.join(writer, bound, records, token)) {
             return Ok(true);
         }
         let is_busy = self.last_chunk.is_some_and(|at| at.elapsed() < 2 * LINGER);
@@ -114,6 +116,7 @@ impl Gatherer {
         // So an input has at most one chunk that no worker has made room for.
         if let Some(open) = &mut self.open {
             _ = (&mut open.admitted).await;
+            submitter.committer.add_backlog(open.joined_bytes);
             self.open = None;
         }
         if is_small && is_busy {
@@ -130,7 +133,7 @@ impl Gatherer {
 }
 
 impl OpenChunk {
-    fn join(&self, writer: &InputWriter, bound: &Arc<BoundPipe>, records: &Records, token: &str) -> bool {
+    fn join(&mut self, writer: &InputWriter, bound: &Arc<BoundPipe>, records: &Records, token: &str) -> bool {
         let mut appends = self.shared.appends.lock();
         let has_room = |it: &&mut Appends| it.text.len() + it.tokens.text.len() < CHUNK_BYTES;
         let Some(appends) = appends.as_mut().filter(has_room).filter(|_| Arc::ptr_eq(bound, &self.bound))
@@ -140,6 +143,7 @@ impl OpenChunk {
         let joins = writer.extend(self.number, records.len(), records.byte_len());
         if joins {
             appends.push(records, token);
+            self.joined_bytes += records.byte_len();
         }
         joins
     }
@@ -175,6 +179,12 @@ impl Submitter {
         };
         let task = Task { records: records.len(), bytes: records.byte_len(), start: Box::new(start) };
         self.committer.accept(room, writer, ChunkEnd::default(), Some(task))?;
-        Ok(OpenChunk { shared, bound: Arc::clone(bound), number: writer.accepted(), admitted })
+        Ok(OpenChunk {
+            shared,
+            bound: Arc::clone(bound),
+            number: writer.accepted(),
+            joined_bytes: 0,
+            admitted,
+        })
     }
 }

@@ -190,9 +190,18 @@ impl SourceContext {
         self.writers.contains_key(input)
     }
 
+    /// Closes the writers that have nothing more to commit, and that the source no longer holds.
+    pub(super) fn close_dropped(&mut self) {
+        self.close_if(|writer| Arc::strong_count(writer) == 1 && writer.is_settled());
+    }
+
     /// Closes the writers that have nothing more to commit. The source must be done with them.
     pub(crate) fn close_settled(&mut self) {
-        for (_, writer) in self.writers.extract_if(|_, writer| writer.is_settled()) {
+        self.close_if(|writer| writer.is_settled());
+    }
+
+    fn close_if(&mut self, is_done: impl Fn(&Arc<InputWriter>) -> bool) {
+        for (_, writer) in self.writers.extract_if(|_, writer| is_done(writer)) {
             self.closed.add(&writer.summary());
         }
     }
@@ -249,6 +258,7 @@ impl SourceContext {
     pub(super) async fn check_now_and_then(&mut self) -> Result<(), SourceError> {
         if self.definition_checked.elapsed() >= CHECK_INTERVAL {
             Box::pin(self.check()).await?;
+            self.close_dropped();
             self.report_healthy().await;
         }
         Ok(())

@@ -45,6 +45,7 @@ impl Source for HostSource {
                     return Ok(());
                 }
                 context.flush().await?;
+                context.close_dropped();
                 context.report_healthy().await;
                 context.sleep(context.commit_interval()).await?;
             }

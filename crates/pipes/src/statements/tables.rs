@@ -12,6 +12,7 @@ use datafusion_pipes_exec::table::{Column, SqlTable, table_spec};
 use datafusion_pipes_sql::planner::plan_default;
 use datafusion_pipes_sql::statement::{CreateTable, OnExisting, PartitionTerm, Scope, TableChange, Target};
 use datafusion_pipes_sql::types::type_name;
+use datafusion_pipes_streaming::pipe::declared_keys;
 use datafusion_pipes_table::{Error as TableError, Format, IfExists, TableSpec};
 
 use super::listing::{Listing, schemas_in};
@@ -210,7 +211,7 @@ async fn look_up(context: &Context, name: &TableReference) -> Result<Arc<dyn Tab
 
 fn describe_other(provider: &dyn TableProvider) -> Vec<Described> {
     let in_key = |index| {
-        let mut constraints = provider.constraints().into_iter().flat_map(|constraints| constraints.iter());
+        let mut constraints = declared_keys(provider).into_iter().flat_map(|constraints| constraints.iter());
         constraints
             .any(|constraint| matches!(constraint, Constraint::PrimaryKey(key) if key.contains(&index)))
     };

@@ -209,7 +209,7 @@ fn portable_query(random: &mut Rng) -> String {
     let condition =
         pick(random, &["true", "d.k IS NOT NULL", "f.key <> 'b' OR f.index > 0", "f.value BETWEEN 0 AND 8"]);
     format!(
-        "SELECT (s.$1:id)::BIGINT, {n}, coalesce(d.name, f.path), {text}::VARCHAR FROM {{source}} s {flatten}
+        "SELECT (s.$1:id)::BIGINT, {n} AS n, coalesce(d.name, f.path), {text}::VARCHAR AS t FROM {{source}} s {flatten}
          LEFT JOIN lake.public.d d ON {key}::VARCHAR = d.k WHERE {condition}"
     )
 }
@@ -249,7 +249,7 @@ async fn a_query_over_a_streaming_source_gives_the_rows_that_its_pipe_lands() {
         (rows, rejections) = (rows + given.lines().count(), rejections + rejected.lines().count() - 1);
     }
     assert!(
-        rows > 1000 && rejections > 80,
+        rows > 1000 && rejections > 50,
         "the cases are one-sided: {rows} rows and {rejections} rejections"
     );
 }

@@ -44,7 +44,7 @@ use parking_lot::Mutex;
 pub use self::declared::{DeclaredSource, PipelineQuery};
 pub use self::evolution::SchemaChange;
 pub use self::file::{OpenFile, Reread};
-pub use self::index::{Dimension, DimensionTable, LookupIndex, RefreshedIndex};
+pub use self::index::{Dimension, DimensionTable, LookupIndex, RefreshedIndex, declared_keys};
 pub use self::input::DataSourcePlanner;
 pub(crate) use self::input::is_pipe_input;
 pub use self::limits::Limits;

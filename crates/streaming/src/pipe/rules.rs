@@ -7,6 +7,7 @@ use std::cmp::Ordering;
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
+use super::declared_keys;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{
@@ -202,15 +203,14 @@ fn primary_key(scan: &TableScan, state: &SessionState) -> Result<Vec<String>> {
     let provider = source_as_provider(&scan.source)?;
     let schema = provider.schema();
     let stored = state.config().get_extension::<HiddenKeys>().and_then(|keys| keys.0(provider.as_ref()));
-    let key =
-        stored.or(provider.constraints()).into_iter().flat_map(|all| all.iter()).find_map(|constraint| {
-            match constraint {
-                Constraint::PrimaryKey(columns) => {
-                    columns.iter().map(|&at| Some(schema.fields().get(at)?.name().clone())).collect()
-                }
-                Constraint::Unique(_) => None,
+    let key = stored.or(declared_keys(provider.as_ref())).into_iter().flat_map(|all| all.iter()).find_map(
+        |constraint| match constraint {
+            Constraint::PrimaryKey(columns) => {
+                columns.iter().map(|&at| Some(schema.fields().get(at)?.name().clone())).collect()
             }
-        });
+            Constraint::Unique(_) => None,
+        },
+    );
     key.ok_or_else(|| {
         plan_datafusion_err!(
             "the dimension {} has no PRIMARY KEY RELY, so a record could match many of its rows; \

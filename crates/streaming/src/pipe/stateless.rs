@@ -48,7 +48,6 @@ impl Subject {
             LogicalPlan::Aggregate(all) if all.group_expr.is_empty() => {
                 Err(self.no_aggregate("an aggregate"))
             }
-            LogicalPlan::Aggregate(_) if self.noun == PIPELINE.noun => Err(self.no_aggregate("an aggregate")),
             LogicalPlan::Aggregate(_) => Err(self.no_aggregate("GROUP BY")),
             LogicalPlan::Distinct(_) => Err(self.not_before_landing("DISTINCT")),
             LogicalPlan::Window(_) => Err(self.not_before_landing("a window function")),

@@ -24,6 +24,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion_pipes_source::Refused;
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 
 use super::chunks::Chunk;
 use super::source::{self, StreamingSource};
@@ -33,6 +34,8 @@ use crate::pipe::{
     ChunkInput, ChunkRun, Limits, PipePlan, RefreshedIndex, RejectedRecord, stream_properties,
 };
 
+/// Enough that no core waits for the reader, or for a slow chunk whose rows must come first.
+const CHUNKS_AHEAD_PER_CORE: usize = 4;
 /// A chunk that has made this many values goes on only when they have been taken.
 const VALUES_AHEAD: usize = 2 << 20;
 
@@ -161,15 +164,18 @@ impl Execution {
         chunks: impl Stream<Item = Result<Chunk>>,
         cores: usize,
     ) -> impl Stream<Item = Result<RecordBatch>> {
-        let (starter, mut records) = (Arc::clone(&self), 0);
+        // One more than the cores, so that none is idle while a thread is woken.
+        let (starter, threads, mut records) = (Arc::clone(&self), Arc::new(Semaphore::new(cores + 1)), 0);
         let start = move |chunk: Result<Chunk>| {
-            let (this, before) = (Arc::clone(&starter), records);
+            let (this, threads, before) = (Arc::clone(&starter), Arc::clone(&threads), records);
             records += chunk.as_ref().map_or(0, |chunk| chunk.data.len() as u64);
-            on_thread(move || this.turn(this.start(chunk?, before)?))
+            joined(SpawnedTask::spawn(async move {
+                let _thread = threads.acquire().await;
+                joined(SpawnedTask::spawn_blocking(move || this.turn(this.start(chunk?, before)?))).await
+            }))
         };
         let deliver = move |first: Turn| Arc::clone(&self).deliver(first);
-        // One chunk waits behind each running one, so that no core waits for the reader.
-        chunks.map(start).buffered(2 * cores.max(1) - 1).map_ok(deliver).try_flatten()
+        chunks.map(start).buffered(CHUNKS_AHEAD_PER_CORE * cores.max(1)).map_ok(deliver).try_flatten()
     }
 
     /// The rows of a chunk, from its first turn on.
@@ -181,7 +187,7 @@ impl Execution {
                     && let Some(rest) = turn.rest.take()
                 {
                     let runner = Arc::clone(&this);
-                    turn = on_thread(move || runner.turn(rest)).await?;
+                    turn = joined(SpawnedTask::spawn_blocking(move || runner.turn(rest))).await?;
                 }
                 for (record, bytes) in turn.rejected.drain(..) {
                     this.reject(record, &bytes)?;
@@ -203,6 +209,9 @@ impl Execution {
     }
 
     fn start(&self, Chunk { data, lines, refused }: Chunk, records_before: u64) -> Result<Running> {
+        if !self.indexes.iter().all(RefreshedIndex::is_running) {
+            return exec_err!("a dimension is no longer read: its scan panicked, or its runtime has ended");
+        }
         let run = Arc::new(ChunkRun::new(ChunkInput {
             data,
             metadata: Vec::new(),
@@ -267,8 +276,6 @@ impl Execution {
     }
 }
 
-/// Starts `work` at once.
-fn on_thread(work: impl FnOnce() -> Result<Turn> + Send + 'static) -> impl Future<Output = Result<Turn>> {
-    let task = SpawnedTask::spawn_blocking(work);
-    async { task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? }
+async fn joined(task: SpawnedTask<Result<Turn>>) -> Result<Turn> {
+    task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }

@@ -36,6 +36,12 @@ impl Reading {
         Ok(Self { stream, to, range })
     }
 
+    /// The name of a table whose rows got new ids within these changes.
+    pub(super) fn compacted(&self) -> Option<String> {
+        let changes = self.range.tables.values().find(|changes| changes.files.ids_changed)?;
+        Some(changes.table.table().name().to_string())
+    }
+
     pub(crate) fn scan(
         &self,
         projection: Option<&Vec<usize>>,
@@ -43,12 +49,11 @@ impl Reading {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let row_id = self.stream.schema().fields().len() - 1;
         if projection.is_none_or(|columns| columns.contains(&row_id))
-            && let Some(changes) = self.range.tables.values().find(|changes| changes.files.ids_changed)
+            && let Some(table) = self.compacted()
         {
             return Err(Error::invalid_input(format!(
-                "another engine compacted table {}, which gave its rows new ids, so METADATA$ROW_ID of stream {} \
+                "another engine compacted table {table}, which gave its rows new ids, so METADATA$ROW_ID of stream {} \
                  would not match the ids that it gave before; leave that column out, or {}",
-                changes.table.table().name(),
                 self.stream.definition.name,
                 self.stream.definition.start_afresh()
             )));

@@ -33,11 +33,16 @@ impl Changes {
         let reading = Reading::all(Stream::named(context, &context.resolve_text(stream)?).await?).await?;
         let state = with_spilling(context.host.state());
         let task = state.task_ctx();
-        let batches = execute_stream(reading.scan(None, state)?, task)?;
+        // The host cannot choose its columns, and must not be given ids that name other rows than they did.
+        let without_ids =
+            reading.compacted().map(|_| (0..reading.stream.schema().fields().len() - 1).collect());
+        let batches = execute_stream(reading.scan(without_ids.as_ref(), state)?, task)?;
         Ok(Self { warehouse: context.warehouse.clone(), reading, batches, is_whole: None })
     }
 
     /// The columns of the stream's source, and then `metadata$action`, `metadata$isupdate` and `metadata$row_id`.
+    ///
+    /// The last is left out if another engine has compacted the table meanwhile, which gives its rows new ids.
     pub fn schema(&self) -> SchemaRef {
         self.batches.schema()
     }

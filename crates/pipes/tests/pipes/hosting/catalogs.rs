@@ -10,7 +10,7 @@ use crate::ingesting::{SOURCE, files_ending};
 
 impl Fixture {
     async fn host_error(&self, sql: &str) -> String {
-        async { self.ctx.sql(sql).await?.collect().await }.await.expect_err(sql).to_string()
+        async { self.ctx.sql(sql).await?.collect().await }.await.unwrap_err().to_string()
     }
 }
 
@@ -23,7 +23,7 @@ async fn two_warehouses_share_a_session_under_their_own_names() {
             "CREATE SCHEMA archive.old; CREATE TABLE archive.public.t (id INT); INSERT INTO t SELECT id + 1 FROM lake.public.t;
              CREATE FUNCTION twice(n INT) RETURNS INT AS 'n * 2';
              CREATE PIPE p AS COPY INTO archive.public.t (id) FROM (SELECT archive.public.twice($1::INT) FROM {SOURCE});
-             CREATE MATERIALIZED VIEW total AS SELECT sum(id) AS n FROM archive.public.t"
+             CREATE MATERIALIZED VIEW total REFRESH USING INSERT ONLY AS SELECT sum(id) AS n FROM archive.public.t"
         ))
         .await;
     second.land("archive.public.p", "2\noops").await.unwrap();

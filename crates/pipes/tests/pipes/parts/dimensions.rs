@@ -132,3 +132,12 @@ async fn a_key_is_checked_when_it_is_declared_and_when_it_is_looked_up() {
             .contains("events:3: key of tags: the dimension tags has more than one row")
     );
 }
+
+#[tokio::test]
+async fn any_other_query_sees_the_table_that_it_wraps() {
+    let ctx = session(source("", 1)).await;
+    let joined = "SELECT DISTINCT tag_id FROM (VALUES ('a'), ('a')) JOIN tags ON column1 = tag_id";
+    assert_eq!(rows(&ctx, joined).await, "a");
+    rows(&ctx, "INSERT INTO tags VALUES ('b', 'ampere')").await;
+    assert_eq!(rows(&ctx, "SELECT DISTINCT tag_id FROM tags ORDER BY 1").await, "a\nb");
+}

@@ -64,5 +64,5 @@ async fn of_readings(sql: &str) -> String {
 
 async fn error(ctx: &SessionContext, sql: &str) -> String {
     let outcome: Result<_> = async { ctx.sql(sql).await?.collect().await }.await;
-    outcome.expect_err(sql).to_string()
+    outcome.unwrap_err().to_string()
 }

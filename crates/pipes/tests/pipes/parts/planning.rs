@@ -18,7 +18,16 @@ use crate::ingesting::SOURCE;
 async fn the_plan_has_a_pipes_operators_and_true_properties() {
     let ctx = session(source(READINGS, 100)).await;
     let plan = ctx.sql(ENRICHED).await.unwrap().create_physical_plan().await.unwrap();
-    insta::assert_snapshot!(displayable(plan.as_ref()).indent(false), @"");
+    insta::assert_snapshot!(displayable(plan.as_ref()).indent(false), @r"
+    StreamingQueryExec: source=events
+      LandExec: columns=[unit, v], rejects=record
+        ComputeExec: v = cast[FLOAT](r.value:v')
+          LookupJoinExec: table=tags, on=[tag_id = key of tags]
+            ComputeExec: key of tags = cast[VARCHAR](r.value:tag)
+              RespellExec: r.value:v'
+                FlattenExec: input=$1:readings
+                  StreamingSourceExec: reads=[$1:readings, $1:readings[*](r.value:tag, r.value:v)]
+    ");
     assert!(plan.boundedness().is_unbounded() && plan.pipeline_behavior() == EmissionType::Incremental);
 
     let analyzed = rows(&ctx, &format!("EXPLAIN ANALYZE {ENRICHED}")).await;
@@ -36,7 +45,7 @@ async fn a_query_that_cannot_stream_is_refused_in_a_pipes_words() {
     for query in [
         "SELECT count(*) FROM {}",
         "SELECT 1 FROM {} GROUP BY record",
-        "SELECT DISTINCT record FROM {}",
+        "SELECT DISTINCT record::VARCHAR FROM {}",
         "SELECT record FROM {} ORDER BY record",
         "SELECT row_number() OVER (ORDER BY record) FROM {}",
         "SELECT (SELECT 1) FROM {}",
@@ -69,7 +78,7 @@ async fn any_spelling_of_a_streaming_query_will_do() {
     let inner = "WITH r AS (SELECT (record:id)::INT AS id, (f.value:tag)::VARCHAR AS tag FROM events, LATERAL FLATTEN(record:readings) f)
                  SELECT id, unit FROM r JOIN tags ON tag = tag_id WHERE id BETWEEN 1 AND 3";
     assert_eq!(of_readings(inner).await, "1 | bar\n3 | volt");
-    let using = "SELECT * FROM (SELECT (record:readings[0].tag)::VARCHAR AS tag_id FROM events) LEFT JOIN tags USING (tag_id)";
+    let using = "SELECT * FROM (SELECT (record:readings[0].tag)::VARCHAR AS tag_id FROM events) e LEFT JOIN tags USING (tag_id)";
     assert_eq!(of_readings(using).await, "a | bar\nNULL | NULL\nb | volt");
     let twice = "SELECT a.unit, b.unit FROM events LEFT JOIN tags a ON a.tag_id = 'a' LEFT JOIN tags b ON b.tag_id = 'b' LIMIT 1";
     assert_eq!(of_readings(twice).await, "bar | volt");
@@ -79,8 +88,13 @@ async fn any_spelling_of_a_streaming_query_will_do() {
     rows(&ctx, "PREPARE later(INT) AS SELECT id FROM ids WHERE id > $1").await;
     assert_eq!(rows(&ctx, "EXECUTE later(1)").await, "2\n3");
 
+    let ctx = session(source("1", 1)).await;
+    ctx.register_table("more", Arc::new(source("2", 1))).unwrap();
+    let both = rows(&ctx, "SELECT record FROM events UNION ALL SELECT record FROM more").await;
+    assert!(both == "1\n2" || both == "2\n1", "{both}");
+
     let unregistered = SessionContext::new();
-    assert_eq!(text(unregistered.read_table(Arc::new(source("1 2", 1))).unwrap()).await, "1\n2");
+    assert_eq!(text(unregistered.read_table(Arc::new(source("1\n2", 1))).unwrap()).await, "1\n2");
 }
 
 #[tokio::test]
@@ -139,12 +153,12 @@ async fn the_host_compares_our_types_by_value() {
         ("SELECT count(*) FROM (SELECT DISTINCT at FROM t)", "2"),
         ("SELECT count(*) FROM (SELECT v FROM t WHERE id = 1 INTERSECT SELECT v FROM t WHERE id = 2)", "1"),
         ("SELECT count(DISTINCT v) FROM t", "2"),
-        ("SELECT max(v:n) FROM t", "10"),
         ("SELECT rank() OVER (ORDER BY v:n) FROM t ORDER BY id", "1 1 3"),
         ("SELECT count(*) OVER (PARTITION BY at) FROM t ORDER BY id", "2 2 1"),
     ] {
         assert_eq!(rows(&ctx, query).await.replace('\n', " "), expected, "{query}");
     }
+    assert!(error(&ctx, "SELECT max(v:n) FROM t").await.contains("MAX cannot compare a VARIANT"));
 }
 
 #[tokio::test]
@@ -169,7 +183,7 @@ async fn a_bound_value_counts_beside_a_variant() {
 
 #[tokio::test]
 async fn a_variant_has_an_extension_type_and_shows_as_json() {
-    let query = "SELECT record, record:id, f.value, parse_json('1'), (record:id)::INT FROM events, LATERAL FLATTEN(record:readings) f";
+    let query = "SELECT record, record:id, f.value, parse_json('1'), (record:id)::INT AS n FROM events, LATERAL FLATTEN(record:readings) f";
     let batches = session(source(READINGS, 100)).await.sql(query).await.unwrap().collect().await.unwrap();
     let schema = batches[0].schema();
     let extensions: Vec<_> = schema.fields().iter().map(|field| field.extension_type_name()).collect();

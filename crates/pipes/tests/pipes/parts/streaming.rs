@@ -184,7 +184,7 @@ async fn the_rows_go_into_any_table_or_file_of_the_hosts() {
         let ctx = session(source(READINGS, 7)).await;
         rows(&ctx, create).await;
         assert_eq!(rows(&ctx, &format!("INSERT INTO t {ENRICHED}")).await, "3");
-        assert_eq!(rows(&ctx, "SELECT * FROM t ORDER BY v").await, "volt | -1\nbar | 1.5\nNULL | 2");
+        assert_eq!(rows(&ctx, "SELECT * FROM t ORDER BY v").await, "volt | -1.0\nbar | 1.5\nNULL | 2.0");
     }
     assert_eq!(of_readings(&format!("COPY ({ENRICHED}) TO '{folder}/out.csv'")).await, "3");
 }

@@ -161,6 +161,8 @@ async fn ids_that_another_engines_compaction_changed_are_refused() {
         fixture.run(change).await;
         assert!(fixture.error(ids).await.to_string().contains("gave its rows new ids"));
     }
+    let exported = fixture.pipes.read_stream("net").await.unwrap().schema();
+    assert_eq!(exported.fields().last().unwrap().name(), "metadata$isupdate");
 
     let insert = "WHEN NOT MATCHED THEN INSERT VALUES (c.k, c.n)";
     fixture.run(&format!("MERGE INTO copy USING (SELECT * FROM net) c ON copy.k = c.k {insert}")).await;

@@ -30,7 +30,7 @@ use itertools::Itertools;
 use self::column::{Column, used_bytes};
 use self::keys::{Keys, NO_ROW};
 pub use self::refreshed::RefreshedIndex;
-pub use self::table::DimensionTable;
+pub use self::table::{DimensionTable, declared_keys};
 use super::row_expr::{RowExpr, unpack};
 
 /// What a row takes in a column of text, before the text itself.

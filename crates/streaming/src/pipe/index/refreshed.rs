@@ -3,10 +3,10 @@
 //! Chunks use the last index while the next is read, so a slow table holds up no record.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::execution::SessionState;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -16,6 +16,8 @@ use super::{Dimension, DimensionTable, LookupIndex};
 
 /// How many readings in a row may fail before the last index counts as out of date.
 const ATTEMPTS: u32 = 3;
+/// A reading fails if it takes this long, and ten times as long as the first.
+const MIN_PATIENCE: Duration = Duration::from_mins(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 type Latest = Result<Arc<LookupIndex>, Arc<DataFusionError>>;
@@ -30,10 +32,12 @@ pub struct RefreshedIndex {
 impl RefreshedIndex {
     /// Reads the dimension for the first time, as [`LookupIndex::load`] does.
     pub async fn load(dimension: &Dimension, state: &SessionState, max_bytes: usize) -> Result<Self> {
+        let began = Instant::now();
         let index = LookupIndex::load(dimension, state, max_bytes).await?;
+        let patience = MIN_PATIENCE.max(10 * began.elapsed());
         let ((dimension, followed), (publisher, latest)) =
             (watch::channel(dimension.clone()), watch::channel(Ok(Arc::new(index))));
-        let task = SpawnedTask::spawn(refresh(followed, publisher, state.clone(), max_bytes));
+        let task = SpawnedTask::spawn(refresh(followed, publisher, state.clone(), max_bytes, patience));
         Ok(Self { dimension, latest, _task: task })
     }
 
@@ -63,6 +67,7 @@ async fn refresh(
     latest: watch::Sender<Latest>,
     mut state: SessionState,
     max_bytes: usize,
+    patience: Duration,
 ) {
     let mut failures = 0;
     loop {
@@ -73,7 +78,8 @@ async fn refresh(
             .await;
         let dimension = followed.borrow_and_update().clone();
         state.mark_start_execution();
-        match LookupIndex::load(&dimension, &state, max_bytes).await {
+        let late = |_| exec_err!("its scan did not end within {patience:?}");
+        match timeout(patience, LookupIndex::load(&dimension, &state, max_bytes)).await.unwrap_or_else(late) {
             Ok(index) => {
                 failures = 0;
                 _ = latest.send_replace(Ok(Arc::new(index)));

@@ -58,6 +58,13 @@ impl DimensionTable {
     }
 }
 
+/// The keys that the host has declared on `table`.
+///
+/// A [`DimensionTable`] hides its own from DataFusion, whose optimizer would drop a `DISTINCT` of it even above a join.
+pub fn declared_keys(table: &dyn TableProvider) -> Option<&Constraints> {
+    table.downcast_ref().map_or_else(|| table.constraints(), |it: &DimensionTable| Some(&it.key))
+}
+
 #[async_trait]
 impl TableProvider for DimensionTable {
     fn schema(&self) -> SchemaRef {
@@ -65,7 +72,7 @@ impl TableProvider for DimensionTable {
     }
 
     fn constraints(&self) -> Option<&Constraints> {
-        Some(&self.key)
+        self.table.constraints()
     }
 
     fn table_type(&self) -> TableType {
